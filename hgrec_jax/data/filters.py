@@ -1,0 +1,31 @@
+"""Filters that papers apply to a log before they split it."""
+
+import numpy as np
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.errors import HgrecError
+
+
+def first_visits(log: Interactions) -> Interactions:
+    """Keep only the first event of each user with each item."""
+    _, first = np.unique(log.users.astype(np.int64) * log.n_items + log.items, return_index=True)
+    keep = np.zeros(len(log), bool)
+    keep[first] = True
+    return log.select(keep)
+
+
+def k_core(log: Interactions, k: int, *, items: int | None = None) -> Interactions:
+    """Drop users with under `k` events and items with under `items` (default `k`), until none is left."""
+    least_per_item = k if items is None else items
+    while True:
+        keep = (np.bincount(log.users)[log.users] >= k) & (
+            np.bincount(log.items)[log.items] >= least_per_item
+        )
+        if keep.all():
+            return log
+        if not keep.any():
+            raise HgrecError(
+                f"the k-core filter ({k} events a user, {least_per_item} an item) leaves no events; "
+                "lower k or use a larger log"
+            )
+        log = log.select(keep)

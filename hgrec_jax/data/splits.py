@@ -1,0 +1,189 @@
+"""Splits: every event of a log is marked as training, validation or test."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hgrec_jax.data.interactions import Interactions, from_columns
+from hgrec_jax.errors import HgrecError, unknown_name
+
+TRAIN, VALIDATION, TEST = 0, 1, 2
+PART_NAMES = ("training", "validation", "test")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Split:
+    """A log whose events are each in one part.
+
+    Attributes:
+        parts: `[events]` TRAIN, VALIDATION or TEST.
+        rule: how the parts were made and how ties in time fall. Every result carries it.
+        each_event: every held-out event is a query of its own, with the events before it as history.
+            Otherwise a user is one query, and all of their events in a part are its answer.
+        test_negatives: `[log.n_users, n]` item numbers in `log`, where a data set ships its own
+            sampled negatives. -1 stands for an item that is not in the log.
+    """
+
+    log: Interactions
+    parts: np.ndarray
+    rule: str
+    each_event: bool = False
+    test_negatives: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        for name, size in zip(PART_NAMES, np.bincount(self.parts, minlength=3), strict=True):
+            if size == 0:
+                raise HgrecError(
+                    f"the split leaves no {name} events ({self.rule}); use more data or another split"
+                )
+
+    def __repr__(self) -> str:
+        sizes = (f"{size:,} {name}" for name, size in zip(PART_NAMES, np.bincount(self.parts), strict=True))
+        return f"Split({', '.join(sizes)} events; {self.rule})"
+
+    @cached_property
+    def train(self) -> Interactions:
+        """The training events. Their users and items are the ones that a model knows."""
+        return self.log.select(self.parts == TRAIN)
+
+
+def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> Split:
+    """Split a log by "leave_last_out", "time", "random" or "given". See docs/splits.md for the options."""
+    if not isinstance(log, Interactions):
+        raise HgrecError(
+            f"split takes a log, not a {type(log).__name__}; read it with read_interactions first"
+        )
+    if method not in METHODS:
+        raise unknown_name("split", method, METHODS)
+    known = list(inspect.signature(METHODS[method]).parameters)[1:]
+    for name in options.keys() - known:
+        raise unknown_name(f"option of the {method} split:", name, known)
+    return METHODS[method](log, **options)
+
+
+def leave_last_out(log: Interactions, *, max_users: int | None = None, seed: int = 0) -> Split:
+    """A user's last event tests and the one before validates. Users with under three events only train."""
+    log.require_times("the leave_last_out split")
+    rule = "leave-last-out for users with 3 or more events; ties in time keep file order"
+    users = np.flatnonzero(np.diff(log.offsets) >= 3)
+    if max_users is not None and max_users < len(users):
+        users = np.random.default_rng(seed).choice(users, max_users, replace=False)
+        rule += f"; {max_users:,} users drawn with seed {seed}"
+    parts = np.full(len(log), TRAIN, np.int8)
+    parts[log.offsets[users + 1] - 1] = TEST
+    parts[log.offsets[users + 1] - 2] = VALIDATION
+    return Split(log=log, parts=parts, rule=rule)
+
+
+def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1) -> Split:
+    """The latest events test and the ones before validate. Each option is a share, or the part's first date."""
+    times = log.require_times("the time split")
+    test_start = start_of_latest(times, test, len(times))
+    validation_start = start_of_latest(times[times < test_start], validation, len(times))
+    parts = np.select([times >= test_start, times >= validation_start], [TEST, VALIDATION], TRAIN)
+    rule = (
+        f"by time: validation from {iso(validation_start)}, test from {iso(test_start)}; "
+        "events at a cut go to the later part"
+    )
+    return Split(log=log, parts=parts.astype(np.int8), rule=rule)
+
+
+def at_random(log: Interactions, *, validation: float = 0.1, test: float = 0.2, seed: int = 0) -> Split:
+    """Hold out random shares of the user-item pairs. Every user keeps one pair for training."""
+    parts = _draw_parts(log, seed, validation=_share(validation), test=_share(test))
+    rule = f"random pairs: {validation:g} validation, {test:g} test, seed {seed}; time is ignored"
+    return Split(log=log, parts=parts, rule=rule)
+
+
+def given(
+    log: Interactions,
+    *,
+    test: Interactions | None = None,
+    validation: Interactions | float = 0.1,
+    seed: int = 0,
+) -> Split:
+    """`log` trains and `test` tests. `validation` is a third log, or a share of `log` drawn at random."""
+    if not isinstance(test, Interactions):
+        raise HgrecError("the given split needs test=, a log from read_interactions")
+    if isinstance(validation, Interactions):
+        logs, parts = [log, validation], [np.full(len(log), TRAIN), np.full(len(validation), VALIDATION)]
+        rule = "given by the user"
+    else:
+        logs, parts = [log], [_draw_parts(log, seed, validation=_share(validation), test=0.0)]
+        rule = f"given test part; validation is a random {validation:g} of the training pairs, seed {seed}"
+    logs, parts = [*logs, test], [*parts, np.full(len(test), TEST)]
+    times = [part.times for part in logs if part.times is not None]
+    if 0 < len(times) < len(logs):
+        raise HgrecError(
+            "some of the given parts have times and some do not; read them all with the same columns"
+        )
+    whole, source_rows = from_columns(
+        np.concatenate([part.user_ids[part.users] for part in logs]),
+        np.concatenate([part.item_ids[part.items] for part in logs]),
+        np.concatenate(times) if times else None,
+        anonymous=log.anonymous,
+    )
+    return Split(
+        log=replace(whole, relations=log.relations),
+        parts=np.concatenate(parts).astype(np.int8)[source_rows],
+        rule=f"{rule}; ties in time keep file order",
+    )
+
+
+METHODS: dict[str, Callable[..., Split]] = {
+    "leave_last_out": leave_last_out,
+    "time": by_time,
+    "random": at_random,
+    "given": given,
+}
+
+
+def start_of_latest(times: np.ndarray, share_or_date: Any, total: int) -> int:
+    """The time at which a share of `total` latest events starts, or the date itself."""
+    if not isinstance(share_or_date, int | float):
+        return int(microseconds([share_or_date])[0])
+    count = max(1, round(_share(share_or_date) * total))
+    return int(np.sort(times)[-count:][0]) if len(times) else 0
+
+
+def microseconds(dates: Any) -> np.ndarray:
+    """ISO dates or datetimes as a log's times. Without an offset they are UTC."""
+    try:
+        stamps = pd.to_datetime(list(dates), utc=True, format="ISO8601")
+    except (ValueError, TypeError):
+        stamps = pd.DatetimeIndex([pd.NaT])
+    if stamps.hasnans:
+        raise HgrecError(
+            f"cannot read {list(dates)[:3]} as times; use datetimes or ISO text such as 2024-03-31"
+        )
+    return stamps.as_unit("us").asi8
+
+
+def iso(time: int) -> str:
+    return pd.Timestamp(time, unit="us").isoformat() + "Z"
+
+
+def _share(value: Any) -> float:
+    if not isinstance(value, int | float) or not 0 < value < 1:
+        raise HgrecError(f"a part's share must lie between 0 and 1, not {value!r}")
+    return value
+
+
+def _draw_parts(log: Interactions, seed: int, *, validation: float, test: float) -> np.ndarray:
+    # Repeats of a pair move together, or a held-out answer would also be a training edge.
+    pairs, pair_of_event = np.unique(
+        log.users.astype(np.int64) * log.n_items + log.items, return_inverse=True
+    )
+    shuffled = np.random.default_rng(seed).permutation(len(pairs))
+    _, first_of_user = np.unique(pairs[shuffled] // log.n_items, return_index=True)
+    spare = np.random.default_rng([seed, 1]).permutation(np.delete(shuffled, first_of_user))
+    n_test, n_validation = round(test * len(pairs)), round(validation * len(pairs))
+    parts = np.full(len(pairs), TRAIN, np.int8)
+    parts[spare[:n_test]] = TEST
+    parts[spare[n_test : n_test + n_validation]] = VALIDATION
+    return parts[pair_of_event]
