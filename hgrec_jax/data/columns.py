@@ -1,0 +1,110 @@
+"""Which column of a table holds the user, the item, the time and the session."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+
+from hgrec_jax.errors import HgrecError
+
+Column = str | int
+
+
+def _with_id(stems: str) -> set[str]:
+    return {stem + ending for stem in stems.split() for ending in ("", "id")}
+
+
+# For each role, groups of equally good names, the best group first.
+USUAL_NAMES: dict[str, list[set[str]]] = {
+    "user": [_with_id("user customer visitor reviewer member household client shopper buyer") | {"uid"}],
+    "item": [
+        _with_id("item product sku movie article book song track video") | {"iid", "asin", "stockcode"},
+        _with_id("place venue location poi business content"),
+    ],
+    "time": [
+        {"timestamp", "ts", "datetime", "eventtime", "eventtimestamp", "unixtime", "unixreviewtime"}
+        | {"transactiontimestamp", "checkintime", "ordertime", "purchasetime"},
+        {"time", "date", "eventdate", "orderdate", "purchasedate", "invoicedate", "createdat"},
+    ],
+    "session": [_with_id("session") | {"usersession"}],
+}
+_ALL_USUAL_NAMES = {name for groups in USUAL_NAMES.values() for group in groups for name in group}
+
+
+def count_names(cells: Iterable[str], asked: Mapping[str, Column | None]) -> int:
+    """How many cells of a row are a usual column name, or one that the caller gave."""
+    given = {_plain(name) for name in asked.values() if isinstance(name, str) and not name.isdecimal()}
+    return len({_plain(cell) for cell in cells} & (_ALL_USUAL_NAMES | given) - {""})
+
+
+def choose_columns(
+    header: Sequence[str] | None, width: int, asked: Mapping[str, Column | None]
+) -> dict[str, int]:
+    """The position of each role that the table has: as asked, or else by its usual name."""
+    chosen: dict[str, int] = {}
+    for role, column in asked.items():
+        if column is not None:
+            position = _find(role, column, header, width)
+            for other in (other for other in chosen if chosen[other] == position):
+                raise HgrecError(f"{other} and {role} both name column {column!r}; give each its own")
+            chosen[role] = position
+    for role in USUAL_NAMES:
+        if role not in chosen and (guess := _guess(role, header or [], set(chosen.values()))) is not None:
+            chosen[role] = guess
+    if "item" not in chosen:
+        raise _missing("item", header)
+    if not chosen.keys() & {"user", "session"}:
+        raise _missing("user", header)
+    return chosen
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _find(role: str, column: Column, header: Sequence[str] | None, width: int) -> int:
+    if isinstance(column, str):
+        for spelling in (str, str.casefold, _plain):
+            found = [at for at, name in enumerate(header or []) if spelling(name) == spelling(column)]
+            if len(found) == 1:
+                return found[0]
+            if found:
+                raise HgrecError(f"columns {found} are all called {column!r}; give {_flag(role)} a position")
+        if not column.isdecimal():
+            if header is None:
+                raise HgrecError(f"no header, so no column {column!r}; give {_flag(role)} a position from 0")
+            raise HgrecError(f"no column {column!r} for {_flag(role)}; the columns are {_listed(header)}")
+    elif isinstance(column, bool) or not isinstance(column, Integral):
+        raise HgrecError(f"{role}= takes a column's name or its position from 0, not {column!r}")
+    if not 0 <= int(column) < width:
+        raise HgrecError(f"no column {column} for {_flag(role)}; the positions are 0 to {width - 1}")
+    return int(column)
+
+
+def _guess(role: str, header: Sequence[str], taken: set[int]) -> int | None:
+    names = {at: _plain(name) for at, name in enumerate(header) if at not in taken}
+    for group in USUAL_NAMES[role]:
+        # Beside product_id, a column called product is its label.
+        found = [at for at, name in names.items() if name in group and name + "id" not in names.values()]
+        if len(found) > 1:
+            candidates = " or ".join(repr(header[at]) for at in found)
+            raise HgrecError(f"the {role} column could be {candidates}; choose with {_flag(role)}")
+        if found:
+            return found[0]
+    return None
+
+
+def _missing(role: str, header: Sequence[str] | None) -> HgrecError:
+    if header is None:
+        return HgrecError(
+            "no header, so give the columns by position from 0, "
+            "as in user=0, item=1, time=2 or --user 0 --item 1 --time 2"
+        )
+    return HgrecError(f"no {role} column among {_listed(header)}; name it with {_flag(role)}")
+
+
+def _flag(role: str) -> str:
+    return f"{role}= or --{role}"
+
+
+def _listed(header: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in header[:30]) + (", ..." if len(header) > 30 else "")

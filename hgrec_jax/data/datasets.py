@@ -1,0 +1,118 @@
+"""Named data sets. To add one, write its reader in `formats` and give it an entry in `_SETS`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from hgrec_jax.data.demo import demo
+from hgrec_jax.data.downloads import Download, data_folder, fetch
+from hgrec_jax.data.formats import amazon, gowalla, movielens, selfgnn
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.splits import Split
+from hgrec_jax.errors import HgrecError, unknown_name
+
+__all__ = ["load", "names"]
+
+
+def names() -> list[str]:
+    """The names that `load` knows."""
+    return sorted(["demo", *_SETS])
+
+
+def load(name: str, source: str | os.PathLike[str] | Interactions | None = None) -> Interactions | Split:
+    """A named data set: a log, or a split where the set is published as one.
+
+    Args:
+        name: one of `names()`.
+        source: by default the files in `$HGREC_DATA/<name>/`, downloaded when absent. Or another file or
+            folder of the same format; or "demo" for the generated log; or a log, which passes through.
+    """
+    if name not in names():
+        raise unknown_name("data set", name, names())
+    if isinstance(source, Interactions):
+        return source
+    if not isinstance(source, str | os.PathLike | None):
+        raise HgrecError(
+            f"source takes a path or a log from read_interactions, not a {type(source).__name__}"
+        )
+    if "demo" in (name, source):
+        return demo()
+    data_set = _SETS[name]
+    if source is not None:
+        path = Path(source).expanduser()
+        if not path.exists():
+            raise HgrecError(f"{path}: no such file or folder")
+        return data_set.read(path)
+    folder = data_folder(name)
+    if not any((folder / file).exists() for file in data_set.instead):
+        for download in data_set.downloads:
+            fetch(download, folder)
+    return data_set.read(folder)
+
+
+@dataclass(frozen=True)
+class _DataSet:
+    read: Callable[[Path], Interactions | Split]
+    downloads: tuple[Download, ...]
+    instead: tuple[str, ...] = ()  # files that make the downloads needless
+
+
+_SNAP = "https://snap.stanford.edu/data"
+_GITHUB = "https://raw.githubusercontent.com"
+
+
+def _amazon_ratings(category: str) -> tuple[Download, ...]:
+    return (Download(f"{_SNAP}/amazon/productGraph/categoryFiles/ratings_{category}.csv"),)
+
+
+def _movielens(size: str, md5: str) -> _DataSet:
+    download = Download(f"https://files.grouplens.org/datasets/movielens/ml-{size}.zip", f"md5:{md5}")
+    return _DataSet(movielens.read_movielens, (download,), instead=movielens.RATINGS)
+
+
+def _selfgnn(name: str, read_raw: Callable[[Path], Interactions] | None) -> _DataSet:
+    folder = f"{_GITHUB}/HKUDS/SelfGNN/daee5a33a09a521ca0f3721cf8731099f66b3f20/Datasets/{name}"
+    downloads = tuple(Download(f"{folder}/{file}") for file in selfgnn.FILES)
+    return _DataSet(partial(selfgnn.read_selfgnn, read_raw=read_raw), downloads)
+
+
+_SETS = {
+    "gowalla": _DataSet(
+        gowalla.read_gowalla,
+        (
+            Download(
+                f"{_SNAP}/loc-gowalla_totalCheckins.txt.gz",
+                "sha256:c1c3e19effba649b6c89aeab3c1f9459fad88cfdc2b460fc70fd54e295d83ea0",
+            ),
+            Download(f"{_SNAP}/loc-gowalla_edges.txt.gz", "md5:68bce8dc51609fe32bbd95e668aaf65e"),
+        ),
+    ),
+    "gowalla_nyc": _DataSet(
+        gowalla.read_gowalla,
+        (
+            Download(
+                f"{_GITHUB}/rohitpandey13/academy/7e7919ac6ad5b4c299c7368c05953964820acb8f"
+                "/tutorials/geo-located-data/jupyter/notebooks/data/gowalla_events.csv.gz",
+                "sha256:82bde51330ab2532dea8965197464dcdc5c29b89511656af7e76c226b79061f5",
+                save_as="checkins.txt.gz",
+            ),
+        ),
+    ),
+    **{
+        f"amazon_{category.lower()}": _DataSet(amazon.read_amazon, _amazon_ratings(category))
+        for category in amazon.CATEGORIES_2014
+        if category != "Beauty"
+    },
+    "amazon_beauty": _DataSet(
+        amazon.read_amazon_beauty, _amazon_ratings("Beauty"), instead=("reviews.csv.gz",)
+    ),
+    "movielens_100k": _movielens("100k", "0e33842e24a9c977be4e0107933c0723"),
+    "movielens_1m": _movielens("1m", "c4d9eecfca2ab87c1945afe126590906"),
+    "movielens_10m": _movielens("10m", "ce571fd55effeba0271552578f2648bd"),
+    "selfgnn_gowalla": _selfgnn("gowalla", gowalla.read_gowalla),
+    "selfgnn_amazon": _selfgnn("amazon", amazon.read_amazon),
+    "selfgnn_movielens": _selfgnn("movielens", movielens.read_movielens),
+    "selfgnn_yelp": _selfgnn("yelp", None),
+}

@@ -1,0 +1,100 @@
+"""Read an event log from a file or a DataFrame."""
+
+import csv
+import logging
+import os
+import zlib
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+
+from hgrec_jax.data import sources
+from hgrec_jax.data.interactions import Interactions, from_columns
+from hgrec_jax.data.times import read_times
+from hgrec_jax.errors import HgrecError
+
+logger = logging.getLogger("hgrec_jax")
+
+
+def read_interactions(
+    source: str | os.PathLike[str] | pd.DataFrame | Interactions,
+    *,
+    user: str | int | None = None,
+    item: str | int | None = None,
+    time: str | int | None = None,
+    session: str | int | None = None,
+    time_format: str | None = None,
+) -> Interactions:
+    """Read a log with one event a row. Ids stay text, and row order breaks ties in time.
+
+    Args:
+        source: a CSV or TSV file (plain or `.gz`), a `.parquet` file or a DataFrame. A log passes through.
+        user, item, time, session: a column's name, in any letter case, or its position from 0. Usual names
+            are found without these. With a session and no user, each session is an anonymous user.
+        time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
+    """
+    if isinstance(source, Interactions):
+        return source
+    asked = {"user": user, "item": item, "time": time, "session": session}
+    if isinstance(source, pd.DataFrame):
+        with sources.connect() as db:
+            return _build(sources.copy_frame(db, source, asked), asked, time_format)
+    if not isinstance(source, str | os.PathLike):
+        raise HgrecError(f"cannot read a {type(source).__name__}; give a file's path or a pandas DataFrame")
+    path = Path(source).expanduser()
+    copy = sources.copy_parquet if path.suffix.lower() in (".parquet", ".pq") else sources.copy_text
+    try:
+        if not path.is_file():
+            raise HgrecError("this is a folder; name the file in it" if path.is_dir() else "no such file")
+        with sources.connect() as db:
+            return _build(copy(db, path, asked), asked, time_format)
+    except HgrecError as error:
+        raise HgrecError(f"{path}: {error}") from None
+    except UnicodeDecodeError as error:
+        raise HgrecError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from error
+    except (OSError, EOFError, zlib.error, csv.Error, duckdb.Error) as error:
+        raise HgrecError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
+
+
+def _build(events: sources.Events, asked: sources.Asked, time_format: str | None) -> Interactions:
+    if events.first("true") is None:
+        raise HgrecError("the log has no events; it needs at least one row of user and item")
+    roles = _usable_roles(events, asked)
+    if time_format is not None and "time" not in roles:
+        raise HgrecError("a time format is given but no time column was found; name it with time= or --time")
+    for role in roles:
+        if (row := events.first(f'"{role}" IS NULL')) is not None:
+            raise HgrecError(f"{events.place_of(row)} has no {role}; mend or remove it")
+    anonymous = "user" not in roles
+    log, _ = from_columns(
+        _ids(events, "session" if anonymous else "user"),
+        _ids(events, "item"),
+        read_times(events, time_format) if "time" in roles else None,
+        sessions=_ids(events, "session") if "session" in roles and not anonymous else None,
+        anonymous=anonymous,
+    )
+    return log
+
+
+def _usable_roles(events: sources.Events, asked: sources.Asked) -> list[str]:
+    """Of user and session, leave out one that was only guessed and has gaps."""
+    roles = list(events.roles)
+    if "user" not in roles or "session" not in roles:
+        return roles
+    for role, other, outcome in (
+        ("user", "session", "the log is read as anonymous sessions"),
+        ("session", "user", "the session column is not used"),
+    ):
+        gap = events.first(f"coalesce(upper(\"{role}\"), '') IN ('', 'NA', 'N/A', 'NAN', 'NULL', '\\N')")
+        if asked[role] is None and gap is not None and events.first(f'"{other}" IS NULL') is None:
+            logger.warning("%s has no %s, so %s", events.place_of(gap), role, outcome)
+            roles.remove(role)
+            break
+    return roles
+
+
+def _ids(events: sources.Events, role: str) -> pd.Series:
+    """A column as a Categorical, so that Python holds each id once."""
+    events.db.execute(f'CREATE TYPE {role}_id AS ENUM (SELECT DISTINCT "{role}" FROM events)')
+    return events.db.execute(f'SELECT "{role}"::{role}_id AS id FROM events').df()["id"]

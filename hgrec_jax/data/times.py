@@ -1,0 +1,92 @@
+"""Turn the text of a time column into microseconds since 1970 in UTC."""
+
+import duckdb
+import numpy as np
+
+from hgrec_jax.data.sources import Events
+from hgrec_jax.errors import HgrecError
+
+FORMAT_FLAG = "time_format= or --time-format"
+YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
+YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b,?"
+CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+DATES = ["%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
+NUMBER = "TRY_CAST(replace(time, ',', '.') AS DOUBLE)"
+# Read as seconds, a larger number is after the year 5000. As milliseconds it is after 1973.
+LARGEST_EPOCH_SECONDS = 1e11
+
+
+def read_times(events: Events, time_format: str | None) -> np.ndarray:
+    """One int64 for each row. The first row decides between numbers and dates, and all must follow it."""
+    if time_format is not None:
+        try:
+            times = _evaluate(events, "epoch_us(try_strptime(time, ?))", time_format)
+        except duckdb.Error as error:
+            raise HgrecError(f"{time_format!r} is not a strptime format such as '%d/%m/%Y %H:%M'") from error
+    elif events.first(f"rowid = 0 AND {NUMBER} IS NOT NULL") is not None:
+        times = _from_numbers(events)
+    else:
+        times = _from_dates(events)
+    unread = np.flatnonzero(np.ma.getmaskarray(times))
+    if len(unread):
+        if time_format is not None:
+            raise _refuse(events, unread[0], f"does not fit the format {time_format!r}")
+        raise _refuse(events, unread[0], f"cannot be read; mend it, or give its format with {FORMAT_FLAG}")
+    return np.asarray(times, np.int64)
+
+
+def _from_numbers(events: Events) -> np.ndarray:
+    if events.first(r"NOT regexp_full_match(time, '(19|20)\d\d[01]\d[0-3]\d(\d{6})?')") is None:
+        return _evaluate(events, "epoch_us(try_strptime(time, ['%Y%m%d', '%Y%m%d%H%M%S']))")
+    numbers = np.ma.masked_invalid(_evaluate(events, NUMBER))
+    sizes = np.abs(numbers.filled(0))
+    usual = np.median(sizes)
+    # 0 for seconds, 1 for milliseconds, 2 for microseconds, 3 for nanoseconds.
+    unit = sum(usual >= LARGEST_EPOCH_SECONDS * 1000**step for step in range(3))
+    seconds = sizes / 1000**unit
+    # Beside recent times, one in the first weeks of 1970 was written in a coarser unit.
+    coarser = (unit > 0) & (seconds > 1e5) & (seconds < 1e7)
+    odd = np.flatnonzero(coarser | (seconds >= LARGEST_EPOCH_SECONDS))
+    if len(odd):
+        name = ("seconds", "milliseconds", "microseconds", "nanoseconds")[unit]
+        raise _refuse(events, odd[0], f"is not in epoch {name} as most are; use one unit")
+    return np.ma.masked_array(np.rint(numbers.filled(0) * (1e6 / 1000**unit)), numbers.mask)
+
+
+def _from_dates(events: Events) -> np.ndarray:
+    # Plain ISO, the usual case, needs none of the rewriting below.
+    plain = rf"CASE WHEN regexp_matches(time, '{YEAR_FIRST}') THEN TRY_CAST(time AS TIMESTAMPTZ) END"
+    times = _evaluate(events, f"epoch_us({plain})")
+    if not np.ma.is_masked(times):
+        return times
+    order = r"\3-\2-\1" if _day_comes_first(events) else r"\3-\1-\2"
+    text = f"regexp_replace(trim(time), '{YEAR_LAST}', '{order}')"
+    text = rf"regexp_replace({text}, '{YEAR_FIRST}', '\1-\2-\3')"
+    text = rf"regexp_replace({text}, ' ([-+]\d\d:?\d\d)$', '\1')"
+    iso = f"CASE WHEN regexp_matches({text}, '{YEAR_FIRST}') THEN TRY_CAST({text} AS TIMESTAMPTZ) END"
+    # %Y also takes two digits, and would put 03-04-05 in the year 3.
+    worded = rf"CASE WHEN regexp_matches(time, '\d{{4}}') THEN try_strptime({text}, ?) END"
+    formats = [date + clock for date in DATES for clock in CLOCKS]
+    return _evaluate(events, f"coalesce(epoch_us({iso}), epoch_us({worded}))", formats)
+
+
+def _day_comes_first(events: Events) -> bool:
+    left, right = (f"TRY_CAST(regexp_extract(trim(time), '{YEAR_LAST}', {group}) AS INT)" for group in (1, 2))
+    day_first, month_first = events.first(f"{left} > 12"), events.first(f"{right} > 12")
+    if day_first is not None and month_first is not None:
+        earlier, later = sorted((day_first, month_first))
+        raise _refuse(events, later, f"has day and month the other way round from {events.place_of(earlier)}")
+    if day_first is None and month_first is None and (row := events.first(f"{left} <> {right}")) is not None:
+        fix = f"say which with {FORMAT_FLAG}, a strptime format such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'"
+        raise _refuse(events, row, f"could be day-first or month-first; {fix}")
+    return day_first is not None
+
+
+def _evaluate(events: Events, expression: str, *parameters: object) -> np.ndarray:
+    """An SQL expression for every row, masked where it is NULL."""
+    result = events.db.execute(f"SELECT {expression} AS result FROM events", parameters).fetchnumpy()
+    return np.ma.asarray(result["result"])
+
+
+def _refuse(events: Events, row: int | np.integer, problem: str) -> HgrecError:
+    return HgrecError(f"{events.place_of(int(row))}: the time {events.cell('time', int(row))!r} {problem}")
