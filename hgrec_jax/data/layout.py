@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +13,8 @@ from typing import TextIO
 
 from hgrec_jax.data.columns import Column, count_names
 from hgrec_jax.errors import HgrecError
+
+logger = logging.getLogger("hgrec_jax")
 
 # A tie goes to the earlier one: commas also turn up inside the cells of other tables.
 SEPARATORS = ("\t", ";", "|", "::", ",")
@@ -43,6 +46,13 @@ class Layout:
         with _open(self.path) as lines:
             rows = (row for row in _rows(lines, self.separator) if row.number >= self.skip)
             return next(islice(rows, event, None)).line
+
+    def line_of_record(self, number: int) -> int:
+        """The two differ below a quoted cell that spans lines."""
+        with _open(self.path) as lines:
+            return next(
+                (row.line for row in _rows(lines, self.separator) if row.number == number), number + 1
+            )
 
 
 def is_gzip(path: Path) -> bool:
@@ -118,9 +128,15 @@ def _unnamed_header(rows: list[Row], width: int, asked: Mapping[str, Column | No
     first, *below = (row for row in rows if len(row.cells) == width)
     if any(re.match(r"-?\d", cell) for cell in first.cells):
         return None
-    word_above_digits = bool(below) and any(
+    if count_names(first.cells, asked):
+        return first
+    word_above_digits = any(
         cell and not re.search(r"\d", cell) and all(re.search(r"\d|^$", row.cells[at]) for row in below)
         for at, cell in enumerate(first.cells)
         if any(row.cells[at] for row in below)
     )
-    return first if word_above_digits or count_names(first.cells, asked) else None
+    if not word_above_digits:
+        return None
+    if any(column is not None for column in asked.values()):  # otherwise an error follows
+        logger.warning("line %d is taken as the header: %s", first.line, ", ".join(first.cells))
+    return first

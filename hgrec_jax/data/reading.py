@@ -54,7 +54,10 @@ def read_interactions(
     except UnicodeDecodeError as error:
         raise HgrecError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from error
     except (OSError, EOFError, zlib.error, csv.Error, duckdb.Error) as error:
-        raise HgrecError(f"{path}: cannot be read: {str(error).splitlines()[0]}") from error
+        cause = str(error).splitlines()[0]
+        if "state machine" in cause:  # DuckDB's words for it
+            cause = "it mixes line endings (CRLF and LF); save it with one kind"
+        raise HgrecError(f"{path}: cannot be read: {cause}") from error
 
 
 def _build(events: sources.Events, asked: sources.Asked, time_format: str | None) -> Interactions:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.columns import Column, choose_columns
-from hgrec_jax.data.layout import find_layout, is_gzip
+from hgrec_jax.data.layout import Layout, find_layout, is_gzip
 from hgrec_jax.errors import HgrecError
 
 Asked = Mapping[str, Column | None]
@@ -27,9 +27,11 @@ class Events:
     roles: tuple[str, ...]
     place_of: Callable[[int], str]
 
-    def first(self, condition: str) -> int | None:
+    def first(self, condition: str, *parameters: object) -> int | None:
         """The first row that meets an SQL condition."""
-        return self.db.execute(f"SELECT min(rowid) FROM events WHERE {condition}").fetchall()[0][0]
+        return self.db.execute(f"SELECT min(rowid) FROM events WHERE {condition}", parameters).fetchall()[0][
+            0
+        ]
 
     def cell(self, role: str, row: int) -> str | None:
         return self.db.execute(f'SELECT "{role}" FROM events WHERE rowid = ?', [row]).fetchall()[0][0]
@@ -67,20 +69,33 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Events
             "compression": "gzip" if is_gzip(path) else "none",
         },
     )
+    _refuse_broken_rows(db, layout)
+    events = Events(db, tuple(chosen), lambda row: f"line {layout.line_of(row)}")
+    if layout.header is not None:
+        is_header = " AND ".join(f'"{role}" = ?' for role in chosen)
+        if (row := events.first(is_header, *(layout.header[at] for at in chosen.values()))) is not None:
+            raise HgrecError(f"{events.place_of(row)} repeats the header; remove it")
+    return events
+
+
+def _refuse_broken_rows(db: duckdb.DuckDBPyConnection, layout: Layout) -> None:
+    """DuckDB also rejects rows of only spaces and separators, which are empty and not broken."""
     broken = db.execute(
         "SELECT line, error_type FROM reject_errors WHERE trim(csv_line, ?) <> '' ORDER BY line LIMIT 1",
         [layout.separator + " \t\r\n"],
     ).fetchone()
-    if broken:
-        line, kind = broken
-        causes = {
-            "MISSING COLUMNS": f"has fewer than {layout.width} columns",
-            "TOO MANY COLUMNS": f"has more than {layout.width} columns",
-            "UNQUOTED VALUE": "has a quote that is not closed",
-            "INVALID ENCODING": "is not UTF-8 text",
-        }
-        raise HgrecError(f"line {line} {causes.get(kind, 'cannot be parsed')}; mend or remove it")
-    return Events(db, tuple(chosen), lambda row: f"line {layout.line_of(row)}")
+    if broken is None:
+        return
+    line, kind = broken
+    if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS"):
+        line = layout.line_of_record(line - 1)
+    causes = {
+        "MISSING COLUMNS": f"has fewer than {layout.width} columns",
+        "TOO MANY COLUMNS": f"has more than {layout.width} columns",
+        "UNQUOTED VALUE": "has a quote that is not closed",
+        "INVALID ENCODING": "is not UTF-8 text",
+    }
+    raise HgrecError(f"line {line} {causes.get(kind, 'cannot be parsed')}; mend or remove it")
 
 
 def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Events:
@@ -120,7 +135,10 @@ def _one_type(column: pd.Series) -> pd.Series:
         return column
     if column.dtype == np.float64:
         return column
-    rows, distinct = pd.factorize(column)
+    try:
+        rows, distinct = pd.factorize(column)
+    except TypeError as error:
+        raise HgrecError(f"column {column.name!r} holds lists or records; give each event a row") from error
     texts = [
         str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
         for value in distinct

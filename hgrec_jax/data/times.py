@@ -18,7 +18,9 @@ LARGEST_EPOCH_SECONDS = 1e11
 
 def read_times(events: Events, time_format: str | None) -> np.ndarray:
     """One int64 for each row. The first row decides between numbers and dates, and all must follow it."""
-    if time_format is not None:
+    if time_format == "%s":
+        times = _from_epoch(events)
+    elif time_format is not None:
         try:
             times = _evaluate(events, "epoch_us(try_strptime(time, ?))", time_format)
         except duckdb.Error as error:
@@ -38,6 +40,14 @@ def read_times(events: Events, time_format: str | None) -> np.ndarray:
 def _from_numbers(events: Events) -> np.ndarray:
     if events.first(r"NOT regexp_full_match(time, '(19|20)\d\d[01]\d[0-3]\d(\d{6})?')") is None:
         return _evaluate(events, "epoch_us(try_strptime(time, ['%Y%m%d', '%Y%m%d%H%M%S']))")
+    # A spreadsheet counts days from 1900, which puts 1982 to 2064 in this range.
+    if events.first(f"{NUMBER} NOT BETWEEN 30000 AND 60000") is None:
+        fix = f"save the column as dates, or give '%s' as {FORMAT_FLAG} if it is seconds"
+        raise _refuse(events, 0, f"looks like a spreadsheet's day number; {fix}")
+    return _from_epoch(events)
+
+
+def _from_epoch(events: Events) -> np.ndarray:
     numbers = np.ma.masked_invalid(_evaluate(events, NUMBER))
     sizes = np.abs(numbers.filled(0))
     usual = np.median(sizes)
