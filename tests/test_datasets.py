@@ -1,0 +1,256 @@
+import gzip
+import hashlib
+import os
+import pickle
+import threading
+import zipfile
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import numpy as np
+import pooch
+import pytest
+from scipy import sparse
+
+from hgrec_jax.data import datasets
+from hgrec_jax.data.filters import first_visits, k_core
+from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION
+from hgrec_jax.errors import HgrecError
+
+REAL_DATA = Path(os.environ.get("HGREC_DATA", ""))
+CHECKINS = b"0\t2010-10-12T00:00:00Z\t40.6\t-73.7\t23\n0\t2010-10-11T00:00:00Z\t40.7\t-73.9\t16\n"
+PACKED = gzip.compress(CHECKINS)
+
+
+def pairs(log, keep=slice(None)):
+    return (log.user_ids[log.users] + ":" + log.item_ids[log.items])[keep].tolist()
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """An empty data folder, and no download from anywhere but this machine."""
+    retrieve = pooch.retrieve
+
+    def loopback_only(url, *args, **options):
+        assert url.startswith("http://127.0.0.1:")
+        return retrieve(url, *args, **options)
+
+    monkeypatch.setattr(pooch, "retrieve", loopback_only)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("HGREC_DATA", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    """`serve(name, content)` points a set's one download at a loopback server, and returns the server."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(server.content)))
+            self.end_headers()
+            self.wfile.write(server.content)
+
+        def log_message(self, *_):
+            server.requests += 1
+
+    def serve(name, content):
+        server.content, server.requests = content, 0
+        [download] = datasets._SETS[name].downloads
+        local = replace(
+            download,
+            url=f"http://127.0.0.1:{server.server_port}/{download.name}",
+            checksum=f"sha256:{hashlib.sha256(content).hexdigest()}",
+        )
+        monkeypatch.setitem(datasets._SETS, name, replace(datasets._SETS[name], downloads=(local,)))
+        return server
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield serve
+        server.shutdown()
+
+
+def test_a_set_is_downloaded_once_with_progress(serve, home, capsys):
+    server = serve("gowalla_nyc", PACKED)
+    for _ in range(2):
+        assert pairs(datasets.load("gowalla_nyc")) == ["0:16", "0:23"]
+    assert server.requests == 1 and (home / "gowalla_nyc/checkins.txt.gz").read_bytes() == PACKED
+    output = capsys.readouterr()
+    assert "100%" in output.err and not output.out
+
+
+def test_a_wrong_download_is_not_kept(serve, home):
+    serve("gowalla_nyc", PACKED).content = b"<html>"
+    with pytest.raises(HgrecError, match="checksum"):
+        datasets.load("gowalla_nyc")
+    assert not list((home / "gowalla_nyc").iterdir())
+
+
+def test_offline_says_which_file_to_put_where(serve, home):
+    server = serve("gowalla_nyc", PACKED)
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(HgrecError, match="download failed; get http://127") as error:
+        datasets.load("gowalla_nyc")
+    assert str(home / "gowalla_nyc/checkins.txt.gz") in str(error.value) and "\n" not in str(error.value)
+
+
+def test_a_folder_that_cannot_be_made(serve, home):
+    serve("gowalla_nyc", PACKED)
+    home.touch()
+    with pytest.raises(HgrecError, match="HGREC_DATA") as error:
+        datasets.load("gowalla_nyc")
+    assert str(error.value).startswith("cannot write")
+
+
+def test_downloaded_beauty_ratings_are_reduced_to_their_5_core(serve):
+    rows = [f"A{user},B{item},5.0,{item}\n" for user in range(5) for item in range(5)]
+    serve("amazon_beauty", "".join([*rows, "A9,B0,1.0,7\n"]).encode())
+    assert datasets.load("amazon_beauty").user_ids.tolist() == ["A0", "A1", "A2", "A3", "A4"]
+
+
+def test_beauty_reviews_make_the_download_needless(home):
+    (home / "amazon_beauty").mkdir(parents=True)
+    (home / "amazon_beauty/reviews.csv.gz").write_bytes(gzip.compress(b"user_id,item_id,timestamp\n1,2,3\n"))
+    assert pairs(datasets.load("amazon_beauty")) == ["1:2"]
+
+
+@pytest.mark.parametrize("row", ["A1,B2,5.0,99", "B2,A1,5.0,99"])
+def test_amazon_ratings_of_2014_and_2018(tmp_path, row):
+    (tmp_path / "some.csv").write_text(row)
+    assert pairs(datasets.load("amazon_books", tmp_path / "some.csv")) == ["A1:B2"]
+
+
+@pytest.mark.parametrize(
+    ("member", "text"),
+    [
+        ("ml-100k/u.data", "1\t20\t3\t99\n"),
+        ("ml-1m/ratings.dat", "1::20::3::99\n"),
+        ("ratings.csv", "userId,movieId,rating,timestamp\n1,20,3.5,99\n"),
+    ],
+)
+def test_movielens_zips(tmp_path, member, text):
+    with zipfile.ZipFile(tmp_path / "ml-any.zip", "w") as archive:
+        archive.writestr(member, text)
+    for name, source in (("movielens_1m", tmp_path / "ml-any.zip"), ("selfgnn_movielens", tmp_path)):
+        log = datasets.load(name, source)
+        assert pairs(log) == ["1:20"] and log.times.tolist() == [99_000_000]
+
+
+def test_selfgnn_gowalla_takes_checkins_and_the_friends_beside_them(tmp_path):
+    (tmp_path / "checkins.txt.gz").write_bytes(PACKED)
+    assert not datasets.load("selfgnn_gowalla", tmp_path / "checkins.txt.gz").relations
+    (tmp_path / "friends.tsv").write_text("uid\tfid\n0\t5\n5\t0\n")
+    log = datasets.load("selfgnn_gowalla", tmp_path)
+    assert pairs(log) == ["0:16", "0:23"] and log.relations["friends"].tolist() == [["0", "5"], ["5", "0"]]
+
+
+@pytest.mark.parametrize(
+    "name", ["gowalla", "amazon_books", "movielens_1m", "selfgnn_gowalla", "selfgnn_yelp"]
+)
+def test_another_format_points_to_the_column_flags(tmp_path, name):
+    (tmp_path / "orders.csv").write_text("who,what,when\nann,7,2024-01-01\n")
+    with pytest.raises(HgrecError, match="--user, --item and --time"):
+        datasets.load(name, tmp_path / "orders.csv")
+
+
+def test_demo_and_logs_stand_in_for_any_set():
+    log = datasets.load("demo")
+    assert pairs(datasets.load("selfgnn_yelp", "demo")) == pairs(log)
+    assert all(datasets.load(name, log) is log for name in datasets.names())
+
+
+def test_mistakes_are_named(tmp_path):
+    for arguments, message in [
+        (["gowala"], "did you mean 'gowalla'"),
+        (["gowalla", tmp_path / "none"], "no such file"),
+        (["gowalla", tmp_path], "holds none of checkins"),
+    ]:
+        with pytest.raises(HgrecError, match=message):
+            datasets.load(*arguments)
+
+
+def write_selfgnn(folder, visits, n_intervals, **changed):
+    """`visits` has each user's (item, interval) in order. Even users test on item 30; 31 never occurs."""
+    graphs = np.zeros((n_intervals, len(visits), 32), np.int64)
+    for user, own in enumerate(visits):
+        for item, interval in own:
+            graphs[interval, user, item] = 1_400_000_000 + interval
+    files = {
+        "sequence": [[np.int64(item) for item, _ in own] for own in visits],
+        "tst_int": [None if user % 2 else 30 for user in range(len(visits))],
+        "test_dict": {np.int64(user + 1): [user + 1, 32] for user in range(0, len(visits), 2)},
+        "trn_mat_time": [
+            sparse.csr_matrix(graphs.any(axis=0)),
+            [sparse.csr_matrix(graph) for graph in graphs],
+            sparse.csr_matrix((graphs.max(axis=0) - 1_400_000_000).clip(min=0)),
+        ],
+    }
+    for name, content in (files | changed).items():
+        (folder / name).write_bytes(pickle.dumps(content))
+
+
+@pytest.mark.parametrize("n_intervals", [1, 3, 12])
+def test_selfgnn_split_keeps_the_authors_order_intervals_and_negatives(tmp_path, n_intervals):
+    rng = np.random.default_rng(n_intervals)
+    # Items may come twice, in one interval or in two.
+    visits = [
+        list(zip(rng.permutation(60)[:15] // 2, np.sort(rng.integers(n_intervals, size=15)), strict=True))
+        for _ in range(13)
+    ]
+    write_selfgnn(tmp_path, visits, n_intervals)
+    data = datasets.load("selfgnn_yelp", tmp_path)
+    log, times = data.log, data.train.times
+    cuts = np.linspace(times.min(), times.max(), n_intervals + 1)[1:-1]
+    for number, user in enumerate(log.user_ids.astype(int)):
+        own = log.users == number
+        found = list(
+            zip(log.item_ids[log.items[own]].astype(int), np.digitize(log.times[own], cuts), strict=True)
+        )
+        assert found[:15] == visits[user]
+        if user % 2:
+            assert data.parts[own].tolist() == [TRAIN] * 15
+        else:
+            assert data.parts[own].tolist() == [TRAIN] * 14 + [VALIDATION, TEST] and found[15][0] == 30
+            known, unknown = data.test_negatives[number]
+            assert log.item_ids[known] == str(user) and unknown == -1
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"tst_int": [30]}, "tst_int 1"),
+        ({"tst_int": [32, None]}, "tst_int names an item outside"),
+        ({"test_dict": {}}, "no negatives for user 0"),
+        ({"trn_mat_time": None}, "not in SelfGNN's format"),
+    ],
+)
+def test_selfgnn_files_that_disagree(tmp_path, changed, message):
+    write_selfgnn(tmp_path, [[(1, 0), (2, 0)], [(3, 0)]], 1, **changed)
+    with pytest.raises(HgrecError, match=message):
+        datasets.load("selfgnn_gowalla", tmp_path)
+
+
+def test_a_selfgnn_folder_that_lacks_a_file(tmp_path):
+    (tmp_path / "sequence").touch()
+    with pytest.raises(HgrecError, match="lacks test_dict, trn_mat_time, tst_int"):
+        datasets.load("selfgnn_gowalla", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "sizes", "core_events"),
+    [
+        ("gowalla_nyc", "gowalla_nyc/checkins.txt.gz", (138_957, 7_115, 21_509), 63_294),
+        ("amazon_beauty", "amazon_beauty/reviews.csv.gz", (198_502, 22_363, 12_101), 198_502),
+        ("movielens_100k", "samples/ml-latest-small.zip", (100_836, 610, 9_724), 90_274),
+    ],
+)
+def test_real_sets_have_their_published_sizes(name, file, sizes, core_events):
+    if not (REAL_DATA / file).exists():
+        pytest.skip(f"HGREC_DATA lacks {file}")
+    log = datasets.load(name, REAL_DATA / file)
+    assert (len(log), log.n_users, log.n_items) == sizes
+    assert len(k_core(first_visits(log), 5)) == core_events
