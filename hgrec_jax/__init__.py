@@ -1,0 +1,28 @@
+"""Graph and hypergraph recommenders in JAX."""
+
+from hgrec_jax import graphs, losses, models, optimizers
+from hgrec_jax.data import datasets
+from hgrec_jax.data.filters import first_visits, k_core
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.data.reading import read_interactions
+from hgrec_jax.data.splits import Split, split
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.serving.recommender import load
+from hgrec_jax.training.run import train_and_eval
+
+__all__ = [
+    "HgrecError",
+    "Queries",
+    "Split",
+    "datasets",
+    "first_visits",
+    "graphs",
+    "k_core",
+    "load",
+    "losses",
+    "models",
+    "optimizers",
+    "read_interactions",
+    "split",
+    "train_and_eval",
+]

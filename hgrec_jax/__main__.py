@@ -1,0 +1,3 @@
+from hgrec_jax.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,50 @@
+"""Drawing the negatives of a training batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hgrec_jax.data.batches import Batch, Negatives
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import Outside, binary_matrix, to_bits
+
+
+class NegativeSampler:
+    """Follows the `negatives` config value: `n`, `{"shared": n}` or `"all"`.
+
+    A row's target is never its negative. With `avoid_seen`, none of its user's training items is.
+    """
+
+    def __init__(self, train: Interactions, setting: int | str | Mapping[str, Any], avoid_seen: bool) -> None:
+        self.n_items, self.avoid_seen = train.n_items, avoid_seen
+        self.setting = (
+            "all" if isinstance(setting, Mapping) and setting["shared"] >= train.n_items else setting
+        )
+        # The items to avoid, looked up by a row's owner or else by its target.
+        rows, items = (train.users, train.items) if avoid_seen else (np.arange(train.n_items),) * 2
+        self.avoided = binary_matrix(rows, items, (rows.max() + 1, train.n_items))
+        self.outside = Outside(self.avoided)
+        power = setting.get("popularity", 0) if isinstance(setting, Mapping) else 0
+        weights = np.bincount(train.items) ** float(power)
+        self.rates = weights / weights.sum() if power else None
+
+    def draw(self, rng: np.random.Generator, batch: Batch) -> Negatives:
+        rows = batch.owners if self.avoid_seen else batch.targets
+        if isinstance(self.setting, int):
+            return self._for_each_row(rng, rows, self.setting)
+        if isinstance(self.setting, str):
+            return Negatives(excluded=to_bits(self.avoided[rows]))
+        # With replacement, an item's expected count is exactly proportional to its rate.
+        items = rng.choice(self.n_items, self.setting["shared"], replace=self.rates is not None, p=self.rates)
+        return Negatives(
+            items=items.astype(np.int32),
+            excluded=to_bits(self.avoided[rows][:, items]),
+            log_rates=None if self.rates is None else np.log(self.rates * self.n_items).astype(np.float32),
+        )
+
+    def _for_each_row(self, rng: np.random.Generator, rows: np.ndarray, count: int) -> Negatives:
+        left = self.outside.counts[rows, None]
+        items = self.outside.nth(rows[:, None], rng.integers(np.maximum(left, 1), size=(len(rows), count)))
+        none_left = np.broadcast_to(left == 0, items.shape)
+        return Negatives(items=np.where(none_left, 0, items), excluded=np.packbits(none_left, axis=1))

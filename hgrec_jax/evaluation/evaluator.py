@@ -1,0 +1,96 @@
+"""Scoring a ranker on a held-out part, under a stated protocol."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hgrec_jax.data.holdout import holdout
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import ItemSets, Outside, binary_matrix
+from hgrec_jax.data.queries import NONE
+from hgrec_jax.data.splits import Split
+from hgrec_jax.evaluation.metrics import measure, parse_metric
+from hgrec_jax.evaluation.ranker import Ranker
+
+# Not the run's seed: every model and every seed must meet the same negatives.
+_NEGATIVES_SEED = 0
+
+
+class Evaluator:
+    """Scores rankers that were trained on `known`, on one part of a split.
+
+    Attributes:
+        protocol: how the scores come about, as plain data.
+    """
+
+    def __init__(
+        self, split: Split, part: int, known: Interactions, *, negatives: int | None, exclude_seen: bool
+    ) -> None:
+        self.held = held = holdout(split, part, known)
+        self.exclude_seen = exclude_seen
+        seen = held.histories.seen(known.n_items)
+        self.candidates, ranking = None, "full"
+        if negatives is not None:
+            if held.negatives is not None and held.negatives.shape[1] == negatives:
+                drawn, source = held.negatives, "the data set's own"
+            else:
+                drawn, source = (
+                    _draw(seen + held.answers, negatives, part),
+                    f"uniform, seed {_NEGATIVES_SEED}",
+                )
+            rows, columns = np.nonzero(drawn != NONE)
+            self.candidates = held.answers + binary_matrix(rows, drawn[rows, columns], seen.shape)
+            ranking = f"{negatives} sampled negatives ({source})"
+        self.protocol: dict[str, Any] = {
+            "split": split.rule,
+            "ranking": ranking,
+            "sampled_negatives": negatives,
+            "exclude_seen": exclude_seen,
+            "items": known.n_items,
+            "queries": len(held.histories),
+            "targets": int(held.n_targets.sum()),
+            "unknown_targets": int(held.n_targets.sum() - held.answers.nnz),
+            "seen_targets": int(seen.multiply(held.answers).sum()),
+            "users_without_history": held.users_without_history,
+        }
+
+    def evaluate(self, ranker: Ranker, metrics: Sequence[str]) -> dict[str, float]:
+        longest = max(parse_metric(metric)[1] for metric in metrics)
+        lists, _ = ranker.top_k(
+            self.held.histories, longest, exclude_seen=self.exclude_seen, candidates=self.candidates
+        )
+        rows = np.repeat(np.arange(len(lists)), lists.shape[1])
+        hits = self.held.answers[rows, lists.ravel()].reshape(lists.shape) & (lists != NONE)
+        return {
+            metric: measure(metric, lists, hits, self.held.n_targets, ranker.n_items) for metric in metrics
+        }
+
+
+def describe(protocol: dict[str, Any]) -> list[str]:
+    """A protocol in words."""
+    ranking = "full" if protocol["sampled_negatives"] is None else protocol["ranking"]
+    seen = "left out" if protocol["exclude_seen"] else "kept"
+    lines = [
+        f"Split: {protocol['split']}",
+        f"Ranking: {ranking}; {protocol['items']:,} items, {protocol['queries']:,} queries; seen items {seen}",
+    ]
+    of_all = f"of {protocol['targets']:,} targets"
+    if protocol["unknown_targets"]:
+        lines.append(f"{protocol['unknown_targets']:,} {of_all} are unknown to training and count as misses")
+    if protocol["exclude_seen"] and protocol["seen_targets"]:
+        lines.append(
+            f"{protocol['seen_targets']:,} {of_all} are repeats and count as misses (see exclude_seen)"
+        )
+    if protocol["users_without_history"]:
+        lines.append(f"{protocol['users_without_history']:,} users with no earlier event are not scored")
+    return lines
+
+
+def _draw(avoided: ItemSets, count: int, part: int) -> np.ndarray:
+    """`count` distinct items for each row from outside its set, or all that there are."""
+    rng, outside = np.random.default_rng([_NEGATIVES_SEED, part]), Outside(avoided.sorted_indices())
+    picks = np.full((avoided.shape[0], min(count, avoided.shape[1])), NONE)
+    for row, left in enumerate(outside.counts):  # NumPy draws without replacement one row at a time
+        picks[row, : min(count, left)] = rng.choice(left, min(count, left), replace=False)
+    return np.where(picks == NONE, NONE, outside.nth(np.arange(len(picks))[:, None], picks))

@@ -1,0 +1,24 @@
+"""Incidence matrices from a log, built on the host."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import binary_matrix
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.graphs.product import Matrix, Prepared, prepare, to_bcoo
+
+
+def incidence(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Matrix:
+    """A BCOO with a 1 at each (row, column), however often the pair is listed."""
+    rows, columns = np.asarray(rows, np.int64), np.asarray(columns, np.int64)
+    for name, numbers, size in (("row", rows, shape[0]), ("column", columns, shape[1])):
+        outside = numbers[(numbers < 0) | (numbers >= size)]
+        if len(outside):
+            raise HgrecError(f"{name} {outside[0]} is outside a matrix of shape {shape}; number them from 0")
+    return to_bcoo(binary_matrix(rows, columns, shape).astype(np.float32))
+
+
+def user_item_graph(log: Interactions, events: np.ndarray | slice = slice(None)) -> Prepared:
+    """The users × items matrix of a log, or of some of its events."""
+    return prepare(binary_matrix(log.users[events], log.items[events], (log.n_users, log.n_items)))

@@ -1,0 +1,65 @@
+"""Array functions and small Flax modules that models share."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax import noise
+
+
+def unit_length(x: jax.Array) -> jax.Array:
+    # Clamp the square: a norm's gradient at zero is NaN even when the norm is clamped.
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.square(x).sum(axis=-1, keepdims=True), 1e-12))
+
+
+def lookup(table: jax.Array, numbers: jax.Array | None) -> jax.Array:
+    """Rows of a table, all of them for None. A number outside it, such as the padding -1, gives zeros."""
+    if numbers is None:
+        return table
+    return jnp.asarray(table).at[numbers].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def dot_scores(queries: jax.Array, items: jax.Array) -> jax.Array:
+    """`[queries, d]` against shared items `[n, d]`, or against each query's own `[queries, n, d]`."""
+    return queries @ items.T if items.ndim == 2 else (queries[:, None] * items).sum(axis=-1)
+
+
+def steps_back(real: jax.Array) -> jax.Array:
+    """For each position of a history, how many real ones follow it. Padding does not move it."""
+    return real.sum(axis=-1, keepdims=True) - jnp.cumsum(real, axis=-1)
+
+
+def mean_over(x: jax.Array, real: jax.Array) -> jax.Array:
+    """The mean of `[rows, length, d]` over the real positions, and zeros where there is none."""
+    return (x * real[..., None]).sum(axis=1) / jnp.maximum(real.sum(axis=1, keepdims=True), 1)
+
+
+def masked_softmax(logits: jax.Array, allowed: jax.Array) -> jax.Array:
+    return jax.nn.softmax(jnp.where(allowed, logits, -1e30), axis=-1)
+
+
+def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
+    """Dropout when `module` is applied with a "dropout" key, which only training passes."""
+    if rate == 0 or not module.has_rng("dropout"):
+        return x
+    return noise.drop(module.make_rng("dropout"), rate, x, jnp.arange(x.size).reshape(x.shape))
+
+
+class SelfAttention(nn.Module):
+    """Multi-head dot-product attention over `[rows, length, d]`. The heads are concatenated."""
+
+    heads: int
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, allowed: jax.Array | None = None) -> jax.Array:
+        """`allowed[row, query, key]` says which positions may attend to which."""
+        if self.layer_norm:
+            x = nn.LayerNorm(name="norm")(x)
+        queries, keys, values = (
+            nn.Dense(x.shape[-1], use_bias=False, name=name)(x).reshape(*x.shape[:2], self.heads, -1)
+            for name in ("query", "key", "value")
+        )
+        logits = jnp.einsum("rqhd,rkhd->rhqk", queries, keys) / queries.shape[-1] ** 0.5
+        weights = jax.nn.softmax(logits) if allowed is None else masked_softmax(logits, allowed[:, None])
+        return jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(x.shape)

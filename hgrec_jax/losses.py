@@ -1,0 +1,81 @@
+"""Losses. Each is `fn(*arrays, where=mask) -> scalar`, and what `where` leaves out has no effect.
+
+A ranking loss takes `scores` and one-hot `labels`, both `[rows, candidates]`. Below, `s⁺` is the score of
+a row's one positive and `s⁻` that of a negative. A row whose positive is masked is left out.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax.layers import unit_length
+
+__all__ = ["agreement", "binary_cross_entropy", "bpr", "hinge", "info_nce", "softmax", "squared_norm"]
+
+# Finite, so that a row with nothing left in it gives no NaN.
+_MASKED = -1e30
+
+
+def bpr(scores: jax.Array, labels: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
+    """Bayesian personalised ranking: the mean over pairs of `-log σ(s⁺ - s⁻)`."""
+    margins, pairs = _margins(scores, labels, where)
+    return masked_mean(jax.nn.softplus(-margins), pairs)
+
+
+def hinge(scores: jax.Array, labels: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
+    """The mean over pairs of `max(0, 1 - (s⁺ - s⁻))`."""
+    margins, pairs = _margins(scores, labels, where)
+    return masked_mean(jax.nn.relu(1 - margins), pairs)
+
+
+def softmax(scores: jax.Array, labels: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
+    """Cross-entropy: the mean over rows of `log Σ exp(s) - s⁺`."""
+    positives, rows, where = _positives(scores, labels, where)
+    return masked_mean(jax.nn.logsumexp(jnp.where(where, scores, _MASKED), axis=-1) - positives, rows)
+
+
+def binary_cross_entropy(
+    scores: jax.Array, labels: jax.Array, *, where: jax.Array | None = None
+) -> jax.Array:
+    """The mean over rows of `-log σ(s⁺) - Σ log(1 - σ(s⁻))`."""
+    _, rows, where = _positives(scores, labels, where)
+    by_item = jax.nn.softplus(jnp.where(labels > 0, -scores, scores))
+    return masked_mean(by_item.sum(axis=-1, where=where), rows)
+
+
+def info_nce(
+    first: jax.Array, second: jax.Array, *, where: jax.Array | None = None, temperature: float = 0.2
+) -> jax.Array:
+    """Contrast two views `[rows, d]`: the mean over rows `i` of `-log softmax_j(cos(first_i, second_j) / τ)_i`."""
+    chex.assert_equal_shape([first, second])
+    similarities = unit_length(first) @ unit_length(second).T / temperature
+    pairs = None if where is None else where[:, None] & where
+    return softmax(similarities, jnp.eye(len(first)), where=pairs)
+
+
+def agreement(first: jax.Array, second: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
+    """Ask two score differences `[pairs]` to agree in sign: the sum of `max(0, 1 - first · second)`."""
+    chex.assert_equal_shape([first, second])
+    return jax.nn.relu(1 - first * second).sum(where=where)
+
+
+def squared_norm(*arrays: jax.Array, where: jax.Array | None = None) -> jax.Array:
+    """L2 regularisation: the sum of squares of all the arrays."""
+    return jnp.asarray(sum(jnp.square(array).sum(where=where) for array in arrays))
+
+
+def masked_mean(values: jax.Array, where: jax.Array) -> jax.Array:
+    return values.sum(where=where) / jnp.maximum(where.sum(dtype=values.dtype), 1)
+
+
+def _positives(scores: jax.Array, labels: jax.Array, where: jax.Array | None) -> tuple[jax.Array, ...]:
+    """Each row's positive score, whether the row counts, and the full mask."""
+    chex.assert_equal_shape([scores, labels])
+    where = jnp.broadcast_to(True if where is None else where, scores.shape)
+    positive = where & (labels > 0)
+    return scores.sum(axis=-1, where=positive), positive.any(axis=-1), where
+
+
+def _margins(scores: jax.Array, labels: jax.Array, where: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    positives, rows, where = _positives(scores, labels, where)
+    return positives[..., None] - scores, where & (labels <= 0) & rows[..., None]

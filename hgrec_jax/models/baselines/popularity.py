@@ -1,0 +1,21 @@
+"""The baseline beside every result."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.layers import lookup
+from hgrec_jax.models.contract import Graphs, Model
+
+
+class Popularity(Model):
+    """An item's score is its number of training events. `graphs` is `{"counts": [items]}`."""
+
+    def graphs(self, train: Interactions) -> Graphs:
+        return {"counts": np.bincount(train.items).astype(np.float32)}
+
+    def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
+        counts = lookup(encoded["counts"], items)
+        return jnp.broadcast_to(counts, (len(jax.tree.leaves(queries)[0]), counts.shape[-1]))

@@ -1,0 +1,251 @@
+"""SelfGNN (Liu, Xia and Huang, SIGIR 2024): short-term graphs, two levels of attention, and denoising.
+
+The step numbers are those of docs/selfgnn.md.
+"""
+
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hgrec_jax import losses
+from hgrec_jax.data import periods
+from hgrec_jax.data.batches import Batch
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.data.samplers import Prefixes, Sampler, WithEdgePairs
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.graphs.product import Matrix, propagate
+from hgrec_jax.graphs.weights import drop_edges, hide_edges, normalize
+from hgrec_jax.layers import SelfAttention, dot_scores, dropout, lookup, mean_over, steps_back
+from hgrec_jax.models.contract import Graphs, Model, Term, by_bucket, cosine_scaled, ranking_term
+from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.models.recipes import softmax_recipe
+
+
+class Encoded(NamedTuple):
+    short_users: list[jax.Array]  # e_t: [users, d] for each interval
+    short_items: list[jax.Array]
+    long_items: jax.Array | None  # ē: [items, d], or None to work it out for the rows that are asked for
+
+
+class IntervalLevel(nn.Module):
+    """Step 3: from the short-term vectors `e_1..e_T`, each `[nodes, d]`, to the long-term `ē`."""
+
+    heads: int
+    gru: bool
+    attention: bool
+    layer_norm: bool
+
+    @nn.compact
+    def __call__(self, short: list[jax.Array]) -> jax.Array:
+        if self.gru:
+            cell, state, states = nn.GRUCell(short[0].shape[-1], name="gru"), jnp.zeros_like(short[0]), []
+            for vectors in short:
+                state, _ = cell(state, vectors)
+                states.append(state)
+            short = states
+        sequence = jnp.stack(short, axis=1)
+        if self.attention:
+            sequence = SelfAttention(self.heads, self.layer_norm, name="attention")(sequence)
+        return sequence.sum(axis=1)
+
+
+class SelfGNN(Model):
+    """Next-item recommendation from user, item and time.
+
+    `graphs` is `{"intervals": [A_1, ..., A_T]}`: one unnormalised users × items matrix an interval.
+    Queries use `users` and `history`. The fields are described in docs/selfgnn.md.
+    """
+
+    dim: Size = 64
+    intervals: Size = 3
+    equal: Literal["width", "count"] = "width"
+    layers: Count = 2
+    attention_layers: Count = 1
+    heads: Size = 16
+    history: Size = 200
+    weight_dim: Size = 48
+    slope: float = 0.5
+    layer_norm: bool = True
+    cosine: Positive | None = None
+    # Ablations.
+    gru: bool = True
+    interval_attention: bool = True
+    instance_level: bool = True
+    personal_weights: bool = True
+    # Training only.
+    edge_dropout: Rate = 0.5
+    dropout: Rate = 0.0
+    user_dropout: Rate = 0.0
+    hide_targets: bool = False
+    last_targets: Size | None = None
+    edge_pairs: Size = 40
+
+    requires: ClassVar = frozenset({"users", "time"})
+
+    @classmethod
+    def tuned(cls, **fields: Any) -> Self:
+        return cls(**fields)
+
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        return softmax_recipe(
+            train,
+            losses={"denoise": losses.agreement, "l2": losses.squared_norm},
+            loss_weights={"denoise": 1e-6, "l2": 0.0},
+        )
+
+    def graphs(self, train: Interactions) -> Graphs:
+        interval = self._interval_of_events(train)
+        return {"intervals": [user_item_graph(train, interval == t) for t in range(self.intervals)]}
+
+    def examples(self, train: Interactions) -> Sampler:
+        prefixes = Prefixes(train, history=self.history, last=self.last_targets)
+        return WithEdgePairs(prefixes, train, periods=self._interval_of_events(train), pairs=self.edge_pairs)
+
+    def _interval_of_events(self, train: Interactions) -> np.ndarray:
+        """Step 1."""
+        times = train.require_times("SelfGNN")
+        cut = periods.equal_width if self.equal == "width" else periods.equal_count
+        return periods.period_of(times, cut(times, self.intervals))
+
+    def setup(self) -> None:
+        level = partial(IntervalLevel, self.heads, self.gru, self.interval_attention, self.layer_norm)
+        self.user_level, self.item_level = level(), level()
+        if self.instance_level:
+            self.positions = self.param(
+                "positions", nn.initializers.xavier_uniform(), (self.history, self.dim)
+            )
+            self.instance = [SelfAttention(self.heads, self.layer_norm) for _ in range(self.attention_layers)]
+        self.weight_hidden, self.weight_output = nn.Dense(self.weight_dim), nn.Dense(1)
+
+    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
+        if not self.hide_targets:
+            return graphs
+        return {
+            "intervals": [hide_edges(graph, batch.owners, batch.targets) for graph in graphs["intervals"]]
+        }
+
+    @nn.compact
+    def encode(self, graphs: Graphs) -> Encoded:
+        if len(graphs["intervals"]) != self.intervals:
+            raise HgrecError(
+                f"SelfGNN has intervals={self.intervals} but got {len(graphs['intervals'])} matrices"
+            )
+        start = nn.initializers.normal(0.02)
+        short_users, short_items = [], []
+        for t, graph in enumerate(graphs["intervals"]):
+            users, items = self._short_term(
+                graph,
+                self.param(f"users_{t}", start, (graph.shape[0], self.dim)),
+                self.param(f"items_{t}", start, (graph.shape[1], self.dim)),
+            )
+            short_users.append(users)
+            short_items.append(items)
+        return Encoded(short_users, short_items, self.item_level(short_items))
+
+    def _short_term(self, graph: Matrix, users: jax.Array, items: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Step 2."""
+        graph = normalize(graph)
+        if self.edge_dropout and self.has_rng("dropout"):
+            graph = drop_edges(self.make_rng("dropout"), graph, self.edge_dropout)
+        user_sum, item_sum = users, items
+        for _ in range(self.layers):
+            users, items = (
+                users + nn.leaky_relu(propagate(graph, items), self.slope),
+                items + nn.leaky_relu(propagate(graph.T, users), self.slope),
+            )
+            user_sum, item_sum = user_sum + users, item_sum + items
+        return user_sum, item_sum
+
+    def _long_users(self, encoded: Encoded, users: jax.Array) -> jax.Array:
+        return self.user_level([lookup(table, users) for table in encoded.short_users])
+
+    def _long_items(self, encoded: Encoded, items: jax.Array | None) -> jax.Array:
+        if encoded.long_items is not None:
+            return lookup(encoded.long_items, items)
+        assert items is not None
+        rows = self.item_level([lookup(table, items.ravel()) for table in encoded.short_items])
+        return rows.reshape(*items.shape, self.dim)
+
+    def _instance_level(self, encoded: Encoded, queries: Queries) -> jax.Array:
+        """Step 4: `ẽ`. Position 0 is the latest item."""
+        back = steps_back(queries.history >= 0)
+        real = (queries.history >= 0) & (back < self.history)
+        sequence = self._long_items(encoded, queries.history)
+        if not self.instance_level:
+            # The history still stands in for a missing user.
+            no_user = True if queries.users is None else queries.users[:, None] < 0
+            return mean_over(sequence, real) * no_user
+        sequence = dropout(self, sequence + lookup(self.positions, back), self.dropout)
+        for attention in self.instance:
+            sequence += nn.leaky_relu(attention(sequence, real[:, None]), self.slope)
+        return (sequence * real[..., None]).sum(axis=1)
+
+    def _combine(self, long_users: jax.Array, users: jax.Array, from_history: jax.Array | int) -> jax.Array:
+        """Step 5: `ē_u + ẽ_u`."""
+        present = dropout(self, (users >= 0).astype(long_users.dtype), self.user_dropout) > 0
+        return cosine_scaled(long_users * present[:, None] + from_history, self.cosine)
+
+    def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
+        from_history = 0 if queries.history is None else self._instance_level(encoded, queries)
+        users = jnp.full(len(queries.history), -1) if queries.users is None else queries.users
+        return self._combine(self._long_users(encoded, users), users, from_history)
+
+    def item_vectors(self, encoded: Encoded, items: jax.Array | None = None) -> jax.Array:
+        return cosine_scaled(self._long_items(encoded, items), self.cosine)
+
+    def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
+        if _item_rows(batch) < len(encoded.short_items[0]):
+            encoded = encoded._replace(long_items=None)
+        long_users = self._long_users(encoded, batch.owners)
+        from_history = by_bucket(partial(self._instance_level, encoded), batch)
+        vectors = self._combine(long_users, batch.queries.users, from_history)
+        terms = {
+            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "denoise": self._denoising(encoded, batch, long_users),
+        }
+        decayed = ("users_", "items_", "positions", "weight_")
+        params = [value for name, value in self.variables["params"].items() if name.startswith(decayed)]
+        return terms | {"l2": Term(*(leaf for leaf in jax.tree.leaves(params) if leaf.ndim > 1))}
+
+    def _denoising(self, encoded: Encoded, batch: Batch, long_users: jax.Array) -> Term:
+        """Step 6: `d1` and `d2` for each pair of edges."""
+        pairs = batch.edge_pairs
+        assert pairs is not None
+
+        def in_interval(tables: list[jax.Array], nodes: jax.Array) -> jax.Array:
+            rows = (
+                lookup(table, jnp.where(pairs.periods[:, None] == t, nodes, -1))
+                for t, table in enumerate(tables)
+            )
+            return jnp.asarray(sum(rows))
+
+        def likelihood(users: jax.Array, items: jax.Array) -> jax.Array:
+            return nn.leaky_relu(users * items, self.slope).sum(axis=-1)
+
+        short_user, long_user = (
+            in_interval(encoded.short_users, batch.owners[pairs.rows]),
+            long_users[pairs.rows],
+        )
+        short = likelihood(short_user, in_interval(encoded.short_items, pairs.items))
+        long = jax.lax.stop_gradient(likelihood(long_user, self._long_items(encoded, pairs.items)))
+        if self.personal_weights:
+            hidden = nn.leaky_relu(
+                self.weight_hidden(long_user + short_user + long_user * short_user), self.slope
+            )
+            long *= nn.sigmoid(self.weight_output(hidden))[..., 0]
+        return Term(long[:, 0] - long[:, 1], short[:, 0] - short[:, 1], where=pairs.valid)
+
+
+def _item_rows(batch: Batch) -> float:
+    """How many item vectors a batch reads, repeats included."""
+    if batch.negatives.items is None:
+        return float("inf")
+    histories = sum(queries.history.size for queries in batch.query_buckets())
+    edges = 0 if batch.edge_pairs is None else batch.edge_pairs.items.size
+    return histories + edges + batch.targets.size + batch.negatives.items.size

@@ -1,0 +1,25 @@
+"""Random masks from a hash of each element's coordinates.
+
+The same edge gets the same draw in a matrix and in its transpose, and on a CPU
+the hash is many times cheaper than `jax.random.bernoulli`.
+"""
+
+import jax
+import jax.numpy as jnp
+
+
+def hash_of(seed: jax.Array, *coordinates: jax.Array) -> jax.Array:
+    """A well-mixed uint32 for each element (MurmurHash3's finaliser, once for each coordinate)."""
+    mixed = seed
+    for coordinate in coordinates:
+        mixed = mixed + coordinate.astype(jnp.uint32) * jnp.uint32(0x9E3779B1)
+        mixed = (mixed ^ (mixed >> 16)) * jnp.uint32(0x85EBCA6B)
+        mixed = (mixed ^ (mixed >> 13)) * jnp.uint32(0xC2B2AE35)
+        mixed = mixed ^ (mixed >> 16)
+    return mixed
+
+
+def drop(key: jax.Array, rate: float, values: jax.Array, *coordinates: jax.Array) -> jax.Array:
+    """Zero a share `rate` of the values, and scale up the rest so that the expectation stays."""
+    draws = hash_of(jax.random.bits(key, dtype=jnp.uint32), *coordinates)
+    return jnp.where(draws >= jnp.uint32(int(rate * 2**32)), values / (1 - rate), 0)

@@ -1,0 +1,85 @@
+"""Nested data in one NumPy `.npz` file, with no pickle. docs/saved-format.md describes it."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.files import replacing
+from hgrec_jax.graphs.product import Matrix, prepare, to_scipy
+
+FORMAT_VERSION = 1
+
+
+def write_archive(path: Path, content: Mapping[str, Any]) -> None:
+    """Save dicts, lists and tuples of arrays, sparse matrices and plain values."""
+    arrays: dict[str, Any] = {}
+
+    def pack(value: Any) -> Any:
+        if isinstance(value, Matrix):
+            csr = to_scipy(value)
+            return {
+                "sparse": [pack(part) for part in (csr.data, csr.indices, csr.indptr)],
+                "shape": csr.shape,
+            }
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return {"text": value.tolist()}
+        if isinstance(value, np.ndarray | jax.Array):
+            arrays[name := f"array_{len(arrays)}"] = np.asarray(value)
+            return {"array": name}
+        if isinstance(value, Mapping):
+            return {"dict": {key: pack(part) for key, part in value.items()}}
+        if isinstance(value, list | tuple):
+            return {"list" if isinstance(value, list) else "tuple": [pack(part) for part in value]}
+        return {"value": value.item() if isinstance(value, np.generic) else value}
+
+    manifest = json.dumps({"format_version": FORMAT_VERSION, "content": pack(content)})
+    with replacing(path) as file:
+        np.savez(file, manifest=np.frombuffer(manifest.encode(), np.uint8), **arrays)
+
+
+def read_archive(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            manifest = json.loads(arrays["manifest"].tobytes())
+            if manifest["format_version"] > FORMAT_VERSION:
+                raise HgrecError(
+                    f"{path} has format version {manifest['format_version']} and this release reads up to "
+                    f"{FORMAT_VERSION}; upgrade hgrec_jax"
+                )
+            return _unpack(manifest["content"], arrays)
+    except HgrecError:
+        raise
+    except PermissionError as error:
+        raise HgrecError(f"cannot read {path}: {error.strerror}") from error
+    except (zipfile.BadZipFile, OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise damaged(path) from error
+
+
+def damaged(path: Path) -> HgrecError:
+    return HgrecError(f"{path} is cut off, damaged or not a saved model; copy it again or train again")
+
+
+def _unpack(node: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
+    match node:
+        case {"sparse": parts, "shape": shape}:
+            csr = scipy.sparse.csr_array(tuple(_unpack(part, arrays) for part in parts), shape=tuple(shape))
+            csr.check_format()  # the native product does not check its indices
+            return prepare(csr)
+        case {"text": ids}:
+            return np.array(ids, object)
+        case {"array": name}:
+            return arrays[name]
+        case {"dict": parts}:
+            return {key: _unpack(part, arrays) for key, part in parts.items()}
+        case {"list": parts}:
+            return [_unpack(part, arrays) for part in parts]
+        case {"tuple": parts}:
+            return tuple(_unpack(part, arrays) for part in parts)
+    return node["value"]

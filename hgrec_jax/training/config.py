@@ -1,0 +1,136 @@
+"""A run's config: checked, and filled in from the model's recipe."""
+
+import dataclasses
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import optax
+
+from hgrec_jax.data.splits import Split
+from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.evaluation.metrics import parse_metric
+from hgrec_jax.models.contract import Model
+from hgrec_jax.models.fields import Count, Positive, Size, Weight, check_value
+
+logger = logging.getLogger("hgrec_jax")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Every config key, with the default that holds where the model's recipe is silent too."""
+
+    data: Split
+    model: Model
+    optimizer: Any = optax.adam
+    learning_rate: Positive = 1e-3
+    losses: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    loss_weights: Mapping[str, float] = field(default_factory=dict)
+    negatives: Any = 1
+    batch_size: Size = 1024
+    epochs: Size = 10
+    steps_per_epoch: Size | None = None
+    metrics: Sequence[str] = ("hit@10", "ndcg@10", "hit@20", "recall@20", "ndcg@20", "mrr@20")
+    eval_negatives: Size | None = None
+    exclude_seen: bool = True
+    select: str = "ndcg@10"
+    patience: Size | None = 10
+    refit: bool = False
+    seed: Count = 0
+
+    def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformationExtraArgs:
+        optimizer = self.optimizer
+        if callable(optimizer):
+            parameters = list(inspect.signature(optimizer).parameters.values())
+            # optax.adam itself would take the step count as b1.
+            rate_only = len(parameters) == 1 or (
+                parameters[1].default is not inspect.Parameter.empty
+                and parameters[1].name != "steps_per_epoch"
+            )
+            optimizer = optimizer(self.learning_rate, *(() if rate_only else (steps_per_epoch, self.epochs)))
+        return optax.with_extra_args_support(optimizer)
+
+
+KEYS = {field.name: field.type for field in dataclasses.fields(Settings)}
+
+
+def resolve(config: Mapping[str, Any]) -> Settings:
+    """Check a config, load its data, and fill in what it leaves out."""
+    _check_values(config)
+    model, data = config["model"], config["data"]
+    data = data() if callable(data) else data
+    if not isinstance(data, Split):
+        raise HgrecError(f"data must be a split, not a {type(data).__name__}; pass the log through hg.split")
+    _check_requirements(model, data)
+
+    recipe = {"exclude_seen": not data.log.anonymous, **model.recipe(data.train)}
+    terms = recipe.get("losses", {})
+    for name in (*config.get("losses", {}), *config.get("loss_weights", {})):
+        if name not in terms:
+            raise unknown_name(f"loss term of {type(model).__name__}:", name, terms)
+    weights = {
+        **dict.fromkeys(terms, 1.0),
+        **recipe.get("loss_weights", {}),
+        **config.get("loss_weights", {}),
+    }
+    if terms and not any(weights.values()):
+        raise HgrecError("every loss weight is 0, so there is nothing to train; raise one in loss_weights")
+    if "learning_rate" in config and not callable(config.get("optimizer", optax.adam)):
+        logger.warning("learning_rate is not used: the optimizer is an optax object, which holds its own")
+    merged = {"data": data, "losses": {**terms, **config.get("losses", {})}, "loss_weights": weights}
+    return Settings(**{**recipe, **config, **merged})
+
+
+def _check_values(config: Mapping[str, Any]) -> None:
+    for key, value in config.items():
+        if key not in KEYS:
+            raise unknown_name("config key", key, KEYS)
+        check_value(key, value, KEYS[key])
+    for key in ("data", "model"):
+        if key not in config:
+            raise HgrecError(f"the config has no {key!r}; a run needs both data and model")
+    if not isinstance(config["model"], Model):
+        raise HgrecError(f"model must be a model object such as hg.models.SelfGNN(), not {config['model']!r}")
+    optimizer = config.get("optimizer", optax.adam)
+    if not callable(optimizer) and not isinstance(optimizer, optax.GradientTransformation):
+        raise HgrecError(
+            f"optimizer must be an optax optimizer or a function that makes one, not {optimizer!r}"
+        )
+    for key in ("losses", "loss_weights"):
+        if not isinstance(config.get(key, {}), Mapping):
+            raise HgrecError(
+                f"{key} must be a dict by term name, such as {{'rank': ...}}, not {config[key]!r}"
+            )
+    for name, loss in config.get("losses", {}).items():
+        if not callable(loss):
+            raise HgrecError(f"losses.{name} must be a function such as hg.losses.bpr, not {loss!r}")
+    for name, weight in config.get("loss_weights", {}).items():
+        check_value(f"loss_weights.{name}", weight, Weight)
+    metrics = config.get("metrics", Settings.metrics)
+    if not isinstance(metrics, list | tuple) or not metrics:
+        raise HgrecError(f"metrics must be a list such as ['hit@10', 'ndcg@10'], not {metrics!r}")
+    for metric in (*metrics, config.get("select", Settings.select)):
+        parse_metric(metric)
+    _check_negatives(config.get("negatives", 1))
+
+
+def _check_negatives(negatives: Any) -> None:
+    if not isinstance(negatives, Mapping):
+        check_value("negatives, unless it is {'shared': n},", negatives, Size | Literal["all"])
+        return
+    for key in negatives.keys() - {"shared", "popularity"}:
+        raise unknown_name("key of negatives:", key, ["shared", "popularity"])
+    check_value("negatives.shared", negatives.get("shared"), Size)
+    check_value("negatives.popularity", negatives.get("popularity", 0), Weight)
+
+
+def _check_requirements(model: Model, data: Split) -> None:
+    name = type(model).__name__
+    if "time" in model.requires:
+        data.log.require_times(name)
+    if "users" in model.requires and data.log.anonymous:
+        raise HgrecError(
+            f"{name} needs users and this log has only sessions; name its user column (user= or --user)"
+        )

@@ -1,0 +1,100 @@
+"""The one jitted training step."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from hgrec_jax.data.batches import Batch
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.losses import masked_mean
+from hgrec_jax.models.contract import Graphs, Model, Term
+
+Losses = Mapping[str, Callable[..., Any]]
+
+
+class State(NamedTuple):
+    params: Any
+    optimizer: Any
+    key: jax.Array
+
+
+def loss_terms(
+    model: Model, losses: Losses, params: Any, graphs: Graphs, batch: Batch, key: jax.Array | None = None
+) -> dict[str, jax.Array]:
+    """The unweighted value of each term in `losses`. Without a key there is no dropout."""
+
+    def values(model: Model) -> dict[str, jax.Array]:
+        terms = model.terms(model.encode(model.training_graphs(graphs, batch)), batch)
+        return {name: _apply_loss(name, loss, terms[name]) for name, loss in losses.items()}
+
+    result: Any = model.apply(params, method=values, rngs=None if key is None else {"dropout": key})
+    return result
+
+
+def make_steps(
+    model: Model,
+    losses: Losses,
+    weights: Mapping[str, float],
+    optimizer: optax.GradientTransformationExtraArgs,
+) -> Callable[[State, Graphs, Batch, int], tuple[State, dict[str, jax.Array]]]:
+    """A function that takes one step for each of the first `count` stacked batches.
+
+    Several steps share a call because each call pages in its scratch memory anew, which on a CPU can
+    cost as much as a step. Terms of weight 0 are not computed.
+    """
+    losses = {name: loss for name, loss in losses.items() if weights[name]}
+
+    def step(state: State, graphs: Graphs, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
+        key, dropout_key = jax.random.split(state.key)
+
+        def total(params: Any) -> tuple[Any, dict[str, jax.Array]]:
+            values = loss_terms(model, losses, params, graphs, batch, dropout_key)
+            return sum(weights[name] * value for name, value in values.items()), values
+
+        (value, values), gradient = jax.value_and_grad(total, has_aux=True)(state.params)
+        updates, optimizer_state = optimizer.update(
+            gradient,
+            state.optimizer,
+            state.params,
+            value=value,
+            grad=gradient,
+            value_fn=lambda p: total(p)[0],
+        )
+        return State(optax.apply_updates(state.params, updates), optimizer_state, key), values
+
+    @partial(jax.jit, donate_argnums=0)
+    def steps(state: State, graphs: Graphs, batches: Batch, count: int) -> tuple[State, dict[str, jax.Array]]:
+        def body(index: jax.Array, carry: tuple[State, Any]) -> tuple[State, Any]:
+            state, values = step(carry[0], graphs, jax.tree.map(lambda leaf: leaf[index], batches))
+            return state, {name: carry[1][name].at[index].set(value) for name, value in values.items()}
+
+        return jax.lax.fori_loop(
+            0, count, body, (state, dict.fromkeys(losses, jnp.zeros(len(batches.targets))))
+        )
+
+    return steps
+
+
+def _apply_loss(name: str, loss: Callable[..., Any], term: Term) -> jax.Array:
+    """A loss that returns a value for each row or element, as many of optax's do, is averaged over the mask."""
+    parameters = inspect.signature(loss).parameters
+    takes_mask = "where" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    value = jnp.asarray(loss(*term.arrays, where=term.where) if takes_mask else loss(*term.arrays))
+    if term.where is None:
+        return value.mean()
+    if value.ndim == 0 and takes_mask:
+        return value
+    if value.shape == term.where.shape:
+        return masked_mean(value, term.where)
+    if not takes_mask:
+        raise HgrecError(
+            f"the loss for {name!r} would count padding; give it a where= argument and apply that mask"
+        )
+    # Rows of padding are opened up, since a softmax over nothing has a NaN gradient, and left out afterwards.
+    rows = term.where.any(axis=-1)
+    return masked_mean(loss(*term.arrays, where=term.where | ~rows[..., None]), rows)
