@@ -1,9 +1,11 @@
 """A set of items for each row, as a SciPy matrix on the host or as bits for the device."""
 
+from typing import TypeAlias
+
 import numpy as np
 import scipy.sparse
 
-ItemSets = scipy.sparse.csr_array
+ItemSets: TypeAlias = scipy.sparse.csr_array
 
 
 def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> ItemSets:

@@ -24,7 +24,7 @@ def _average_precision(hits: np.ndarray, n_targets: np.ndarray, k: int) -> np.nd
 
 
 _BY_QUERY: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
-    "hit": lambda hits, n_targets, k: hits.any(axis=1),
+    "hit": lambda hits, n_targets, k: hits.max(axis=1),
     "recall": lambda hits, n_targets, k: hits.sum(axis=1) / n_targets,
     "precision": lambda hits, n_targets, k: hits.sum(axis=1) / k,
     "ndcg": _ndcg,

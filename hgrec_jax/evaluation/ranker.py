@@ -17,6 +17,7 @@ from hgrec_jax.models.contract import Graphs, Model
 
 # Blocks of scores this small are reused by the allocator; larger ones are paged in afresh each time.
 _SCORES_AT_ONCE = 2**21
+_ATTENTION_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,14 +69,17 @@ class Ranker:
 
     def _blocks(self, histories: Histories) -> Iterator[tuple[np.ndarray, int]]:
         """Rows with histories of like length, in few shapes, since each shape is compiled."""
-        size = int(np.clip(2 ** int(np.log2(_SCORES_AT_ONCE / self.n_items)), 32, 512))
-        size = 1 if len(histories) == 1 else size
-        longest, lengths = self.model.history_length(), histories.lengths
-        order = np.argsort(lengths if self.period_starts is None or histories.at is None else histories.at)
-        for start in range(0, len(order), size):
-            rows = np.resize(order[start : start + size], size)
-            needed = lengths[rows].max()
-            yield rows, next((length for length in (8, 32) if needed <= length <= longest / 2), longest)
+        longest = self.model.history_length()
+        widths = [*(width for width in (8, 32, 64, 128) if 1.5 * width <= longest), longest]
+        group = np.searchsorted(widths, np.minimum(histories.lengths, longest))
+        # Queries of one period share work in a model that has periods.
+        order = np.arange(len(histories)) if histories.at is None else np.argsort(histories.at)
+        for number, width in enumerate(widths):
+            members = order[group[order] == number]
+            room = min(_SCORES_AT_ONCE / self.n_items, _ATTENTION_AT_ONCE / width**2)
+            size = 1 if len(histories) == 1 else int(np.clip(2 ** int(np.log2(room)), 32, 512))
+            for start in range(0, len(members), size):
+                yield np.resize(members[start : start + size], size), width
 
 
 @partial(jax.jit, static_argnums=0)

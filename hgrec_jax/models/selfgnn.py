@@ -49,10 +49,21 @@ class IntervalLevel(nn.Module):
                 state, _ = cell(state, vectors)
                 states.append(state)
             short = states
-        sequence = jnp.stack(short, axis=1)
-        if self.attention:
-            sequence = SelfAttention(self.heads, self.layer_norm, name="attention")(sequence)
-        return sequence.sum(axis=1)
+        if not self.attention:
+            return jnp.asarray(sum(short))
+        if self.layer_norm:
+            short = list(map(nn.LayerNorm(name="norm"), short))
+        # Self-attention, written out over the few intervals: twice as fast as tiny batched matrices.
+        nodes, dim = short[0].shape
+        queries, keys, values = (
+            [project(vectors).reshape(nodes, self.heads, -1) for vectors in short]
+            for project in [nn.Dense(dim, use_bias=False, name=name) for name in ("query", "key", "value")]
+        )
+        received = sum(
+            nn.softmax(jnp.stack([(query * key).sum(axis=-1) for key in keys]) * (self.heads / dim) ** 0.5, 0)
+            for query in queries
+        )
+        return jnp.asarray(sum(received[t, ..., None] * values[t] for t in range(len(short)))).reshape(-1, dim)
 
 
 class SelfGNN(Model):
