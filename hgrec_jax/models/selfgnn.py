@@ -63,7 +63,9 @@ class IntervalLevel(nn.Module):
             nn.softmax(jnp.stack([(query * key).sum(axis=-1) for key in keys]) * (self.heads / dim) ** 0.5, 0)
             for query in queries
         )
-        return jnp.asarray(sum(received[t, ..., None] * values[t] for t in range(len(short)))).reshape(-1, dim)
+        return jnp.asarray(sum(received[t, ..., None] * values[t] for t in range(len(short)))).reshape(
+            -1, dim
+        )
 
 
 class SelfGNN(Model):

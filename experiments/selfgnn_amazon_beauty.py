@@ -1,0 +1,32 @@
+"""SelfGNN with the paper's Amazon settings and 999 sampled negatives, on Amazon Beauty.
+
+    make exp NAME=selfgnn_amazon_beauty
+
+Its scores and run time are in docs/results.md.
+"""
+
+from functools import partial
+
+import hgrec_jax as hg
+
+
+def data(path=None):
+    return hg.split(hg.datasets.load("amazon_beauty", path), "leave_last_out")
+
+
+config = {
+    "data": data,
+    "model": hg.models.SelfGNN(intervals=5, layers=3, attention_layers=4, edge_pairs=80, last_targets=1),
+    "losses": {"rank": hg.losses.hinge},
+    "loss_weights": {"denoise": 1e-6, "l2": 1e-2},
+    "negatives": 40,
+    "optimizer": partial(hg.optimizers.adam_step_decay, factor=0.96, every=19),
+    "learning_rate": 1e-3,
+    "batch_size": 512,
+    "steps_per_epoch": 20,  # about 10,000 users
+    "epochs": 150,
+    "eval_negatives": 999,
+}
+
+if __name__ == "__main__":
+    print(hg.train_and_eval(config, workdir="runs/selfgnn_amazon_beauty"))

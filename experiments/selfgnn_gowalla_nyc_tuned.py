@@ -1,0 +1,18 @@
+"""SelfGNN with our recipe and full ranking, on Gowalla New York.
+
+    make exp NAME=selfgnn_gowalla_nyc_tuned
+
+Its scores and run time are in docs/results.md.
+"""
+
+import hgrec_jax as hg
+
+
+def data(path=None):
+    return hg.split(hg.k_core(hg.first_visits(hg.datasets.load("gowalla_nyc", path)), 5), "leave_last_out")
+
+
+config = {"data": data, "model": hg.models.SelfGNN.tuned()}
+
+if __name__ == "__main__":
+    print(hg.train_and_eval(config, workdir="runs/selfgnn_gowalla_nyc_tuned"))
