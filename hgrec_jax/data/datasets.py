@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from hgrec_jax.data.demo import demo
 from hgrec_jax.data.downloads import Download, data_folder, fetch
-from hgrec_jax.data.formats import amazon, gowalla, movielens, selfgnn
+from hgrec_jax.data.formats import amazon, gowalla, movielens, selfgnn, srgnn
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.splits import Split
 from hgrec_jax.errors import HgrecError, unknown_name
@@ -78,6 +79,18 @@ def _selfgnn(name: str, read_raw: Callable[[Path], Interactions] | None) -> _Dat
     return _DataSet(partial(selfgnn.read_selfgnn, read_raw=read_raw), downloads)
 
 
+_GCE_GNN = f"{_GITHUB}/CCIIPLab/GCE-GNN/212575302e42d64b8cf0b9ffe1b71b0db398d5be/datasets"
+_DGNN = (
+    f"{_GITHUB}/YuhanZhen/WSDM23-DGNNs--for-Session-based-Recommendation"
+    "/a1f246cc2e4914582829fdb15b89b6c0bdbadd81/datasets"
+)
+
+
+def _srgnn(folder: str, read_raw: Callable[[Path], Interactions] | None = None, *checksums: str) -> _DataSet:
+    downloads = (Download(f"{folder}/{file}", check) for file, check in zip_longest(srgnn.FILES, checksums))
+    return _DataSet(partial(srgnn.read_srgnn, read_raw=read_raw), tuple(downloads))
+
+
 _SETS = {
     "gowalla": _DataSet(
         gowalla.read_gowalla,
@@ -115,4 +128,18 @@ _SETS = {
     "selfgnn_amazon": _selfgnn("amazon", amazon.read_amazon),
     "selfgnn_movielens": _selfgnn("movielens", movielens.read_movielens),
     "selfgnn_yelp": _selfgnn("yelp", None),
+    "diginetica": _srgnn(
+        f"{_GCE_GNN}/diginetica",
+        None,
+        "sha256:55694865221c682aaa9df6cd5a4ddccff5de902334df5605c5767ee464e11365",
+        "sha256:b2b81f9cb22feb2174feeb3e678b9de5e41ff1653bf23cdaf9046e5404f002ff",
+    ),
+    "yoochoose1_64": _srgnn(
+        f"{_DGNN}/yoochoose1_64",
+        None,
+        "sha256:41408f34a4dcfcd406e034fa14e4b2b583d66fedb1b85d1257645797b94988ae",
+        "sha256:3006ec5cb4b695261efd7b2c5780586b0a5e95e948013e356de8fe45188b6375",
+    ),
+    "tmall": _srgnn(f"{_GCE_GNN}/Tmall"),
+    "nowplaying": _srgnn(f"{_GCE_GNN}/Nowplaying"),
 }
