@@ -5,6 +5,7 @@ from hgrec_jax.data import datasets
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.reading import read_interactions
+from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.splits import Split, split
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.serving.recommender import load
@@ -23,6 +24,7 @@ __all__ = [
     "models",
     "optimizers",
     "read_interactions",
+    "sessions",
     "split",
     "train_and_eval",
 ]

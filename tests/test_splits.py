@@ -114,6 +114,39 @@ def test_given_draws_validation_from_training_only():
     assert sorted(f"{train} {validation}".split()) == sorted(pairs(log)) and test == "Az"
 
 
+@pytest.mark.parametrize("cut", ["1970-01-06", 9 / 15])
+@pytest.mark.parametrize(
+    ("options", "parts"),
+    [
+        ({}, ["Ax Ay", "Az", "Ax"]),
+        ({"min_item_events": 1}, ["Ax Ay Cx Cy", "Aw Cv", "Az Cz"]),
+        ({"min_before": 1}, ["Ax Ay Bx", "Az By", "Ax Bz"]),
+        ({"min_after": 1}, ["Ax Ay Cx Cy", "Az Cz", "Ax"]),
+    ],
+)
+def test_cutting_time_filters_items_then_users_and_drops_later_events(cut, options, parts):
+    log = log_of("Ax1 Ay2 Aw5 Az5 Ax5 Ay9 Bx4 By6 Bz7 Cx1 Cy2 Cv6 Cz7 Dx3 Ex8")
+    options = {"min_item_events": 2, "min_before": 2} | options
+    assert parts_of(split(log, "cutting_time", cut=cut, **options)) == parts
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_cutting_time_matches_a_loop_over_users(seed):
+    log, cut = random_log(seed), 30 * DAY
+    counts, expected = Counter(log.items), [[], [], []]
+    for user in range(log.n_users):
+        events = [at for at in np.flatnonzero(log.users == user) if counts[log.items[at]] >= 4]
+        before, after = (
+            [at for at in events if log.times[at] < cut],
+            [at for at in events if log.times[at] >= cut],
+        )
+        if len(before) >= 5 and len(after) >= 2:
+            for part, chosen in zip(expected, (before, after[:1], after[1:2]), strict=True):
+                part += chosen
+    data = split(log, "cutting_time", cut="1970-01-31", min_item_events=4)
+    assert parts_of(data) == [" ".join(pairs(log, part)) for part in expected]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -126,6 +159,8 @@ def test_given_draws_validation_from_training_only():
         (lambda log: split(log, "time", test="soon"), "cannot read"),
         (lambda log: split(log, "given"), "needs test="),
         (lambda log: split(log, "given", test=log_of("Aw", timed=False)), "some do not"),
+        (lambda log: split(log, "cutting_time"), "move cut, or lower min_item_events"),
+        (lambda log: split(log, "cutting_time", min_before="5"), "min_before counts events"),
         (lambda log: split("events.csv"), "read_interactions"),
     ],
 )

@@ -14,13 +14,17 @@ def first_visits(log: Interactions) -> Interactions:
     return log.select(keep)
 
 
-def k_core(log: Interactions, k: int, *, items: int | None = None) -> Interactions:
-    """Drop users with under `k` events and items with under `items` (default `k`), until none is left."""
+def k_core(log: Interactions, k: int, *, items: int | None = None, one_pass: bool = False) -> Interactions:
+    """Drop users with under `k` events and items with under `items` (default `k`), until none is left.
+
+    Args:
+        one_pass: drop users, then items, then users again, and stop there, as session papers do.
+    """
     least_per_item = k if items is None else items
     while True:
-        keep = (np.bincount(log.users)[log.users] >= k) & (
-            np.bincount(log.items)[log.items] >= least_per_item
-        )
+        keep = np.bincount(log.users)[log.users] >= k
+        keep &= np.bincount(log.items, keep)[log.items] >= least_per_item
+        keep &= np.bincount(log.users, keep)[log.users] >= k
         if keep.all():
             return log
         if not keep.any():
@@ -29,3 +33,5 @@ def k_core(log: Interactions, k: int, *, items: int | None = None) -> Interactio
                 "lower k or use a larger log"
             )
         log = log.select(keep)
+        if one_pass:
+            return log

@@ -1,8 +1,75 @@
 """Anonymous sessions: a log whose "users" are sessions."""
 
+import re
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
 import numpy as np
+import pandas as pd
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.errors import HgrecError
+
+
+def sessions(log: Interactions, gap: str | timedelta | None = None) -> Interactions:
+    """The log as anonymous sessions, numbered by their first event's time.
+
+    Args:
+        gap: a user's session ends when they are idle for longer than this, such as "30min". Without it
+            the log's session column decides, and a log that is already anonymous passes through.
+    """
+    if not isinstance(log, Interactions):
+        raise HgrecError(
+            f"sessions takes a log, not a {type(log).__name__}; "
+            "read one with read_interactions, or take a split's .log"
+        )
+    if gap is not None:
+        idle = np.diff(log.require_times("cutting sessions by a gap")) > duration(gap)
+        keys = np.cumsum(np.concatenate([[False], idle | (np.diff(log.users) != 0)]))
+    elif log.anonymous:
+        return log
+    elif log.sessions is not None:
+        # Some logs count each user's sessions from 1, so a session id alone is not enough.
+        keys = log.users.astype(np.int64) * (int(log.sessions.max()) + 1) + log.sessions
+    else:
+        raise HgrecError(
+            "the log has no session column; name it (session= or --session), "
+            'or cut sessions by idle time with hg.sessions(log, gap="30min")'
+        )
+    _, firsts, key_numbers = np.unique(keys, return_index=True, return_inverse=True)
+    oldest_first = np.argsort(firsts if log.times is None else log.times[firsts], kind="stable")
+    owners = np.argsort(oldest_first).astype(np.int32)[key_numbers]
+    order = np.argsort(owners, kind="stable")
+    return replace(
+        log,
+        users=owners[order],
+        user_ids=session_ids(len(firsts)),
+        items=log.items[order],
+        times=None if log.times is None else log.times[order],
+        sessions=None,
+        anonymous=True,
+        relations={name: pairs for name, pairs in log.relations.items() if name != "friends"},
+    )
 
 
 def session_ids(count: int) -> np.ndarray:
     """Ids from 0, zero-padded so that their order as text is their order as numbers."""
     return np.char.zfill(np.arange(count).astype(str), len(str(count - 1))).astype(object)
+
+
+def is_duration(value: Any) -> bool:
+    """Text needs a unit: pandas would read a bare number as nanoseconds."""
+    if isinstance(value, str):
+        return re.match(r"[\d.]+ ?[a-zA-Z]", value) is not None
+    return isinstance(value, timedelta | np.timedelta64)
+
+
+def duration(value: Any) -> int:
+    """A length of time in microseconds."""
+    try:
+        if is_duration(value) and (length := pd.Timedelta(value)) > pd.Timedelta(0):
+            return length // pd.Timedelta(1, "us")
+    except (ValueError, OverflowError):
+        pass
+    raise HgrecError(f'{value!r} is not a positive length of time; use "30min", "7 days" or a timedelta')

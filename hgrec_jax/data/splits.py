@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.interactions import Interactions, from_columns
+from hgrec_jax.data.sessions import duration, is_duration
 from hgrec_jax.errors import HgrecError, unknown_name
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
@@ -53,7 +55,10 @@ class Split:
 
 
 def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> Split:
-    """Split a log by "leave_last_out", "time", "random" or "given". See docs/splits.md for the options."""
+    """Split a log by "leave_last_out", "time", "random", "given", "sessions" or "cutting_time".
+
+    See docs/splits.md and docs/sessions.md for the options.
+    """
     if not isinstance(log, Interactions):
         raise HgrecError(
             f"split takes a log, not a {type(log).__name__}; read it with read_interactions first"
@@ -81,7 +86,7 @@ def leave_last_out(log: Interactions, *, max_users: int | None = None, seed: int
 
 
 def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1) -> Split:
-    """The latest events test and the ones before validate. Each option is a share, or the part's first date."""
+    """The latest events test and the ones before validate. Each is a share, or the part's first date."""
     times = log.require_times("the time split")
     test_start = start_of_latest(times, test, len(times))
     validation_start = start_of_latest(times[times < test_start], validation, len(times))
@@ -135,11 +140,94 @@ def given(
     )
 
 
+def by_sessions(
+    log: Interactions, *, validation: Any = 0.1, test: Any = 0.1, train_share: float = 1.0
+) -> Split:
+    """Whole sessions go to a part by the time of their last event: the latest test.
+
+    Args:
+        test: a share of the sessions, a length of time such as "7 days", or the part's first date.
+        validation: the same, taken from the end of the sessions that are kept and do not test.
+        train_share: before the test part, keep only the latest sessions, with this share of the examples.
+    """
+    if not log.anonymous:
+        raise HgrecError(
+            "the sessions split needs anonymous sessions and this log has users; "
+            'make them with hg.sessions(log), or hg.sessions(log, gap="30min") if it has no session column'
+        )
+    ends = log.require_times("the sessions split")[log.offsets[1:] - 1]
+    test_start = _start_of_latest_sessions(ends, test, "test")
+    earlier = np.flatnonzero(ends < test_start)
+    if (np.diff(log.offsets)[earlier] == 1).all():
+        raise HgrecError(
+            "every session before the test part has one event, so there is no next item to learn; "
+            "check the session column, or cut sessions with a longer gap"
+        )
+    kept = ends >= test_start
+    share_rule = ""
+    if train_share != 1:
+        latest_first = earlier[np.argsort(ends[earlier], kind="stable")[::-1]]
+        examples = np.diff(log.offsets)[latest_first] - 1
+        earlier = latest_first[np.cumsum(examples) - examples < _share(train_share) * examples.sum()]
+        share_rule = f"only the latest {train_share:g} of the examples before the test part are kept; "
+    kept[earlier] = True
+    validation_start = _start_of_latest_sessions(ends[earlier], validation, "validation")
+    parts = np.select([ends >= test_start, ends >= validation_start], [TEST, VALIDATION], TRAIN)
+    rule = (
+        f"whole sessions by their last event: validation from {iso(validation_start)}, "
+        f"test from {iso(test_start)}; {share_rule}every event after a session's first is a query; "
+        "ties in time keep file order"
+    )
+    keep = kept[log.users]
+    return Split(
+        log=log.select(keep), parts=parts.astype(np.int8)[log.users[keep]], rule=rule, each_event=True
+    )
+
+
+def at_cutting_time(
+    log: Interactions, *, cut: Any = 0.2, min_item_events: int = 50, min_before: int = 5, min_after: int = 2
+) -> Split:
+    """HyperRec's protocol: of a user's events from the cut on, the first validates and the second tests.
+
+    Args:
+        cut: a date, or the share of the log's events that come from the cut on. Earlier events train.
+        min_item_events: items with fewer events in the whole log are dropped first.
+        min_before, min_after: then users with fewer events on that side of the cut are dropped.
+    """
+    times = log.require_times("the cutting_time split")
+    counts = {"min_item_events": min_item_events, "min_before": min_before, "min_after": min_after}
+    for name, least in counts.items():
+        if not isinstance(least, Integral) or least < 0:
+            raise HgrecError(f"{name} counts events, so it must be a whole number from 0, not {least!r}")
+    start = start_of_latest(times, cut, len(times))
+    keep = np.bincount(log.items)[log.items] >= min_item_events
+    late = keep & (times >= start)
+    n_before, n_after = (np.bincount(log.users[side], minlength=log.n_users) for side in (keep & ~late, late))
+    active = (n_before >= min_before) & (n_after >= min_after)
+    if not (active & (n_after >= 2)).any():
+        raise HgrecError(
+            f"no user has {min_before} events before {iso(start)} and {max(min_after, 2)} from then on, "
+            f"among items with {min_item_events} events; the log runs from {iso(times.min())} to "
+            f"{iso(times.max())}: move cut, or lower min_item_events, min_before or min_after"
+        )
+    # A user's count of late events so far is the part: 0 trains, 1 validates and 2 tests.
+    parts = np.cumsum(late) - (np.cumsum(n_after) - n_after)[log.users]
+    keep &= active[log.users] & (parts <= TEST)
+    rule = (
+        f"cutting time {iso(start)}: a user's first event from then on validates, the second tests, and "
+        f"later ones are dropped; items need {min_item_events} events, and users {min_before} before the cut "
+        f"and {min_after} after; ties in time keep file order"
+    )
+    return Split(log=log.select(keep), parts=parts[keep].astype(np.int8), rule=rule)
+
+
 METHODS: dict[str, Callable[..., Split]] = {
     "leave_last_out": leave_last_out,
     "time": by_time,
     "random": at_random,
     "given": given,
+    "sessions": by_sessions,
+    "cutting_time": at_cutting_time,
 }
 
 
@@ -149,6 +237,22 @@ def start_of_latest(times: np.ndarray, share_or_date: Any, total: int) -> int:
         return int(microseconds([share_or_date])[0])
     count = max(1, round(_share(share_or_date) * total))
     return int(np.sort(times)[-count:][0]) if len(times) else 0
+
+
+def _start_of_latest_sessions(ends: np.ndarray, extent: Any, part: str) -> int:
+    if isinstance(extent, int) and extent >= 1:
+        raise HgrecError(f'{part}={extent} is not a share between 0 and 1; for days, write "{extent} days"')
+    if is_duration(extent):
+        # Where times are whole days, "7 days" must not reach an eighth.
+        start = int(ends.max()) - duration(extent) + 1
+    else:
+        start = start_of_latest(ends, extent, len(ends))
+    if start <= ends.min():
+        raise HgrecError(
+            f"{part}={extent!r} leaves nothing to train on, as it takes all {len(ends):,} sessions, which "
+            f"end from {iso(ends.min())} to {iso(ends.max())}; hold out less or use more data"
+        )
+    return start
 
 
 def microseconds(dates: Any) -> np.ndarray:
