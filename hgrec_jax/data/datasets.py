@@ -4,12 +4,21 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 
 from hgrec_jax.data.demo import demo
 from hgrec_jax.data.downloads import Download, data_folder, fetch
-from hgrec_jax.data.formats import amazon, gowalla, movielens, selfgnn, srgnn
+from hgrec_jax.data.formats import (
+    amazon,
+    clicks,
+    goodreads,
+    gowalla,
+    hyperrec,
+    lightgcn,
+    movielens,
+    selfgnn,
+    srgnn,
+)
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.splits import Split
 from hgrec_jax.errors import HgrecError, unknown_name
@@ -61,6 +70,7 @@ class _DataSet:
 
 
 _SNAP = "https://snap.stanford.edu/data"
+_GOODREADS = "https://mcauleylab.ucsd.edu/public_datasets/gdrive/goodreads/byGenre"
 _GITHUB = "https://raw.githubusercontent.com"
 
 
@@ -86,9 +96,18 @@ _DGNN = (
 )
 
 
-def _srgnn(folder: str, read_raw: Callable[[Path], Interactions] | None = None, *checksums: str) -> _DataSet:
-    downloads = (Download(f"{folder}/{file}", check) for file, check in zip_longest(srgnn.FILES, checksums))
+def _srgnn(folder: str, read_raw: Callable[[Path], Interactions], *checksums: str) -> _DataSet:
+    downloads = (
+        Download(f"{folder}/{file}", check) for file, check in zip(srgnn.FILES, checksums, strict=True)
+    )
     return _DataSet(partial(srgnn.read_srgnn, read_raw=read_raw), tuple(downloads))
+
+
+def _hyperrec(name: str, read_raw: Callable[[Path], Interactions]) -> _DataSet:
+    folder = f"{_GITHUB}/wangjlgz/HyperRec/d2da3d598f3612402435abc9be36ba6ceaea4dfc/data/{name}"
+    return _DataSet(
+        partial(hyperrec.read_hyperrec, read_raw=read_raw), (Download(f"{folder}/{name}_all.txt"),)
+    )
 
 
 _SETS = {
@@ -113,6 +132,7 @@ _SETS = {
             ),
         ),
     ),
+    "gowalla_lightgcn": _DataSet(lightgcn.read_lightgcn, downloads=()),
     **{
         f"amazon_{category.lower()}": _DataSet(amazon.read_amazon, _amazon_ratings(category))
         for category in amazon.CATEGORIES_2014
@@ -130,16 +150,31 @@ _SETS = {
     "selfgnn_yelp": _selfgnn("yelp", None),
     "diginetica": _srgnn(
         f"{_GCE_GNN}/diginetica",
-        None,
+        clicks.read_diginetica,
         "sha256:55694865221c682aaa9df6cd5a4ddccff5de902334df5605c5767ee464e11365",
         "sha256:b2b81f9cb22feb2174feeb3e678b9de5e41ff1653bf23cdaf9046e5404f002ff",
     ),
     "yoochoose1_64": _srgnn(
         f"{_DGNN}/yoochoose1_64",
-        None,
+        clicks.read_clicks,
         "sha256:41408f34a4dcfcd406e034fa14e4b2b583d66fedb1b85d1257645797b94988ae",
         "sha256:3006ec5cb4b695261efd7b2c5780586b0a5e95e948013e356de8fe45188b6375",
     ),
-    "tmall": _srgnn(f"{_GCE_GNN}/Tmall"),
-    "nowplaying": _srgnn(f"{_GCE_GNN}/Nowplaying"),
+    "tmall": _srgnn(
+        f"{_GCE_GNN}/Tmall",
+        clicks.read_clicks,
+        "sha256:40219a3222bc575e7061bd665c6dcaa4af3c37a8f8975868689ae0375b765d9c",
+        "sha256:7813a743324943488c37efa35b511ec649dfcd7697f28f33dcb3d18420d3da5d",
+    ),
+    "nowplaying": _srgnn(
+        f"{_GCE_GNN}/Nowplaying",
+        clicks.read_clicks,
+        "sha256:963019b0853b49273f81ba591b30be600194f74f71f11e8fc4cf549591416052",
+        "sha256:2c51533a05683877c7e696506a410f13216d93886466fd83c3153166829bfcb9",
+    ),
+    "hyperrec_amazon": _hyperrec("newAmazon", amazon.read_amazon),
+    "hyperrec_goodreads": _hyperrec("goodreads_large", goodreads.read_goodreads),
+    "goodreads_poetry": _DataSet(
+        goodreads.read_goodreads, (Download(f"{_GOODREADS}/goodreads_interactions_poetry.json.gz"),)
+    ),
 }

@@ -25,11 +25,11 @@ RULE = (
 )
 
 
-def read_srgnn(source: Path, read_raw: Callable[[Path], Interactions] | None = None) -> Interactions | Split:
+def read_srgnn(source: Path, read_raw: Callable[[Path], Interactions]) -> Interactions | Split:
     """The published split from its folder. Any other source goes to `read_raw`, and is not split."""
     folder = source.parent if source.name in FILES and source.is_file() else source
     missing = [name for name in FILES if not (folder / name).is_file()]
-    if len(missing) == len(FILES) and read_raw is not None:
+    if len(missing) == len(FILES):
         return read_raw(source)
     if missing:
         raise HgrecError(
