@@ -7,6 +7,8 @@ the hash is many times cheaper than `jax.random.bernoulli`.
 import jax
 import jax.numpy as jnp
 
+from hgrec_jax.errors import HgrecError
+
 
 def hash_of(seed: jax.Array, *coordinates: jax.Array) -> jax.Array:
     """A well-mixed uint32 for each element (MurmurHash3's finaliser, once for each coordinate)."""
@@ -21,5 +23,7 @@ def hash_of(seed: jax.Array, *coordinates: jax.Array) -> jax.Array:
 
 def drop(key: jax.Array, rate: float, values: jax.Array, *coordinates: jax.Array) -> jax.Array:
     """Zero a share `rate` of the values, and scale up the rest so that the expectation stays."""
+    if not isinstance(rate, jax.core.Tracer) and not 0 <= rate < 1:
+        raise HgrecError(f"a dropout rate must be a share from 0 to below 1, not {rate}")
     draws = hash_of(jax.random.bits(key, dtype=jnp.uint32), *coordinates)
-    return jnp.where(draws >= jnp.uint32(int(rate * 2**32)), values / (1 - rate), 0)
+    return jnp.where(draws >= jnp.asarray(rate * 2.0**32).astype(jnp.uint32), values / (1 - rate), 0)

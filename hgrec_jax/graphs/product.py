@@ -1,5 +1,6 @@
 """The one sparse product, and the only file that knows how a sparse matrix is laid out."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,10 @@ def prepare(matrix: Any) -> Prepared:
     """Turn a BCOO or SciPy matrix into the fast form. It runs on the host: call it once, outside `jit`."""
     if isinstance(matrix, Prepared):
         return matrix
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(matrix)):
+        raise HgrecError(
+            "prepare runs on the host; call it outside jit, grad and vmap, and pass its result in"
+        )
     csr = to_scipy(matrix)
     return Prepared(_device_csr(csr), _device_csr(csr.T.tocsr()))
 
@@ -49,10 +54,10 @@ def prepare(matrix: Any) -> Prepared:
 def propagate(matrix: Matrix, x: jax.Array) -> jax.Array:
     """`matrix @ x` for `x` of shape `[columns, ...]`. Works under `jit`, `grad` and `vmap`."""
     values, rows, columns = edges(matrix)
-    if x.shape[0] != matrix.shape[1]:
+    if x.shape[:1] != matrix.shape[1:]:
         raise HgrecError(f"cannot multiply a matrix of shape {matrix.shape} by an array of shape {x.shape}")
     dtype = jnp.result_type(values, x)
-    flat = jnp.asarray(x, dtype).reshape(x.shape[0], -1)
+    flat = jnp.asarray(x, dtype).reshape(x.shape[0], math.prod(x.shape[1:]))
     if isinstance(matrix, Prepared):
         product = _prepared_product(reweight(matrix, lambda values, *_: values.astype(dtype)), flat)
     else:
@@ -87,6 +92,7 @@ def to_scipy(matrix: Any) -> scipy.sparse.csr_array:
     if not scipy.sparse.issparse(matrix):
         values, rows, columns = map(np.asarray, edges(matrix))
         real = (rows < matrix.shape[0]) & (columns < matrix.shape[1])  # a BCOO pads with indices past its end
+        values = values.astype(np.result_type(values.dtype, np.float32))  # before duplicates are summed
         matrix = scipy.sparse.coo_array((values[real], (rows[real], columns[real])), shape=matrix.shape)
     return scipy.sparse.csr_array(matrix, dtype=np.result_type(matrix.dtype, np.float32))
 
@@ -98,7 +104,8 @@ def to_bcoo(matrix: scipy.sparse.sparray) -> BCOO:
 def _device_csr(csr: scipy.sparse.csr_array) -> _Csr:
     rows = np.repeat(np.arange(csr.shape[0]), np.diff(csr.indptr))
     indices = (jax.device_put(part.astype(np.int32)) for part in (rows, csr.indices, csr.indptr))
-    return _Csr(jax.device_put(csr.data), *indices)
+    # A copy, because on a CPU the device would share the caller's memory.
+    return _Csr(jax.device_put(csr.data.copy()), *indices)
 
 
 def _gather_and_add(
@@ -123,8 +130,8 @@ def _csr_product(csr: _Csr, x: jax.Array) -> jax.Array:
 def _batched_csr_product(size: int, batched: list[Any], csr: _Csr, x: jax.Array) -> tuple[jax.Array, bool]:
     if not any(jax.tree.leaves(batched[0])):
         # One matrix for the whole batch: the batch becomes more columns of one product.
-        wide = _csr_product(csr, jnp.moveaxis(x, 0, 1).reshape(x.shape[1], -1))
-        return jnp.moveaxis(wide.reshape(-1, size, x.shape[2]), 1, 0), True
+        wide = _csr_product(csr, jnp.moveaxis(x, 0, 1).reshape(x.shape[1], size * x.shape[2]))
+        return jnp.moveaxis(wide.reshape(len(wide), size, x.shape[2]), 1, 0), True
 
     def one(index: jax.Array) -> jax.Array:
         return _csr_product(
@@ -145,12 +152,12 @@ def _product_and_inputs(matrix: Prepared, x: jax.Array) -> tuple[jax.Array, tupl
 
 def _product_gradient(inputs: tuple[Prepared, jax.Array], gradient: jax.Array) -> tuple[Prepared, jax.Array]:
     matrix, x = inputs
+    gradient = jnp.copy(gradient)  # under vmap, JAX cannot pass a NumPy cotangent on to a custom rule
     # The compiler removes this unless a caller differentiates the edge weights.
     by_edge = (gradient[matrix.forward.rows] * x[matrix.forward.columns]).sum(axis=1)
     nothing = jax.tree.map(lambda _: None, matrix)
-    return nothing.replace(forward=nothing.forward.replace(values=by_edge)), _prepared_product(
-        matrix.T, gradient
-    )
+    by_matrix = nothing.replace(forward=nothing.forward.replace(values=by_edge))
+    return by_matrix, _prepared_product(matrix.T, gradient)
 
 
 _prepared_product.defvjp(_product_and_inputs, _product_gradient)

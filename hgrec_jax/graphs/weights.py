@@ -37,6 +37,8 @@ def drop_edges(key: jax.Array, matrix: Matrix, rate: float) -> Matrix:
 
 def hide_edges(matrix: Matrix, rows: jax.Array, columns: jax.Array) -> Matrix:
     """Zero the listed edges. They are looked up by hash, so about 1 in 256 of the others goes too."""
+    if len(rows) == 0:
+        return matrix
     size = 256 * len(rows)
 
     def slot(rows: jax.Array, columns: jax.Array) -> jax.Array:
