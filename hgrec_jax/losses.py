@@ -12,9 +12,6 @@ from hgrec_jax.layers import unit_length
 
 __all__ = ["agreement", "binary_cross_entropy", "bpr", "hinge", "info_nce", "softmax", "squared_norm"]
 
-# Finite, so that a row with nothing left in it gives no NaN.
-_MASKED = -1e30
-
 
 def bpr(scores: jax.Array, labels: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
     """Bayesian personalised ranking: the mean over pairs of `-log σ(s⁺ - s⁻)`."""
@@ -31,7 +28,9 @@ def hinge(scores: jax.Array, labels: jax.Array, *, where: jax.Array | None = Non
 def softmax(scores: jax.Array, labels: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
     """Cross-entropy: the mean over rows of `log Σ exp(s) - s⁺`."""
     positives, rows, where = _positives(scores, labels, where)
-    return masked_mean(jax.nn.logsumexp(jnp.where(where, scores, _MASKED), axis=-1) - positives, rows)
+    # Finite, so that a row with nothing left in it gives no NaN.
+    scores = jnp.where(where, scores, jnp.finfo(jnp.result_type(scores, 1.0)).min)
+    return masked_mean(jax.nn.logsumexp(scores, axis=-1) - positives, rows)
 
 
 def binary_cross_entropy(
@@ -39,15 +38,17 @@ def binary_cross_entropy(
 ) -> jax.Array:
     """The mean over rows of `-log σ(s⁺) - Σ log(1 - σ(s⁻))`."""
     _, rows, where = _positives(scores, labels, where)
-    by_item = jax.nn.softplus(jnp.where(labels > 0, -scores, scores))
+    by_item = jax.nn.softplus(_zeroed(jnp.where(labels > 0, -scores, scores), where))
     return masked_mean(by_item.sum(axis=-1, where=where), rows)
 
 
 def info_nce(
     first: jax.Array, second: jax.Array, *, where: jax.Array | None = None, temperature: float = 0.2
 ) -> jax.Array:
-    """Contrast two views `[rows, d]`: the mean over rows `i` of `-log softmax_j(cos(first_i, second_j) / τ)_i`."""
+    """For two views `[rows, d]`, the mean over `i` of `-log softmax_j(cos(first_i, second_j) / τ)_i`."""
     chex.assert_equal_shape([first, second])
+    if where is not None:
+        first, second = _zeroed(first, where[:, None]), _zeroed(second, where[:, None])
     similarities = unit_length(first) @ unit_length(second).T / temperature
     pairs = None if where is None else where[:, None] & where
     return softmax(similarities, jnp.eye(len(first)), where=pairs)
@@ -56,16 +57,22 @@ def info_nce(
 def agreement(first: jax.Array, second: jax.Array, *, where: jax.Array | None = None) -> jax.Array:
     """Ask two score differences `[pairs]` to agree in sign: the sum of `max(0, 1 - first · second)`."""
     chex.assert_equal_shape([first, second])
-    return jax.nn.relu(1 - first * second).sum(where=where)
+    return jax.nn.relu(1 - _zeroed(first, where) * _zeroed(second, where)).sum(where=where)
 
 
 def squared_norm(*arrays: jax.Array, where: jax.Array | None = None) -> jax.Array:
     """L2 regularisation: the sum of squares of all the arrays."""
-    return jnp.asarray(sum(jnp.square(array).sum(where=where) for array in arrays))
+    return jnp.asarray(sum(jnp.square(_zeroed(array, where)).sum() for array in arrays))
 
 
 def masked_mean(values: jax.Array, where: jax.Array) -> jax.Array:
+    where = jnp.broadcast_to(where, values.shape)
     return values.sum(where=where) / jnp.maximum(where.sum(dtype=values.dtype), 1)
+
+
+def _zeroed(x: jax.Array, where: jax.Array | None) -> jax.Array:
+    """Masking the result alone would let a NaN or an infinity in the padding into the gradient."""
+    return x if where is None else jnp.where(where, x, 0)
 
 
 def _positives(scores: jax.Array, labels: jax.Array, where: jax.Array | None) -> tuple[jax.Array, ...]:
@@ -78,4 +85,4 @@ def _positives(scores: jax.Array, labels: jax.Array, where: jax.Array | None) ->
 
 def _margins(scores: jax.Array, labels: jax.Array, where: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     positives, rows, where = _positives(scores, labels, where)
-    return positives[..., None] - scores, where & (labels <= 0) & rows[..., None]
+    return positives[..., None] - _zeroed(scores, where), where & (labels <= 0) & rows[..., None]
