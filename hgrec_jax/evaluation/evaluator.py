@@ -33,14 +33,13 @@ class Evaluator:
         self.candidates, ranking = None, "full"
         if negatives is not None:
             if held.negatives is not None and held.negatives.shape[1] == negatives:
-                drawn, source = held.negatives, "the data set's own"
+                rows, columns = np.nonzero(held.negatives != NONE)
+                drawn = binary_matrix(rows, held.negatives[rows, columns], seen.shape)
+                source = "the data set's own"
             else:
-                drawn, source = (
-                    _draw(seen + held.answers, negatives, part),
-                    f"uniform, seed {_NEGATIVES_SEED}",
-                )
-            rows, columns = np.nonzero(drawn != NONE)
-            self.candidates = held.answers + binary_matrix(rows, drawn[rows, columns], seen.shape)
+                drawn = _draw(seen + held.answers, negatives, part)
+                source = f"uniform, seed {_NEGATIVES_SEED}"
+            self.candidates = held.answers + drawn
             ranking = f"{negatives} sampled negatives ({source})"
         self.protocol: dict[str, Any] = {
             "split": split.rule,
@@ -71,9 +70,10 @@ def describe(protocol: dict[str, Any]) -> list[str]:
     """A protocol in words."""
     ranking = "full" if protocol["sampled_negatives"] is None else protocol["ranking"]
     seen = "left out" if protocol["exclude_seen"] else "kept"
+    sizes = f"{protocol['items']:,} items, {protocol['queries']:,} queries"
     lines = [
         f"Split: {protocol['split']}",
-        f"Ranking: {ranking}; {protocol['items']:,} items, {protocol['queries']:,} queries; seen items {seen}",
+        f"Ranking: {ranking}; {sizes}; seen items {seen}",
     ]
     of_all = f"of {protocol['targets']:,} targets"
     if protocol["unknown_targets"]:
@@ -87,10 +87,12 @@ def describe(protocol: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _draw(avoided: ItemSets, count: int, part: int) -> np.ndarray:
+def _draw(avoided: ItemSets, count: int, part: int) -> ItemSets:
     """`count` distinct items for each row from outside its set, or all that there are."""
     rng, outside = np.random.default_rng([_NEGATIVES_SEED, part]), Outside(avoided.sorted_indices())
-    picks = np.full((avoided.shape[0], min(count, avoided.shape[1])), NONE)
+    starts = np.concatenate([[0], np.cumsum(np.minimum(outside.counts, count))])
+    items = np.empty(starts[-1], np.int32)
     for row, left in enumerate(outside.counts):  # NumPy draws without replacement one row at a time
-        picks[row, : min(count, left)] = rng.choice(left, min(count, left), replace=False)
-    return np.where(picks == NONE, NONE, outside.nth(np.arange(len(picks))[:, None], picks))
+        picks = np.sort(rng.choice(left, min(count, left), replace=False))
+        items[starts[row] : starts[row + 1]] = outside.nth(np.array(row), picks)
+    return ItemSets((np.ones(len(items), bool), items, starts), shape=avoided.shape)

@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from hgrec_jax.data.queries import NONE
 
@@ -17,16 +18,34 @@ def masked_top_k(
     """Items and scores `[rows, k]`, best first, with NONE where too few items remain.
 
     Args:
-        excluded: bits, set for the items that a row may not get. A NaN score excludes its item too.
-        tie_starts: equal scores rank by item number, counted round from this one. With a random start for
-            each row, no item gains from its number and a constant scorer scores at chance.
+        excluded: bits, set for the items that a row may not get. A score of NaN or -inf excludes too.
+        tie_starts: equal scores rank in one fixed shuffle of the items, counted round from this place in it.
+            With a random start for each row, a constant scorer scores at chance.
     """
     n_items = scores.shape[1]
     allowed = (jnp.unpackbits(excluded, axis=1, count=n_items) == 0) & ~jnp.isnan(scores)
-    # top_k ranks 0.0 above -0.0, and is only fast in float32.
-    scores = jnp.where(allowed, jnp.where(scores == 0, 0, scores.astype(jnp.float32)), -jnp.inf)
-    best, positions = _top_k(jax.vmap(jnp.roll)(scores, -tie_starts), k)
-    return jnp.where(best > -jnp.inf, (positions + tie_starts[:, None]) % n_items, NONE), best
+    scores = jnp.where(allowed, scores.astype(jnp.float32), -jnp.inf)  # top_k is only fast in float32
+    # In the items' own order, one just after a run of seen items (the next of a series) would win too often.
+    # RandomState gives the same shuffle in every version of NumPy.
+    places = jnp.asarray(np.random.RandomState(0).permutation(n_items), jnp.int32)
+
+    def turn(place: jax.Array) -> jax.Array:
+        steps = place - tie_starts[:, None]
+        return jnp.where(steps < 0, steps + n_items, steps)
+
+    def with_fair_cut() -> jax.Array:
+        last = best[:, k - 1, None]
+        claims = jnp.where(scores == last, -turn(places).astype(jnp.float32), -jnp.inf)
+        return _top_k(jnp.where(scores > last, jnp.inf, claims), k)[1]
+
+    # The barrier keeps XLA from merging our slices into top_k, which would turn it into a full sort.
+    best, items = jax.lax.optimization_barrier(_top_k(scores, min(k + 1, n_items)))
+    # Only a tie across the end of a list needs a second pass over all the scores.
+    tied = (best[:, k:] == best[:, k - 1, None]) & (best[:, k:] > -jnp.inf)
+    items = jax.lax.cond(tied.any(), with_fair_cut, lambda: items[:, :k])
+    best = jnp.take_along_axis(scores, items, axis=1, fill_value=-np.inf)
+    negated, _, items = jax.lax.sort((-best, turn(places[items]), items), num_keys=2)
+    return jnp.where(negated < jnp.inf, items, NONE), -negated
 
 
 def _top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
