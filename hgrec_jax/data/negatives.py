@@ -31,8 +31,8 @@ class NegativeSampler:
 
     def draw(self, rng: np.random.Generator, batch: Batch) -> Negatives:
         rows = batch.owners if self.avoid_seen else batch.targets
-        if isinstance(self.setting, int):
-            return self._for_each_row(rng, rows, self.setting)
+        if isinstance(self.setting, int | np.integer):
+            return self._for_each_row(rng, rows, int(self.setting))
         if isinstance(self.setting, str):
             return Negatives(excluded=to_bits(self.avoided[rows]))
         # With replacement, an item's expected count is exactly proportional to its rate.
