@@ -149,7 +149,7 @@ def test_selfgnn_gowalla_takes_checkins_and_the_friends_beside_them(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["gowalla", "amazon_books", "movielens_1m", "selfgnn_gowalla", "selfgnn_yelp"]
+    "name", ["gowalla", "amazon_books", "movielens_1m", "selfgnn_gowalla", "selfgnn_yelp", "gowalla_lightgcn"]
 )
 def test_another_format_points_to_the_column_flags(tmp_path, name):
     (tmp_path / "orders.csv").write_text("who,what,when\nann,7,2024-01-01\n")
@@ -171,6 +171,47 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(HgrecError, match=message):
             datasets.load(*arguments)
+
+
+def test_lightgcn_split(tmp_path):
+    (tmp_path / "train.txt").write_bytes(b"0 0 1 2 3 4 \r\n\r\n1 5 4 3 2 10")
+    (tmp_path / "test.txt").write_text("0 10 7\n1\n")
+    for source in (tmp_path, tmp_path / "train.txt"):
+        data = datasets.load("gowalla_lightgcn", source)
+        assert " ".join(pairs(data.log, data.parts != TEST)) == "0:0 0:1 0:2 0:3 0:4 1:5 1:4 1:3 1:2 1:10"
+        assert pairs(data.log, data.parts == TEST) == ["0:10", "0:7"]
+        assert (data.parts == VALIDATION).sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"0 1\n1,2\n", "test.txt: line 2 holds something other than whole numbers"),
+        (PACKED, "test.txt: line 1 holds"),
+        (b"0 1 5\n\n0 2 4\n", "test.txt: line 3 repeats user 0"),
+        (b"0\n", "test.txt lists no items"),
+    ],
+    ids=["commas", "binary", "events", "empty"],
+)
+def test_bad_lightgcn_files(tmp_path, content, message):
+    (tmp_path / "train.txt").write_text("0 1 2\n")
+    (tmp_path / "test.txt").write_bytes(content)
+    with pytest.raises(HgrecError, match=message):
+        datasets.load("gowalla_lightgcn", tmp_path)
+
+
+def test_lightgcn_says_which_files_to_put_where(home):
+    with pytest.raises(HgrecError, match="put train.txt and test.txt") as error:
+        datasets.load("gowalla_lightgcn")
+    assert str(home / "gowalla_lightgcn") in str(error.value)
+
+
+def test_the_real_lightgcn_split_has_its_published_size():
+    if not (REAL_DATA / "gowalla_lightgcn").exists():
+        pytest.skip("HGREC_DATA lacks gowalla_lightgcn")
+    data = datasets.load("gowalla_lightgcn", REAL_DATA / "gowalla_lightgcn")
+    assert (data.log.n_users, data.log.n_items) == (29_858, 40_981)
+    assert ((data.parts != TEST).sum(), (data.parts == TEST).sum()) == (810_128, 217_242)
 
 
 def write_selfgnn(folder, visits, n_intervals, **changed):
