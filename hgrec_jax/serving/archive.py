@@ -1,7 +1,6 @@
 """Nested data in one NumPy `.npz` file, with no pickle. docs/saved-format.md describes it."""
 
 import json
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,11 +32,16 @@ def write_archive(path: Path, content: Mapping[str, Any]) -> None:
         if isinstance(value, np.ndarray | jax.Array):
             arrays[name := f"array_{len(arrays)}"] = np.asarray(value)
             return {"array": name}
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
             return {"dict": {key: pack(part) for key, part in value.items()}}
         if isinstance(value, list | tuple):
             return {"list" if isinstance(value, list) else "tuple": [pack(part) for part in value]}
-        return {"value": value.item() if isinstance(value, np.generic) else value}
+        if isinstance(value, np.generic | bool | int | float | str | None):
+            return {"value": value.item() if isinstance(value, np.generic) else value}
+        raise HgrecError(
+            f"cannot save a {type(value).__name__}; a model's graphs hold arrays and sparse matrices, "
+            "in lists and in dicts with text keys"
+        )
 
     manifest = json.dumps({"format_version": FORMAT_VERSION, "content": pack(content)})
     with replacing(path) as file:
@@ -53,12 +57,12 @@ def read_archive(path: Path) -> dict[str, Any]:
                     f"{path} has format version {manifest['format_version']} and this release reads up to "
                     f"{FORMAT_VERSION}; upgrade hgrec_jax"
                 )
-            return _unpack(manifest["content"], arrays)
-    except HgrecError:
+            return dict(_unpack(manifest["content"], arrays))
+    except (HgrecError, MemoryError):
         raise
     except PermissionError as error:
         raise HgrecError(f"cannot read {path}: {error.strerror}") from error
-    except (zipfile.BadZipFile, OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except Exception as error:  # zipfile, json and NumPy's header parser each fail in several ways
         raise damaged(path) from error
 
 

@@ -173,25 +173,23 @@ class Recommender:
             "memory": vars(self._memory),
             "exclude_seen": self._exclude_seen,
         }
-        write_archive(Path(folder) / MODEL_FILE, content)
+        write_archive(Path(folder).expanduser() / MODEL_FILE, content)
 
 
 def load(path: str | PathLike[str], *, model: Model | None = None) -> Recommender:
     """Open a saved model or a run folder. A model from outside this package is passed as `model`."""
-    file = Path(path) if Path(path).is_file() else Path(path) / MODEL_FILE
+    if not isinstance(model, Model | None):
+        raise HgrecError(f"model must be a model object such as YourModel(...), not {model!r}")
+    path = Path(path).expanduser()
+    file = path if path.is_file() else path / MODEL_FILE
     if not file.is_file():
         raise HgrecError(
             f"no saved model at {path}: {MODEL_FILE} is missing; give the folder that a run wrote"
         )
     saved = read_archive(file)
-    if model is None and (saved.get("fields") is None or saved.get("model") not in models.__all__):
-        raise HgrecError(
-            f"{file} holds a {saved.get('model')}, which is not part of this release; "
-            "open it with hg.load(path, model=YourModel(...))"
-        )
     try:
         ranker = Ranker(
-            model=model or getattr(models, saved["model"])(**saved["fields"]),
+            model=model or _own_model(file, saved["model"], saved["fields"]),
             params=jax.device_put(saved["params"]),
             graphs=jax.device_put(saved["graphs"]),
             period_starts=saved["period_starts"],
@@ -200,14 +198,28 @@ def load(path: str | PathLike[str], *, model: Model | None = None) -> Recommende
         recommender = Recommender(ranker, Memory(**saved["memory"]), saved["exclude_seen"])
     except (KeyError, TypeError) as error:
         raise damaged(file) from error
-    expected = jax.eval_shape(
-        ranker.model.init, jax.random.key(0), ranker.graphs, placeholder_batch().queries
+    misfit = HgrecError(
+        f"the {saved['model']} in {file} does not fit this model; pass the one that it was trained as"
     )
+    try:
+        key, queries = jax.random.key(0), placeholder_batch().queries
+        expected = jax.eval_shape(ranker.model.init, key, ranker.graphs, queries)
+    except (LookupError, TypeError, ValueError) as error:
+        raise misfit from error
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, ranker.params):
-        raise HgrecError(
-            f"the parameters in {file} do not fit this model; give it the fields it was trained with"
-        )
+        raise misfit
     return recommender
+
+
+def _own_model(file: Path, name: str, fields: dict[str, Any] | None) -> Model:
+    if fields is None:
+        raise HgrecError(
+            f"{file} holds a {name}, which is not part of hgrec_jax; "
+            f"open it with hg.load(path, model={name}(...))"
+        )
+    if name not in models.__all__ or fields.keys() - fields_of(getattr(models, name)()).keys():
+        raise HgrecError(f"{file} holds a {name} from a newer release; upgrade hgrec_jax")
+    return getattr(models, name)(**fields)
 
 
 def _as_list(values: Any, name: str) -> list[Any]:
@@ -218,5 +230,7 @@ def _as_list(values: Any, name: str) -> list[Any]:
 
 def _as_ids(values: Any, name: str) -> np.ndarray:
     """Ids as text, the way that a DataFrame's are read: 7 and 7.0 are "7"."""
-    whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in _as_list(values, name))
+    whole = (
+        int(x) if isinstance(x, float | np.floating) and x.is_integer() else x for x in _as_list(values, name)
+    )
     return np.array([str(value) for value in whole], object)

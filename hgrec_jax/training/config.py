@@ -5,17 +5,21 @@ import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import optax
 
 from hgrec_jax.data.splits import Split
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.metrics import parse_metric
 from hgrec_jax.models.contract import Model
-from hgrec_jax.models.fields import Count, Positive, Size, Weight, check_value
+from hgrec_jax.models.fields import Positive, Size, Weight, check_fields, check_value
 
 logger = logging.getLogger("hgrec_jax")
+
+# JAX keeps only the low 32 bits of a seed.
+Seed = Annotated[int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,19 +42,38 @@ class Settings:
     select: str = "ndcg@10"
     patience: Size | None = 10
     refit: bool = False
-    seed: Count = 0
+    seed: Seed = 0
 
     def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformationExtraArgs:
         optimizer = self.optimizer
         if callable(optimizer):
-            parameters = list(inspect.signature(optimizer).parameters.values())
-            # optax.adam itself would take the step count as b1.
-            rate_only = len(parameters) == 1 or (
-                parameters[1].default is not inspect.Parameter.empty
-                and parameters[1].name != "steps_per_epoch"
-            )
-            optimizer = optimizer(self.learning_rate, *(() if rate_only else (steps_per_epoch, self.epochs)))
+            length = (steps_per_epoch, self.epochs) if _takes_run_length(optimizer) else ()
+            optimizer = optimizer(self.learning_rate, *length)
+        if not isinstance(optimizer, optax.GradientTransformation):
+            raise HgrecError(f"the optimizer function must return an optax optimizer, not {optimizer!r}")
         return optax.with_extra_args_support(optimizer)
+
+
+def _takes_run_length(function: Callable[..., Any]) -> bool:
+    """Whether it is called with more than the rate. optax.adam would take the step count as b1."""
+    signature = inspect.signature(function)
+    if accepts(function, 1) and "steps_per_epoch" not in signature.parameters:
+        return False
+    if accepts(function, 3):
+        return True
+    raise HgrecError(
+        "an optimizer function takes (learning_rate) or (learning_rate, steps_per_epoch, epochs), "
+        f"not ({', '.join(signature.parameters)})"
+    )
+
+
+def accepts(function: Callable[..., Any], count: int, **keywords: Any) -> bool:
+    """Whether a user's function can be called with `count` positional arguments and these keywords."""
+    try:
+        inspect.signature(function).bind(*range(count), **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 KEYS = {field.name: field.type for field in dataclasses.fields(Settings)}
@@ -58,6 +81,10 @@ KEYS = {field.name: field.type for field in dataclasses.fields(Settings)}
 
 def resolve(config: Mapping[str, Any]) -> Settings:
     """Check a config, load its data, and fill in what it leaves out."""
+    if not isinstance(config, Mapping):
+        raise HgrecError(f"a config is a dict with data and model, not a {type(config).__name__}")
+    # NumPy scalars, as a grid of settings often holds, become Python's.
+    config = {key: value.item() if isinstance(value, np.generic) else value for key, value in config.items()}
     _check_values(config)
     model, data = config["model"], config["data"]
     data = data() if callable(data) else data
@@ -68,6 +95,8 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     recipe = {"exclude_seen": not data.log.anonymous, **model.recipe(data.train)}
     terms = recipe.get("losses", {})
     for name in (*config.get("losses", {}), *config.get("loss_weights", {})):
+        if not terms:
+            raise HgrecError(f"{type(model).__name__} has no loss terms; remove losses and loss_weights")
         if name not in terms:
             raise unknown_name(f"loss term of {type(model).__name__}:", name, terms)
     weights = {
@@ -93,8 +122,11 @@ def _check_values(config: Mapping[str, Any]) -> None:
             raise HgrecError(f"the config has no {key!r}; a run needs both data and model")
     if not isinstance(config["model"], Model):
         raise HgrecError(f"model must be a model object such as hg.models.SelfGNN(), not {config['model']!r}")
+    check_fields(config["model"])  # Flax's clone does not run the check
     optimizer = config.get("optimizer", optax.adam)
-    if not callable(optimizer) and not isinstance(optimizer, optax.GradientTransformation):
+    if callable(optimizer):
+        _takes_run_length(optimizer)
+    elif not isinstance(optimizer, optax.GradientTransformation):
         raise HgrecError(
             f"optimizer must be an optax optimizer or a function that makes one, not {optimizer!r}"
         )

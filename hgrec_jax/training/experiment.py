@@ -1,26 +1,48 @@
 """Experiment files, and changes to their config from the command line."""
 
 import ast
+import re
 import runpy
+import sys
+import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from hgrec_jax import losses
 from hgrec_jax.errors import HgrecError, unknown_name
-from hgrec_jax.models.fields import fields_of
+from hgrec_jax.models.contract import Model
+from hgrec_jax.models.fields import check_fields, fields_of
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def read_config(path: Path) -> dict[str, Any]:
     """Run an experiment file, which is Python, and return its `config`."""
-    if not path.is_file() or path.suffix != ".py":
-        raise HgrecError(f"{path} is not an experiment; give a .py file that defines a config dict")
-    config = runpy.run_path(str(path)).get("config")
+    if path.suffix != ".py" or not path.is_file():
+        cause = "no such file" if not path.exists() else "not an experiment"
+        raise HgrecError(f"{path}: {cause}; give a .py file that defines a config dict")
+    # As under `python FILE`, it may import the files beside it.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        config = runpy.run_path(str(path)).get("config")
+    except Exception as error:
+        raise HgrecError(_describe_failure(path, error)) from error
     if not isinstance(config, Mapping):
         raise HgrecError(f"{path} defines no config dict")
     return dict(config)
+
+
+def _describe_failure(path: Path, error: Exception) -> str:
+    if isinstance(error, SyntaxError) and error.lineno:
+        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+    ]
+    place = f"{path}, line {lines[-1]}" if lines else str(path)
+    cause = str(error) if isinstance(error, HgrecError) else f"{type(error).__name__}: {error}"
+    return f"{place}: {cause.splitlines()[0]}"
 
 
 def with_changes(config: Mapping[str, Any], changes: Iterable[str]) -> dict[str, Any]:
@@ -31,14 +53,21 @@ def with_changes(config: Mapping[str, Any], changes: Iterable[str]) -> dict[str,
         if not equals:
             raise HgrecError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}")
         key, _, inner = path.partition(".")
-        value = text.split(",") if path == "metrics" and "[" not in text else _parse(text)
+        value = re.findall(r"[^\s,'\"\[\]()]+", text) if path == "metrics" else _parse(text)
+        if path in ("data", "model", "optimizer"):
+            instead = {"data": "use --data", "model": "set its fields, as in model.dim=32"}
+            raise HgrecError(f"--set cannot replace {path}; {instead.get(path, 'edit the experiment file')}")
         if key == "losses" and inner:
             if value not in losses.__all__:
                 raise unknown_name("loss", value, losses.__all__)
             value = getattr(losses, value)
         if not inner:
             config[key] = value
-        elif key == "model" and key in config:
+        elif key == "model":
+            if not isinstance(config.get(key), Model):
+                raise HgrecError(
+                    f"--set {path} needs a model object, such as hg.models.SelfGNN(), in the config"
+                )
             if inner not in fields_of(config["model"]):
                 raise unknown_name(
                     f"field of {type(config['model']).__name__}:", inner, fields_of(config["model"])
@@ -46,12 +75,15 @@ def with_changes(config: Mapping[str, Any], changes: Iterable[str]) -> dict[str,
             fields[inner] = value
         else:
             config[key] = {**(config[key] if isinstance(config.get(key), Mapping) else {}), inner: value}
-    # All at once, since fields such as dim and heads are checked together.
-    return config | {"model": config["model"].clone(**fields)} if fields else config
+    if fields:
+        # All at once, since fields such as dim and heads are checked together.
+        config["model"] = config["model"].clone(**fields)
+        check_fields(config["model"])
+    return config
 
 
 def _parse(text: str) -> Any:
     try:
         return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, TypeError, SyntaxError):
         return text

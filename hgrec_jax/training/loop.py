@@ -45,6 +45,8 @@ def fit(
 
     if sampler is None:
         return Fit(ranker=ranker, history=[], best_epoch=0, validation=validate(ranker))
+    if not settings.losses:
+        raise HgrecError(f"{type(settings.model).__name__} has examples but its recipe names no losses")
 
     history: list[dict[str, float]] = []
     best = Fit(ranker=ranker, history=history, best_epoch=0, validation={settings.select: -np.inf})

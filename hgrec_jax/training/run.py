@@ -29,32 +29,35 @@ def train_and_eval(config: Mapping[str, Any], workdir: str | PathLike[str] | Non
     """
     started = time.perf_counter()
     settings = resolve(config)
-    if workdir is not None:
-        run_folder.check_usable(Path(workdir))
+    folder = None if workdir is None else Path(workdir).expanduser()
+    if folder is not None:
+        run_folder.check_usable(folder)
     data, train = settings.data, settings.data.train
     evaluator = partial(
         Evaluator, data, negatives=settings.eval_negatives, exclude_seen=settings.exclude_seen
     )
 
+    # Made first, so that a test part that cannot be scored fails before training.
+    test = evaluator(TEST, train)
     chosen = fit(settings, train, evaluator(VALIDATION, train))
     ranker = chosen.ranker
     if settings.refit:
         train = data.log.select(data.parts != TEST)
         ranker = fit(settings, train, None, stop_after=chosen.best_epoch).ranker
+        test = evaluator(TEST, train)
 
-    test = evaluator(TEST, train)
     result = Result(
         model_name=type(settings.model).__name__,
         metrics=test.evaluate(ranker, settings.metrics),
         baselines={"popularity": test.evaluate(Ranker.untrained(Popularity(), train), settings.metrics)},
         validation=chosen.validation,
         protocol=test.protocol | {"refit": settings.refit},
-        history=pd.DataFrame(chosen.history),
+        history=pd.DataFrame(chosen.history or {"epoch": []}),
         best_epoch=chosen.best_epoch,
         params=ranker.params,
         recommender=Recommender(ranker, Memory.of(data.log, train), settings.exclude_seen),
         seconds=time.perf_counter() - started,
     )
-    if workdir is not None:
-        run_folder.write(Path(workdir), settings, result)
+    if folder is not None:
+        run_folder.write(folder, settings, result)
     return result

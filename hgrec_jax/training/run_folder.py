@@ -5,7 +5,7 @@ import platform
 import tempfile
 from collections.abc import Mapping
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.files import replacing
 from hgrec_jax.models.contract import Model
 from hgrec_jax.models.fields import fields_of
+from hgrec_jax.serving.recommender import MODEL_FILE
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.result import Result, summary
 
@@ -33,7 +34,7 @@ def check_usable(folder: Path) -> None:
     versions = folder / "versions.json"
     if versions.is_file() and b'"hgrec_jax"' in versions.read_bytes():
         return
-    for name in ("versions.json", "config.json", "history.csv", "metrics.json"):
+    for name in ("versions.json", "config.json", "history.csv", "metrics.json", MODEL_FILE):
         if (folder / name).exists():
             raise HgrecError(
                 f"{folder / name} is not from a run and would be overwritten; choose another folder"
@@ -41,7 +42,7 @@ def check_usable(folder: Path) -> None:
 
 
 def write(folder: Path, settings: Settings, result: Result) -> None:
-    versions = {name: version(name) for name in _PACKAGES}
+    versions = {name: installed_version(name) for name in _PACKAGES}
     versions |= {"python": platform.python_version(), "device": jax.devices()[0].device_kind}
     texts = {
         "versions.json": json.dumps(versions, indent=2) + "\n",
@@ -54,6 +55,13 @@ def write(folder: Path, settings: Settings, result: Result) -> None:
     for name, text in texts.items():
         with replacing(folder / name) as file:
             file.write(text.encode())
+
+
+def installed_version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # imported from a checkout
+        return "unknown"
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """The one jitted training step."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from hgrec_jax.data.batches import Batch
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.losses import masked_mean
 from hgrec_jax.models.contract import Graphs, Model, Term
+from hgrec_jax.training.config import accepts
 
 Losses = Mapping[str, Callable[..., Any]]
 
@@ -81,9 +81,10 @@ def make_steps(
 
 
 def _apply_loss(name: str, loss: Callable[..., Any], term: Term) -> jax.Array:
-    """A loss that returns a value for each row or element, as many of optax's do, is averaged over the mask."""
-    parameters = inspect.signature(loss).parameters
-    takes_mask = "where" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    """A loss with a value for each row or element, as many of optax's have, is averaged over the mask."""
+    takes_mask = accepts(loss, len(term.arrays), where=None)
+    if not takes_mask and not accepts(loss, len(term.arrays)):
+        raise HgrecError(f"the loss for {name!r} must take {len(term.arrays)} arrays and a where= argument")
     value = jnp.asarray(loss(*term.arrays, where=term.where) if takes_mask else loss(*term.arrays))
     if term.where is None:
         return value.mean()

@@ -1,0 +1,88 @@
+import os
+import shutil
+import tempfile
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import hgrec_jax as hg
+from hgrec_jax.data.samplers import Prefixes
+from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.layers import dot_scores, lookup
+from hgrec_jax.models.contract import Model, Term, ranking_term
+from hgrec_jax.models.fields import Size
+
+
+def pytest_configure(config):
+    """Many tests compile the same programs. Workers and child processes find the cache in the environment."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="hgrec-compiled-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+class Dot(Model):
+    """A third party's model that compiles quickly: the last item's vector against each item's."""
+
+    dim: Size = 8
+
+    def recipe(self, train):
+        return {
+            "losses": {"rank": hg.losses.softmax, "l2": hg.losses.squared_norm},
+            "loss_weights": {"l2": 1e-4},
+            "negatives": 4,
+            "batch_size": 64,
+            "learning_rate": 0.05,
+            "epochs": 3,
+            "metrics": ["hit@3", "ndcg@10"],
+        }
+
+    def graphs(self, train):
+        return {"interactions": user_item_graph(train, np.ones(len(train), bool))}
+
+    def examples(self, train):
+        return Prefixes(train, history=1)
+
+    @nn.compact
+    def encode(self, graphs):
+        shape = (graphs["interactions"].shape[1], self.dim)
+        return [self.param(name, nn.initializers.normal(0.1), shape) for name in ("before", "after")]
+
+    def query_vectors(self, encoded, queries):
+        return lookup(encoded[0], queries.history[:, -1])
+
+    def item_vectors(self, encoded, items=None):
+        return lookup(encoded[1], items)
+
+    def terms(self, encoded, batch):
+        vectors = self.query_vectors(encoded, batch.queries)
+        rank = ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items)))
+        return {"rank": rank, "l2": Term(*encoded)}
+
+
+@pytest.fixture(scope="session")
+def ring_events():
+    """61 users each walk 8 steps round a ring of 30 items, so the last item gives away the next."""
+    users, steps = np.divmod(np.arange(61 * 8), 8)
+    return pd.DataFrame(
+        {
+            "user": [f"u{user}" for user in users],
+            "item": [f"{item:03}" for item in (7 * users + steps) % 30],
+            "time": pd.Timestamp("2024-01-01") + pd.to_timedelta(steps, unit="D"),
+        }
+    )
+
+
+@pytest.fixture(scope="session")
+def ring_config(ring_events):
+    return {"data": hg.split(hg.read_interactions(ring_events)), "model": Dot()}
+
+
+@pytest.fixture(scope="session")
+def ring_result(ring_config):
+    return hg.train_and_eval(ring_config)
