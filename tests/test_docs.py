@@ -1,0 +1,65 @@
+"""A page's Python blocks run in order, in one namespace. So do the README's `hgrec` lines, among them."""
+
+import re
+import shlex
+import shutil
+import socket
+import sys
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+import hgrec_jax as hg
+from hgrec_jax.cli import main
+from hgrec_jax.training.config import KEYS
+
+ROOT = Path(__file__).parents[1]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", read(page)), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in read(page)], ids=lambda page: page.name
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HGREC_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("an example needs the network"))
+    hg.datasets.load("demo").to_frame().to_csv("events.csv", index=False)
+    shutil.copytree(ROOT / "experiments", "experiments")
+
+    text, namespace = read(page), {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        language, code = block.groups()
+        if language == "python":
+            # Blank lines, so that a traceback points into the page.
+            exec(compile("\n" * text.count("\n", 0, block.start(2)) + code, page, "exec"), namespace)
+        elif page == README and language in ("sh", "bash"):
+            for line in re.findall(r"^hgrec (.*)", code.replace("\\\n", " "), re.MULTILINE):
+                assert main(shlex.split(line, comments=True)) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", read(page)))
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose):
+        path, _, anchor = unquote(link).partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or target.suffix != ".md" or anchor in anchors(target), link
+
+
+def test_every_config_key_is_documented():
+    assert set(KEYS) <= set(re.findall(r"^\| `(\w+)` \|", read(ROOT / "docs/config.md"), re.MULTILINE))
