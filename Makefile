@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+# Taken from the command line only: some systems have a NAME or DATA in the environment.
+NAME :=
+DATA :=
+SET :=
+
+EXPERIMENTS := $(sort $(basename $(notdir $(wildcard experiments/[!_]*.py))))
+TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
+quote = '$(subst ','\'',$(1))'
+
+.PHONY: help exp demo test lint
+
+help:
+	@echo 'make demo    train SelfGNN on a generated log and print recommendations'
+	@echo 'make exp     list the experiments'
+	@echo 'make exp NAME=x [DATA=FILE|demo] [SET="epochs=5 model.dim=32"]'
+	@echo 'make test    run the tests'
+	@echo 'make lint    run ruff and mypy'
+
+ifeq ($(NAME),)
+exp:
+	@echo 'make exp NAME=x [DATA=FILE|demo] [SET="epochs=5 model.dim=32"], where x is one of:'
+	@printf '  %s\n' $(EXPERIMENTS)
+else ifeq ($(wildcard experiments/$(NAME).py),)
+exp:
+	$(error no experiment '$(NAME)'; choose from: $(EXPERIMENTS))
+else
+exp: $(READY)
+	@$(BIN)/python -m hgrec_jax run $(call quote,experiments/$(NAME).py) \
+		$(if $(DATA),--data $(call quote,$(DATA))) $(foreach change,$(SET),--set $(call quote,$(change)))
+endif
+
+demo: $(READY)
+	$(BIN)/hgrec run experiments/selfgnn_demo.py
+	$(BIN)/hgrec recommend runs/selfgnn_demo --users u1,u2 -k 5
+
+test: $(READY)
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/python -m ruff check .
+	$(BIN)/python -m ruff format --check .
+	$(BIN)/python -m mypy
+
+# A whole .venv is updated in place, which keeps what you added to it, such as a GPU build of JAX.
+# One that an interrupted install left behind may hold half a package, so it is made again.
+$(READY): requirements.txt pyproject.toml
+	@echo 'Setting up .venv, which takes a few minutes the first time' >&2
+	@if [ -e .venv/.installing ] || [ ! -x $(BIN)/python ]; then \
+		$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("$(TOO_OLD)")' && \
+		$(PYTHON) -m venv --clear --without-pip .venv; \
+	fi
+	@rm -f $@ && touch .venv/.installing
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >/dev/null
+	@$(BIN)/python -m pip install --quiet -r requirements.txt >&2
+	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable . >&2
+	@touch $@ && rm .venv/.installing
