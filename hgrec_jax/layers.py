@@ -1,5 +1,7 @@
 """Array functions and small Flax modules that models share."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -29,13 +31,19 @@ def steps_back(real: jax.Array) -> jax.Array:
     return real.sum(axis=-1, keepdims=True) - jnp.cumsum(real, axis=-1)
 
 
+def latest(x: jax.Array, real: jax.Array) -> jax.Array:
+    """The last real position of `[rows, length, d]`, and zeros where there is none."""
+    last = real.shape[1] - 1 - jnp.argmax(real[:, ::-1], axis=1)
+    return x[jnp.arange(len(x)), last] * real.any(axis=1, keepdims=True)
+
+
 def mean_over(x: jax.Array, real: jax.Array) -> jax.Array:
     """The mean of `[rows, length, d]` over the real positions, and zeros where there is none."""
     return (x * real[..., None]).sum(axis=1) / jnp.maximum(real.sum(axis=1, keepdims=True), 1)
 
 
-def masked_softmax(logits: jax.Array, allowed: jax.Array) -> jax.Array:
-    return jax.nn.softmax(jnp.where(allowed, logits, -1e30), axis=-1)
+def masked_softmax(logits: jax.Array, allowed: jax.Array, axis: int = -1) -> jax.Array:
+    return jax.nn.softmax(jnp.where(allowed, logits, -1e30), axis=axis)
 
 
 def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
@@ -50,16 +58,50 @@ class SelfAttention(nn.Module):
 
     heads: int
     layer_norm: bool = False
+    start: nn.initializers.Initializer = nn.initializers.lecun_normal()
 
     @nn.compact
-    def __call__(self, x: jax.Array, allowed: jax.Array | None = None) -> jax.Array:
-        """`allowed[row, query, key]` says which positions may attend to which."""
+    def __call__(self, x: jax.Array, allowed: jax.Array) -> jax.Array:
+        """`allowed[row, query, key]` says which positions may attend to which.
+
+        With `allowed[row, key]`, only the last allowed position asks, and the result is `[rows, d]`.
+        """
         if self.layer_norm:
             x = nn.LayerNorm(name="norm")(x)
+        asking = latest(x, allowed) if allowed.ndim == 2 else x
+        linear = partial(nn.Dense, x.shape[-1], use_bias=False, kernel_init=self.start)
         queries, keys, values = (
-            nn.Dense(x.shape[-1], use_bias=False, name=name)(x).reshape(*x.shape[:2], self.heads, -1)
-            for name in ("query", "key", "value")
+            linear(name=name)(part).reshape(*part.shape[:-1], self.heads, -1)
+            for name, part in (("query", asking), ("key", x), ("value", x))
         )
-        logits = jnp.einsum("rqhd,rkhd->rhqk", queries, keys) / queries.shape[-1] ** 0.5
-        weights = jax.nn.softmax(logits) if allowed is None else masked_softmax(logits, allowed[:, None])
+        queries /= queries.shape[-1] ** 0.5
+        if allowed.ndim == 2:
+            weights = masked_softmax((queries[:, None] * keys).sum(axis=-1), allowed[..., None], axis=1)
+            return (weights[..., None] * values).sum(axis=1).reshape(asking.shape)
+        weights = masked_softmax(jnp.einsum("rqhd,rkhd->rhqk", queries, keys), allowed[:, None])
         return jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(x.shape)
+
+
+class TransformerBlock(nn.Module):
+    """Self-attention, then a two-layer network, each after a layer norm and with a residual."""
+
+    heads: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array, allowed: jax.Array) -> jax.Array:
+        # Small weights make the block start near the identity.
+        start = nn.initializers.normal(0.02)
+        linear = partial(nn.Dense, x.shape[-1], kernel_init=start)
+        attended = SelfAttention(self.heads, layer_norm=True, start=start, name="attention")(x, allowed)
+        x = (latest(x, allowed) if allowed.ndim == 2 else x) + dropout(self, attended, self.dropout)
+        hidden = nn.relu(linear(name="hidden")(nn.LayerNorm(name="norm")(x)))
+        return x + dropout(self, linear(name="output")(hidden), self.dropout)
+
+
+class Gate(nn.Module):
+    """`X ⊙ σ(XW + b)`."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * nn.sigmoid(nn.Dense(x.shape[-1], name="linear")(x))

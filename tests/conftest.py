@@ -26,6 +26,14 @@ def pytest_configure(config):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@pytest.fixture(scope="module")
+def quick_compiles():
+    """For tests on tiny inputs, which spend nearly all their time in the compiler's optimiser."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 class Dot(Model):
     """A third party's model that compiles quickly: the last item's vector against each item's."""
 

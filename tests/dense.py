@@ -50,3 +50,8 @@ def attention(p, x, heads, causal=False):
         logits = q @ k.T / np.sqrt(q.shape[1])
         outputs.append(softmax(np.where(np.tri(len(x)), logits, -np.inf) if causal else logits) @ v)
     return np.hstack(outputs)
+
+
+def transformer_block(p, x, heads):
+    x = x + attention(p["attention"], layer_norm(p["attention"]["norm"], x), heads, causal=True)
+    return x + linear(p["output"], relu(linear(p["hidden"], layer_norm(p["norm"], x))))

@@ -62,14 +62,21 @@ class Fitted:
             yield queries.users[row], queries.history[row][queries.history[row] >= 0], row
 
     def margins(self, scores_of):
-        """For each real row, its target's score less each negative's."""
-        negatives = np.broadcast_to(self.batch.negatives.items, (len(self.batch.valid), 3))
-        for row in self.rows():
-            scores = scores_of(row)
-            yield scores[self.batch.targets[row[-1]]] - scores[negatives[row[-1]]]
+        """A target's score less a negative's, for each such pair of the batch."""
+        negatives, margins = self.batch.negatives, []
+        items = np.broadcast_to(negatives.items, (len(self.batch.valid), 3))
+        allowed = np.unpackbits(negatives.excluded, axis=1, count=3) == 0
+        for *query, row in self.rows():
+            scores = scores_of((*query, row))
+            margins.extend(scores[self.batch.targets[row]] - scores[items[row, allowed[row]]])
+        return np.array(margins)
+
+    @property
+    def squared_norm(self):
+        return sum((leaf**2).sum() for leaf in jax.tree.leaves(self.numpy_params))
 
     def terms(self, params):
-        return loss_terms(self.model, self.settings.losses, params, self.graphs, self.batch)
+        return loss_terms(self.model, self.settings.losses, params, self.graphs, jax.device_put(self.batch))
 
     def assert_terms(self, **expected):
         values = jax.jit(self.terms)(self.params)

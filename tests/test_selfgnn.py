@@ -7,6 +7,7 @@ from fitted import Fitted, small_log
 
 import hgrec_jax as hg
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 SMALL = {"dim": 8, "heads": 2, "history": 5, "weight_dim": 6, "edge_pairs": 2}
 
 
@@ -97,7 +98,7 @@ def test_scores_and_loss_terms_match_the_equations(fields):
     queries = [(0, [3, 1, 4]), (2, [1, 2, 3, 4, 5, 6, 7]), (-1, [5, 5])]
     run.assert_scores(queries, [reference.scores(*query) for query in queries])
 
-    hinges = [np.maximum(0, 1 - margins) for margins in run.margins(lambda row: reference.scores(*row[:2]))]
+    hinges = np.maximum(0, 1 - run.margins(lambda row: reference.scores(*row[:2])))
     pairs, denoise = run.batch.edge_pairs, 0.0
     for rows, items, t in zip(
         *(x[pairs.valid] for x in (pairs.rows, pairs.items, pairs.periods)), strict=True

@@ -167,6 +167,17 @@ def test_refit_trains_again_with_the_validation_events_for_the_chosen_epochs(run
     assert np.array_equal(flat(result.params), flat(expected.ranker.params))
 
 
+@pytest.mark.parametrize("refit", [False, True])
+def test_with_nothing_to_select_there_is_one_training_and_no_validation(run, ring_config, refit):
+    result, data = run(select=None, refit=refit), ring_config["data"]
+    expected = loop.fit(
+        resolve(ring_config), data.log.select(data.parts != TEST) if refit else data.train, None
+    )
+    assert (result.best_epoch, result.validation) == (3, {})
+    assert np.array_equal(flat(result.params), flat(expected.ranker.params))
+    assert "chosen" not in repr(result) and ("validation events too" in repr(result)) == refit
+
+
 def test_the_test_part_is_scored_once_and_last(run, monkeypatch):
     scored = []
 

@@ -49,6 +49,7 @@ class Batch:
         owners: `[rows]` the user or session that each example comes from.
         valid: `[rows]` false for padding.
         buckets: `(rows, length)` for each run of rows whose histories fit in their last `length` columns.
+        block: each run of this many rows has the period of its first.
     """
 
     queries: Queries
@@ -58,6 +59,7 @@ class Batch:
     negatives: Negatives = Negatives()
     edge_pairs: EdgePairs | None = None
     buckets: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())
+    block: int = struct.field(pytree_node=False, default=1)
 
     def query_buckets(self) -> list[Queries]:
         """The queries in groups, each cut to its own history length."""

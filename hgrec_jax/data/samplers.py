@@ -8,8 +8,9 @@ import numpy as np
 
 from hgrec_jax.data.batches import Batch, EdgePairs
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import binary_matrix
-from hgrec_jax.data.queries import NONE, Histories
+from hgrec_jax.data.item_sets import binary_matrix, spans
+from hgrec_jax.data.periods import period_of
+from hgrec_jax.data.queries import NONE, Histories, Queries
 from hgrec_jax.errors import HgrecError
 
 
@@ -21,21 +22,67 @@ class Sampler(Protocol):
         """One shuffled pass over the examples, in `steps` batches."""
 
 
+class Pairs:
+    """An example is a user and one of their items, with no history.
+
+    Args:
+        per_user: instead of every pair once, each pass takes up to this many of each user's, in one batch.
+    """
+
+    def __init__(self, train: Interactions, *, per_user: int | None = None) -> None:
+        self.sets = binary_matrix(train.users, train.items, (train.n_users, train.n_items))
+        self.users, self.per_user = self.sets.nonzero()[0], per_user
+
+    def __len__(self) -> int:
+        return self.sets.nnz if self.per_user is None else self.sets.shape[0]
+
+    def batches(self, rng: np.random.Generator, steps: int) -> Iterator[Batch]:
+        for pairs in (
+            deal(rng, np.arange(len(self)), steps) if self.per_user is None else self._by_user(rng, steps)
+        ):
+            users = self.users[pairs]
+            yield Batch(
+                queries=Queries(users=users),
+                targets=self.sets.indices[pairs],
+                owners=users,
+                valid=pairs != NONE,
+            )
+
+    def _by_user(self, rng: np.random.Generator, steps: int) -> Iterator[np.ndarray]:
+        shuffled = np.argsort(self.users + rng.random(len(self.users)))
+        starts, counts = self.sets.indptr[:-1], np.minimum(np.diff(self.sets.indptr), self.per_user or 1)
+        # Users of like activity are dealt out together, so that every batch fits the same few rows.
+        order = np.argsort(rng.random(len(counts)) - counts)
+        table = np.pad(order, (0, -len(order) % steps), constant_values=NONE).reshape(-1, steps)
+        room = counts[table[:, 0]].sum()
+        for users in rng.permuted(table, axis=1).T:
+            users = users[users != NONE]
+            pairs = shuffled[spans(starts[users], starts[users] + counts[users])[1]]
+            yield np.pad(pairs, (0, room - len(pairs)), constant_values=NONE)
+
+
 class Prefixes:
     """An example is an event, with the events before it as its history.
 
     Args:
         history: the most events that a query holds.
         last: instead of every event, take one a user in each pass, drawn from their `last` latest.
+        period_starts: give the queries periods, and lay the rows out in blocks that share one.
     """
 
-    def __init__(self, train: Interactions, *, history: int, last: int | None = None) -> None:
-        self.train, self.history = train, history
+    def __init__(
+        self,
+        train: Interactions,
+        *,
+        history: int,
+        last: int | None = None,
+        period_starts: np.ndarray | None = None,
+    ) -> None:
+        self.train, self.period_starts = train, period_starts
         position = np.arange(len(train)) - train.offsets[train.users]
-        self.events = np.flatnonzero(position > 0) if last is None else train.offsets[1:] - 1
-        self.events = self.events[position[self.events] > 0]
-        if len(self.events) == 0:
-            raise HgrecError("no user or session has two training events, so there is no next item to learn")
+        self.events = _targets(train)
+        if last is not None:
+            self.events = np.intersect1d(self.events, train.offsets[1:] - 1)
         self.lengths = np.minimum(position[self.events], history)
         self.choices = np.minimum(position[self.events], last or 1)
 
@@ -47,10 +94,50 @@ class Prefixes:
         events = self.events - rng.integers(self.choices)
         lengths = _bucket_lengths(self.lengths, least=_LEAST_BUCKET_ROWS * steps)
         bucket = np.searchsorted(lengths, self.lengths)
-        tables = [deal(rng, events[bucket == number], steps) for number in range(len(lengths))]
+        block = 1 if self.period_starts is None else max(1, len(self) // steps // _BLOCKS)
+        tables = [self._deal(rng, events[bucket == number], steps, block) for number in range(len(lengths))]
         buckets = tuple((table.shape[1], length) for table, length in zip(tables, lengths, strict=True))
         for rows in np.hstack(tables):
-            yield replace(prefix_batch(self.train, rows, lengths[-1]), buckets=buckets)
+            batch = prefix_batch(self.train, rows, lengths[-1], self.period_starts)
+            yield replace(batch, buckets=buckets, block=block)
+
+    def _deal(self, rng: np.random.Generator, events: np.ndarray, steps: int, block: int) -> np.ndarray:
+        if self.period_starts is None:
+            return deal(rng, events, steps)
+        events = rng.permutation(events)
+        periods = period_of(self.train.require_times("periods")[events], self.period_starts)
+        blocks = np.vstack([_in_rows(events[periods == period], block) for period in np.unique(periods)])
+        dealt = deal(rng, np.arange(len(blocks)), steps)
+        return np.where(dealt[..., None] == NONE, NONE, blocks[dealt]).reshape(steps, -1)
+
+
+class Streams:
+    """The examples of `Prefixes`, for causal models, where one pass over a history serves all its prefixes.
+
+    The users' events are laid end to end and cut into the lines of `queries.history`. Each position is a row
+    of the batch, and its target is the event after it. `owners` tells where one user ends.
+    """
+
+    def __init__(self, train: Interactions, *, history: int) -> None:
+        self.train, self.events = train, _targets(train)
+        self.width = min(history, int(np.diff(train.offsets).max()) - 1)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def batches(self, rng: np.random.Generator, steps: int) -> Iterator[Batch]:
+        train = self.train
+        place = rng.permutation(train.n_users)[train.users[self.events]]
+        width = min(self.width, max(1, len(self) // steps))
+        lines = _in_rows(self.events[np.argsort(place, kind="stable")], width)
+        for dealt in deal(rng, np.arange(len(lines)), steps):
+            events = np.where(dealt[:, None] == NONE, NONE, lines[dealt])
+            yield Batch(
+                queries=Queries(history=np.where(events == NONE, NONE, train.items[events - 1])),
+                targets=train.items[events].ravel(),
+                owners=train.users[events].ravel(),
+                valid=events.ravel() != NONE,
+            )
 
 
 class WithEdgePairs:
@@ -104,8 +191,19 @@ class WithEdgePairs:
 
 def deal(rng: np.random.Generator, examples: np.ndarray, steps: int) -> np.ndarray:
     """Shuffle the examples into `steps` rows, as evenly as they go, padded with NONE."""
-    padded = np.pad(rng.permutation(examples), (0, -len(examples) % steps), constant_values=NONE)
-    return padded.reshape(-1, steps).T
+    return _in_rows(rng.permutation(examples), steps).T
+
+
+def _in_rows(examples: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(examples, (0, -len(examples) % width), constant_values=NONE).reshape(-1, width)
+
+
+def _targets(train: Interactions) -> np.ndarray:
+    """The events that have an earlier one."""
+    events = np.delete(np.arange(len(train)), train.offsets[:-1])
+    if len(events) == 0:
+        raise HgrecError("no user or session has two training events, so there is no next item to learn")
+    return events
 
 
 def prefix_batch(
@@ -128,6 +226,8 @@ def prefix_batch(
 
 # A smaller bucket costs more to compile than its shorter histories save.
 _LEAST_BUCKET_ROWS = 64
+# Blocks in a batch: enough to mix the periods, few enough that each is a fair matrix product.
+_BLOCKS = 24
 
 
 def _bucket_lengths(lengths: np.ndarray, least: int) -> list[int]:

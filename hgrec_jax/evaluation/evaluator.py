@@ -75,6 +75,8 @@ def describe(protocol: dict[str, Any]) -> list[str]:
         f"Split: {protocol['split']}",
         f"Ranking: {ranking}; {sizes}; seen items {seen}",
     ]
+    if protocol.get("refit"):
+        lines.append("The tested model was trained on the validation events too")
     of_all = f"of {protocol['targets']:,} targets"
     if protocol["unknown_targets"]:
         lines.append(f"{protocol['unknown_targets']:,} {of_all} are unknown to training and count as misses")

@@ -48,6 +48,12 @@ class Ranker:
     def encoded(self) -> Any:
         return _encode(self.model, self.params, self.graphs)
 
+    @cached_property
+    def item_vectors(self) -> jax.Array | None:
+        """Worked out once for all blocks of queries, where the score is the plain dot product."""
+        plain = type(self.model).score is Model.score
+        return _item_vectors(self.model, self.params, self.encoded) if plain else None
+
     def top_k(
         self, histories: Histories, k: int, *, exclude_seen: bool, candidates: ItemSets | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +69,9 @@ class Ranker:
             if candidates is not None:
                 excluded |= ~to_bits(candidates[rows])
             queries = block.padded(length, self.period_starts)
-            all_scores = _score(self.model, self.params, self.encoded, queries, block.cold, self.popularity)
+            all_scores = _score(
+                self.model, self.params, self.encoded, self.item_vectors, queries, block.cold, self.popularity
+            )
             items[rows], scores[rows] = masked_top_k(all_scores, excluded, tie_starts[rows], k)
         return items, scores
 
@@ -88,11 +96,18 @@ def _encode(model: Model, params: Any, graphs: Graphs) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
+def _item_vectors(model: Model, params: Any, encoded: Any) -> Any:
+    return model.apply(params, encoded, method="item_vectors")
+
+
+@partial(jax.jit, static_argnums=0)
 def _score(
-    model: Model, params: Any, encoded: Any, queries: Queries, cold: Any, popularity: Any
+    model: Model, params: Any, encoded: Any, item_vectors: Any, queries: Queries, cold: Any, popularity: Any
 ) -> jax.Array:
-    scores: Any = model.apply(params, encoded, queries, method="score")
-    return jnp.where(cold[:, None], popularity, scores)
+    answer: Any = model.apply(
+        params, encoded, queries, method="score" if item_vectors is None else "query_vectors"
+    )
+    return jnp.where(cold[:, None], popularity, answer if item_vectors is None else answer @ item_vectors.T)
 
 
 def _tie_starts(histories: Histories, n_items: int) -> np.ndarray:

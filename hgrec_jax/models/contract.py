@@ -12,7 +12,8 @@ from hgrec_jax.data.batches import Batch, placeholder_batch
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Sampler
-from hgrec_jax.layers import dot_scores, unit_length
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.layers import dot_scores, lookup, mean_over, steps_back, unit_length
 from hgrec_jax.models.fields import check_fields
 
 Graphs = dict[str, Any]
@@ -31,6 +32,8 @@ class Model(nn.Module):
     requires: ClassVar[frozenset[str]] = frozenset()
     """What the data must have: "users" (not anonymous sessions), "time"."""
 
+    tuned_fields: ClassVar[dict[str, Any]] = {}
+
     def __post_init__(self) -> None:
         if self.parent is not None and not isinstance(self.parent, nn.Module):
             check_fields(self)
@@ -41,7 +44,7 @@ class Model(nn.Module):
     @classmethod
     def tuned(cls, **fields: Any) -> Self:
         """The model with the fields that we tuned. The class's own defaults follow its paper."""
-        return cls(**fields)
+        return cls(**cls.tuned_fields | fields)
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         """The config values that a run uses unless it sets its own. "losses" names every term."""
@@ -53,6 +56,10 @@ class Model(nn.Module):
 
     def examples(self, train: Interactions) -> Sampler | None:
         """The sampler to train on, or None where `graphs` is the whole fit."""
+        return None
+
+    def warm_start(self) -> dict[str, Any] | None:
+        """The config of an earlier run whose item vectors become this model's first "items" parameter."""
         return None
 
     def period_starts(self, train: Interactions) -> np.ndarray | None:
@@ -100,6 +107,29 @@ class Model(nn.Module):
 def by_bucket(encode_queries: Callable[[Queries], Any], batch: Batch) -> Any:
     """`encode_queries(batch.queries)`, without the work on padding."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *map(encode_queries, batch.query_buckets()))
+
+
+def recent_items(model: Model, queries: Queries) -> jax.Array:
+    """The queries' histories, with padding in place of the events that are too old for `model`."""
+    if queries.history is None:
+        raise HgrecError(f"{type(model).__name__} reads histories; give hg.Queries(history=...)")
+    return jnp.where(steps_back(queries.history >= 0) < model.history_length(), queries.history, -1)
+
+
+def user_or_history(model: Model, users: jax.Array, items: jax.Array, queries: Queries) -> jax.Array:
+    """Each query's row of `users`. For a query with no user, the mean of its history's rows of `items`."""
+    if queries.history is None:
+        return lookup(users, queries.users)
+    history = recent_items(model, queries)
+    stand_in = mean_over(lookup(items, history), history >= 0)
+    if queries.users is None:
+        return stand_in
+    return jnp.where(queries.users[:, None] < 0, stand_in, lookup(users, queries.users))
+
+
+def among(scores: jax.Array, items: jax.Array | None) -> jax.Array:
+    """The columns of `[queries, catalogue]` that `Model.score` is asked for."""
+    return scores if items is None else jnp.take_along_axis(scores, jnp.atleast_2d(items), axis=1)
 
 
 def cosine_scaled(vectors: jax.Array, cosine: float | None) -> jax.Array:

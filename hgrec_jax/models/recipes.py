@@ -1,5 +1,6 @@
 """The tuned recipe that the models start from."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,23 @@ from hgrec_jax.optimizers import adam_cosine
 
 
 def softmax_recipe(
-    train: Interactions, *, losses: dict[str, Any] | None = None, **settings: Any
+    train: Interactions,
+    *,
+    steps: int,
+    weight_decay: float = 0.1,
+    losses: dict[str, Any] | None = None,
+    **settings: Any,
 ) -> dict[str, Any]:
-    """Softmax against shared negatives, with a cosine schedule.
+    """Softmax against shared negatives, with a cosine schedule over about `steps` steps.
 
     A step pays for the whole graph whatever its batch, so the batch grows with the log.
     """
+    batch_size = int(np.clip(2 ** round(np.log2(5 * len(train) ** 0.5)), 64, 8192))
     return {
         "losses": {"rank": softmax} | (losses or {}),
-        "negatives": {"shared": 2048},
-        "batch_size": int(np.clip(2 ** round(np.log2(len(train) / 48)), 256, 4096)),
-        "optimizer": adam_cosine,
+        "negatives": {"shared": 1024 if train.n_items < 20_000 else 2048},
+        "batch_size": batch_size,
+        "optimizer": partial(adam_cosine, weight_decay=weight_decay),
         "learning_rate": 5e-3,
-        "epochs": 10,
+        "epochs": int(np.clip(round(steps * batch_size / len(train)), 3, steps // 20)),
     } | settings

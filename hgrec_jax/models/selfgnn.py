@@ -4,7 +4,7 @@ The step numbers are those of docs/selfgnn.md.
 """
 
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -59,13 +59,12 @@ class IntervalLevel(nn.Module):
             [project(vectors).reshape(nodes, self.heads, -1) for vectors in short]
             for project in [nn.Dense(dim, use_bias=False, name=name) for name in ("query", "key", "value")]
         )
-        received = sum(
-            nn.softmax(jnp.stack([(query * key).sum(axis=-1) for key in keys]) * (self.heads / dim) ** 0.5, 0)
-            for query in queries
+        logits = [[(query * key).sum(axis=-1) for key in keys] for query in queries]
+        weights = sum(nn.softmax(jnp.stack(row) * (self.heads / dim) ** 0.5, axis=0) for row in logits)
+        outputs = (
+            weight[..., None] * value for weight, value in zip(jnp.asarray(weights), values, strict=True)
         )
-        return jnp.asarray(sum(received[t, ..., None] * values[t] for t in range(len(short)))).reshape(
-            -1, dim
-        )
+        return jnp.asarray(sum(outputs)).reshape(nodes, dim)
 
 
 class SelfGNN(Model):
@@ -100,14 +99,25 @@ class SelfGNN(Model):
     edge_pairs: Size = 40
 
     requires: ClassVar = frozenset({"users", "time"})
-
-    @classmethod
-    def tuned(cls, **fields: Any) -> Self:
-        return cls(**fields)
+    tuned_fields: ClassVar = {
+        "intervals": 2,
+        "equal": "count",
+        "layers": 3,
+        "heads": 2,
+        "history": 5,
+        "cosine": 9.0,
+        "edge_dropout": 0.4,
+        "dropout": 0.3,
+        "user_dropout": 0.8,
+        "hide_targets": True,
+        "edge_pairs": 1,
+    }
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
             train,
+            steps=500,
+            learning_rate=3e-3,
             losses={"denoise": losses.agreement, "l2": losses.squared_norm},
             loss_weights={"denoise": 1e-6, "l2": 0.0},
         )

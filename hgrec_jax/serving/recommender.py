@@ -123,6 +123,22 @@ class Recommender:
             }
         )
 
+    def item_drift(self, items: Iterable[Any]) -> pd.DataFrame:
+        """HyperRec's vector for each item in each period that has it, by item and the period's end."""
+        ranker, ids = self._ranker, _as_ids(items, "items")
+        if not hasattr(ranker.model, "item_drift") or ranker.period_starts is None:
+            raise HgrecError(f"{type(ranker.model).__name__} has no embeddings by period; train a HyperRec")
+        numbers = find_ids(self._memory.item_ids, ids)
+        if (numbers == NONE).any():
+            raise HgrecError(
+                f"item {ids[numbers == NONE][0]!r} is unknown; recommender.items lists the known ones"
+            )
+        vectors, active = ranker.model.apply(ranker.params, ranker.encoded, numbers, method="item_drift")
+        rows, periods = np.nonzero(np.transpose(active))
+        ends = pd.to_datetime(ranker.period_starts[periods], unit="us", utc=True)
+        index = pd.MultiIndex.from_arrays([ids[rows], ends], names=["item", "until"])
+        return pd.DataFrame(np.asarray(vectors)[periods, rows], index)
+
     def _of_users(self, ids: np.ndarray, at: int | None) -> Histories:
         memory = self._memory
         owners = find_ids(memory.user_ids, ids)

@@ -39,7 +39,7 @@ class Settings:
     metrics: Sequence[str] = ("hit@10", "ndcg@10", "hit@20", "recall@20", "ndcg@20", "mrr@20")
     eval_negatives: Size | None = None
     exclude_seen: bool = True
-    select: str = "ndcg@10"
+    select: str | None = "ndcg@10"
     patience: Size | None = 10
     refit: bool = False
     seed: Seed = 0
@@ -143,8 +143,10 @@ def _check_values(config: Mapping[str, Any]) -> None:
     metrics = config.get("metrics", Settings.metrics)
     if not isinstance(metrics, list | tuple) or not metrics:
         raise HgrecError(f"metrics must be a list such as ['hit@10', 'ndcg@10'], not {metrics!r}")
-    for metric in (*metrics, config.get("select", Settings.select)):
+    for metric in metrics:
         parse_metric(metric)
+    if config.get("select") is not None:
+        parse_metric(config["select"])
     _check_negatives(config.get("negatives", 1))
 
 

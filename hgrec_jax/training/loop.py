@@ -19,7 +19,7 @@ from hgrec_jax.data.samplers import Sampler
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.evaluation.ranker import Ranker
-from hgrec_jax.training.config import Settings
+from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.step import State, make_steps
 
 _STEPS_PER_CALL = 8
@@ -39,9 +39,10 @@ def fit(
     """Train, and keep the epoch with the best validation score. Without validation, keep the last."""
     ranker = Ranker.untrained(settings.model, train)
     sampler = settings.model.examples(train)
+    select = settings.select or ""
 
     def validate(ranker: Ranker) -> dict[str, float]:
-        return {} if validation is None else validation.evaluate(ranker, [*settings.metrics, settings.select])
+        return {} if validation is None else validation.evaluate(ranker, [*settings.metrics, select])
 
     if sampler is None:
         return Fit(ranker=ranker, history=[], best_epoch=0, validation=validate(ranker))
@@ -49,18 +50,21 @@ def fit(
         raise HgrecError(f"{type(settings.model).__name__} has examples but its recipe names no losses")
 
     history: list[dict[str, float]] = []
-    best = Fit(ranker=ranker, history=history, best_epoch=0, validation={settings.select: -np.inf})
+    best = Fit(ranker=ranker, history=history, best_epoch=0, validation={select: -np.inf})
     started, epochs = time.perf_counter(), stop_after or settings.epochs
     steps_per_epoch = settings.steps_per_epoch or _steps_per_pass(settings, sampler)
+    params = _first_params(settings, ranker, train)
     with tqdm(
         total=epochs * steps_per_epoch, desc=type(settings.model).__name__, unit="step", disable=None
     ) as bar:
-        trained = _train_epochs(settings, ranker, batches(settings, train, sampler), steps_per_epoch, bar)
+        trained = _train_epochs(
+            settings, replace(ranker, params=params), batches(settings, train, sampler), steps_per_epoch, bar
+        )
         for epoch, (params, losses) in enumerate(itertools.islice(trained, epochs), start=1):
             scores = validate(replace(ranker, params=params))
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
             _report(bar, history[-1], settings)
-            if validation is None or scores[settings.select] > best.validation[settings.select]:
+            if validation is None or scores[select] > best.validation[select]:
                 # A copy, because the next step overwrites the parameters in place.
                 kept = replace(ranker, params=jax.tree.map(jnp.copy, params))
                 best = replace(best, ranker=kept, best_epoch=epoch, validation=scores)
@@ -82,14 +86,22 @@ def _steps_per_pass(settings: Settings, sampler: Sampler) -> int:
     return -(-len(sampler) // settings.batch_size)
 
 
+def _first_params(settings: Settings, ranker: Ranker, train: Interactions) -> Any:
+    key, _ = jax.random.split(jax.random.key(settings.seed))
+    params = jax.jit(settings.model.init)(key, ranker.graphs, placeholder_batch().queries)
+    if (config := settings.model.warm_start()) is not None:
+        earlier = resolve(config | {"data": settings.data, "seed": settings.seed})
+        params["params"]["items"] = fit(earlier, train, None).ranker.item_vectors
+    return params
+
+
 def _train_epochs(
     settings: Settings, ranker: Ranker, stream: Iterator[Batch], steps_per_epoch: int, bar: tqdm
 ) -> Iterator[tuple[Any, dict[str, float]]]:
     """The parameters and the mean of each loss term, after each epoch."""
-    init_key, key = jax.random.split(jax.random.key(settings.seed))
-    params = jax.jit(settings.model.init)(init_key, ranker.graphs, placeholder_batch().queries)
+    _, key = jax.random.split(jax.random.key(settings.seed))
     optimizer = settings.make_optimizer(steps_per_epoch)
-    state = State(params, jax.jit(optimizer.init)(params), key)
+    state = State(ranker.params, jax.jit(optimizer.init)(ranker.params), key)
     steps = make_steps(settings.model, settings.losses, settings.loss_weights, optimizer)
 
     for epoch in itertools.count(1):
@@ -130,7 +142,7 @@ def _check_finite(values: dict[str, jax.Array], epoch: int) -> None:
 
 def _report(bar: tqdm, row: dict[str, float], settings: Settings) -> None:
     parts = [f"{name} {value:.4g}" for name, value in row.items() if name.startswith("loss/")]
-    if settings.select in row:
+    if settings.select and settings.select in row:
         sampled = f" ({settings.eval_negatives} sampled negatives)" if settings.eval_negatives else ""
         parts.append(f"validation {settings.select} {row[settings.select]:.4f}{sampled}")
     if bar.disable:  # no terminal: a line an epoch suits a log file

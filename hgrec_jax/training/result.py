@@ -36,11 +36,8 @@ class Result:
 
     def __repr__(self) -> str:
         table = pd.DataFrame({self.model_name: self.metrics} | self.baselines).to_string(float_format="%.4f")
-        chosen = (
-            f"epoch {self.best_epoch} of {len(self.history)}, chosen on validation; "
-            if self.best_epoch
-            else ""
-        )
+        chosen = f"epoch {self.best_epoch} of {len(self.history)}" if self.best_epoch else "no epochs"
+        chosen += ", chosen on validation; " if self.best_epoch and self.validation else "; "
         return "\n".join([f"Test metrics ({chosen}{self.seconds:.0f} s)", table, *describe(self.protocol)])
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -37,25 +38,27 @@ def train_and_eval(config: Mapping[str, Any], workdir: str | PathLike[str] | Non
         Evaluator, data, negatives=settings.eval_negatives, exclude_seen=settings.exclude_seen
     )
 
+    tested_on = data.log.select(data.parts != TEST) if settings.refit else train
     # Made first, so that a test part that cannot be scored fails before training.
-    test = evaluator(TEST, train)
-    chosen = fit(settings, train, evaluator(VALIDATION, train))
+    test = evaluator(TEST, tested_on)
+    if settings.select is None:
+        chosen = fit(settings, tested_on, None)
+    else:
+        chosen = fit(settings, train, evaluator(VALIDATION, train))
+        if settings.refit:
+            chosen = replace(chosen, ranker=fit(settings, tested_on, None, chosen.best_epoch).ranker)
     ranker = chosen.ranker
-    if settings.refit:
-        train = data.log.select(data.parts != TEST)
-        ranker = fit(settings, train, None, stop_after=chosen.best_epoch).ranker
-        test = evaluator(TEST, train)
 
     result = Result(
         model_name=type(settings.model).__name__,
         metrics=test.evaluate(ranker, settings.metrics),
-        baselines={"popularity": test.evaluate(Ranker.untrained(Popularity(), train), settings.metrics)},
+        baselines={"popularity": test.evaluate(Ranker.untrained(Popularity(), tested_on), settings.metrics)},
         validation=chosen.validation,
         protocol=test.protocol | {"refit": settings.refit},
         history=pd.DataFrame(chosen.history or {"epoch": []}),
         best_epoch=chosen.best_epoch,
         params=ranker.params,
-        recommender=Recommender(ranker, Memory.of(data.log, train), settings.exclude_seen),
+        recommender=Recommender(ranker, Memory.of(data.log, tested_on), settings.exclude_seen),
         seconds=time.perf_counter() - started,
     )
     if folder is not None:

@@ -1,0 +1,48 @@
+"""Averaging over a hypergraph: from nodes to hyperedges, and back."""
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import binary_matrix
+from hgrec_jax.graphs.product import Matrix, prepare, propagate
+from hgrec_jax.graphs.weights import normalize
+
+Hypergraph = Matrix | list[Matrix]
+"""A nodes × hyperedges matrix `H`, or a list of the factors of `D⁻¹ H B⁻¹ Hᵀ`, worked out on the host."""
+
+# Writing out a hyperedge's vector and reading it back costs about as much as this many entries.
+_ENTRIES_A_HYPEREDGE = 8
+
+
+def smooth(hypergraph: Hypergraph, x: jax.Array) -> jax.Array:
+    """`D⁻¹ H B⁻¹ Hᵀ x`."""
+    if not isinstance(hypergraph, list):
+        hypergraph = [normalize(hypergraph, "row"), normalize(hypergraph.T, "row")]
+    for factor in reversed(hypergraph):
+        x = propagate(factor, x)
+    return x
+
+
+def node_count(hypergraph: Hypergraph) -> int:
+    return (hypergraph[0] if isinstance(hypergraph, list) else hypergraph).shape[0]
+
+
+def session_hypergraph(log: Interactions) -> Hypergraph:
+    """Items as nodes and each session or user as a hyperedge, multiplied out if that makes it cheaper."""
+    incidence = binary_matrix(log.items, log.users, (log.n_items, log.n_users))
+    gather, spread = _row_means(incidence.T.tocsr()), _row_means(incidence)
+    cost = 2 * incidence.nnz + _ENTRIES_A_HYPEREDGE * log.n_users
+    # Long sessions make the product huge, so it is only tried when its bound is near enough.
+    if min(np.square(np.diff(gather.indptr), dtype=np.int64).sum(), log.n_items**2) <= 8 * cost:
+        product = (spread @ gather).sorted_indices()
+        if product.nnz <= cost:
+            return [prepare(product)]
+    return [prepare(spread), prepare(gather)]
+
+
+def _row_means(matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+    sizes = np.diff(matrix.indptr)
+    weights = 1 / np.repeat(sizes, sizes).astype(np.float32)
+    return scipy.sparse.csr_array((weights, matrix.indices, matrix.indptr), shape=matrix.shape)

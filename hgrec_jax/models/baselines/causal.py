@@ -1,0 +1,59 @@
+"""What SASRec and GRU4Rec share: a state for each position, from that position and the ones before it."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hgrec_jax.data.batches import Batch
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.data.samplers import Sampler, Streams
+from hgrec_jax.layers import dot_scores, latest, lookup
+from hgrec_jax.models.contract import Graphs, Model, Term, cosine_scaled, ranking_term, recent_items
+from hgrec_jax.models.fields import Positive, Rate, Size
+from hgrec_jax.models.recipes import softmax_recipe
+
+
+class CausalModel(Model):
+    """`graphs` is `{"counts": [items]}`, which only gives the catalogue's size. Queries use `history`."""
+
+    dim: Size = 64
+    history: Size = 50
+    dropout: Rate = 0.2
+    cosine: Positive | None = None
+
+    def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
+        """From `[lines, length, d]` to the same shape. Each run of equal `segments` is a sequence."""
+        raise NotImplementedError
+
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        return softmax_recipe(train, steps=1200)
+
+    def graphs(self, train: Interactions) -> Graphs:
+        return {"counts": np.bincount(train.items).astype(np.float32)}
+
+    def examples(self, train: Interactions) -> Sampler:
+        return Streams(train, history=self.history)
+
+    @nn.compact
+    def encode(self, graphs: Graphs) -> jax.Array:
+        return self.param("items", nn.initializers.normal(0.05), (len(graphs["counts"]), self.dim))
+
+    def query_vectors(self, encoded: jax.Array, queries: Queries) -> jax.Array:
+        history = recent_items(self, queries)
+        states = self.states(lookup(encoded, history), history >= 0)
+        return cosine_scaled(latest(states, history >= 0), self.cosine)
+
+    def item_vectors(self, encoded: jax.Array, items: jax.Array | None = None) -> jax.Array:
+        return cosine_scaled(lookup(encoded, items), self.cosine)
+
+    def terms(self, encoded: jax.Array, batch: Batch) -> dict[str, Term]:
+        lines = batch.queries.history
+        states = self.states(lookup(encoded, lines), jnp.reshape(batch.owners, lines.shape))
+        vectors = cosine_scaled(states.reshape(-1, self.dim), self.cosine)
+        return {
+            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items)))
+        }

@@ -1,0 +1,63 @@
+"""Item-kNN: items are alike when the same users, or sessions, hold them."""
+
+from typing import Annotated, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import binary_matrix
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.layers import lookup, steps_back
+from hgrec_jax.models.contract import Graphs, Model, among, recent_items
+from hgrec_jax.models.fields import Size, Weight
+
+Decay = Annotated[float, "a number above 0, up to 1", lambda value: 0 < value <= 1]
+
+_PAIRS_AT_ONCE = 2**23
+
+
+class ItemKNN(Model):
+    """`score(j) = Σ decay^age · cos(i, j)` over the history's items `i`, the latest of age 0.
+
+    `graphs` is `{"neighbors": [items, k], "similarities": [items, k]}`. Queries use `history`.
+    """
+
+    neighbors: Size = 200
+    decay: Decay = 0.8
+    shrink: Weight = 0.0
+    history: Size = 50
+
+    tuned_fields: ClassVar = {"decay": 0.7, "shrink": 40.0}
+
+    def graphs(self, train: Interactions) -> Graphs:
+        holders = binary_matrix(train.items, train.users, (train.n_items, train.n_users)).astype(np.float32)
+        held, norms = holders.T.tocsr(), np.sqrt(holders.sum(axis=1))
+        neighbors = np.zeros((train.n_items, min(self.neighbors, train.n_items)), np.int32)
+        similarities = np.zeros(neighbors.shape, np.float32)
+        pairs = np.minimum(holders @ np.diff(held.indptr), train.n_items)
+        cuts = np.flatnonzero(np.diff(np.cumsum(pairs) // _PAIRS_AT_ONCE)) + 1
+        for items in np.split(np.arange(train.n_items), cuts):
+            shared = holders[items] @ held
+            rows = np.repeat(items, np.diff(shared.indptr))
+            shared.data /= norms[rows] * norms[shared.indices] + self.shrink
+            entries, ranks = _largest(shared, self.neighbors)
+            neighbors[rows[entries], ranks] = shared.indices[entries]
+            similarities[rows[entries], ranks] = shared.data[entries]
+        return {"neighbors": neighbors, "similarities": similarities}
+
+    def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
+        history = recent_items(self, queries)
+        votes = lookup(encoded["similarities"], history) * self.decay ** steps_back(history >= 0)[..., None]
+        scores = jnp.zeros((len(history), len(encoded["neighbors"])))
+        rows = jnp.arange(len(history))[:, None, None]
+        return among(scores.at[rows, lookup(encoded["neighbors"], history)].add(votes), items)
+
+
+def _largest(matrix: scipy.sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of each row's `count` largest entries, which lie in (0, 1], and their ranks."""
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    ranks = np.arange(matrix.nnz) - matrix.indptr[rows]
+    return np.argsort(2 * rows - matrix.data.astype(np.float64))[ranks < count], ranks[ranks < count]

@@ -1,0 +1,56 @@
+"""Matrix factorisation, which with the BPR loss is BPR-MF (Rendle et al., UAI 2009)."""
+
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+
+from hgrec_jax import losses
+from hgrec_jax.data.batches import Batch
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.data.samplers import Pairs, Sampler
+from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.layers import dot_scores, lookup
+from hgrec_jax.models.contract import Graphs, Model, Term, cosine_scaled, ranking_term, user_or_history
+from hgrec_jax.models.fields import Positive, Size
+from hgrec_jax.models.recipes import softmax_recipe
+
+
+class MatrixFactorization(Model):
+    """A vector for each user and each item. `graphs` is `{"interactions": A}`, users × items."""
+
+    dim: Size = 64
+    history: Size = 50
+    cosine: Positive | None = None
+
+    tuned_fields: ClassVar = {"cosine": 10.0}
+
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        return softmax_recipe(train, steps=1200, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0})
+
+    def graphs(self, train: Interactions) -> Graphs:
+        return {"interactions": user_item_graph(train)}
+
+    def examples(self, train: Interactions) -> Sampler:
+        return Pairs(train)
+
+    @nn.compact
+    def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
+        (n_users, n_items), start = graphs["interactions"].shape, nn.initializers.normal(0.05)
+        return self.param("users", start, (n_users, self.dim)), self.param(
+            "items", start, (n_items, self.dim)
+        )
+
+    def query_vectors(self, encoded: tuple[jax.Array, jax.Array], queries: Queries) -> jax.Array:
+        return cosine_scaled(user_or_history(self, *encoded, queries), self.cosine)
+
+    def item_vectors(self, encoded: tuple[jax.Array, jax.Array], items: jax.Array | None = None) -> jax.Array:
+        return cosine_scaled(lookup(encoded[1], items), self.cosine)
+
+    def terms(self, encoded: tuple[jax.Array, jax.Array], batch: Batch) -> dict[str, Term]:
+        vectors = self.query_vectors(encoded, batch.queries)
+        return {
+            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "l2": Term(*jax.tree.leaves(self.variables["params"])),
+        }

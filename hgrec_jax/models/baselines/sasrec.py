@@ -1,0 +1,33 @@
+"""SASRec (Kang and McAuley, ICDM 2018): causal self-attention over the history."""
+
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax.layers import TransformerBlock, dropout, lookup
+from hgrec_jax.models.baselines.causal import CausalModel
+from hgrec_jax.models.fields import Size
+
+
+class SASRec(CausalModel):
+    """Transformer blocks over item and position embeddings. Position 0 is the oldest item that it reads."""
+
+    blocks: Size = 2
+    heads: Size = 1
+
+    tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.4}
+
+    def setup(self) -> None:
+        self.positions = self.param("positions", nn.initializers.normal(0.05), (self.history, self.dim))
+        self.transformer = [TransformerBlock(self.heads, self.dropout) for _ in range(self.blocks)]
+        self.norm = nn.LayerNorm()
+
+    def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
+        allowed = (segments[:, None] == segments[..., None]) & jnp.tri(segments.shape[1], dtype=bool)
+        positions = lookup(self.positions, allowed.sum(axis=-1) - 1)
+        states = dropout(self, items * self.dim**0.5 + positions, self.dropout)
+        for block in self.transformer:
+            states = block(states, allowed)
+        return self.norm(states)

@@ -1,0 +1,216 @@
+"""DHCN and S²-DHCN (Xia et al., AAAI 2021): sessions as hyperedges, and as the nodes of a line graph.
+
+The step numbers are those of docs/dhcn.md.
+"""
+
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax import losses
+from hgrec_jax.data.batches import Batch
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.data.samplers import Prefixes, Sampler
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.graphs.hypergraph import Hypergraph, node_count, session_hypergraph, smooth
+from hgrec_jax.layers import Gate, dot_scores, dropout, latest, lookup, mean_over, steps_back
+from hgrec_jax.models.contract import (
+    Graphs,
+    Model,
+    Term,
+    by_bucket,
+    cosine_scaled,
+    ranking_term,
+    recent_items,
+)
+from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.models.recipes import softmax_recipe
+
+
+class Encoded(NamedTuple):
+    items: jax.Array  # X: [items, d]
+    convolved: jax.Array  # X*
+    line_items: jax.Array  # X through the line graph's gate
+
+
+class DHCN(Model):
+    """Next-item recommendation in anonymous sessions. A user's whole history counts as one session.
+
+    `graphs` is `{"sessions": H}`: the unnormalised items × sessions matrix. Queries use `history`.
+    The fields are described in docs/dhcn.md.
+    """
+
+    dim: Size = 100
+    layers: Count = 2
+    variant: Literal["dual", "aaai"] = "dual"
+    history: Size = 200
+    positions: bool | None = None
+    cosine: Positive | None = None
+    # Ablations.
+    hypergraph: bool = True
+    line_graph: bool = True
+    attention: bool = True
+    # Training only.
+    line_block: Size = 100
+    dropout: Rate = 0.0
+
+    tuned_fields: ClassVar = {"history": 16, "positions": True, "cosine": 12.0, "dropout": 0.2}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hypergraph and not self._line_graph_scores:
+            raise HgrecError("DHCN with hypergraph=False needs line_graph=True and variant='dual' to score")
+
+    @property
+    def _line_graph_scores(self) -> bool:
+        return self.line_graph and self.variant == "dual"
+
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        terms: dict[str, Any] = {"l2": losses.squared_norm}
+        weights = {"l2": 0.0}
+        if self.hypergraph and self.line_graph:
+            terms["contrast"], weights["contrast"] = losses.binary_cross_entropy, 0.01
+        return softmax_recipe(train, steps=800, weight_decay=0.0, losses=terms, loss_weights=weights)
+
+    def graphs(self, train: Interactions) -> Graphs:
+        """Step 1."""
+        return {"sessions": session_hypergraph(train)}
+
+    def examples(self, train: Interactions) -> Sampler:
+        return Prefixes(train, history=self.history)
+
+    def setup(self) -> None:
+        linear = partial(nn.Dense, self.dim, use_bias=False)
+        if self.variant == "dual":
+            self.hypergraph_gate, self.line_gate = Gate(), Gate()
+            # P and Q start as the identity, or they would scramble the layers that are then averaged.
+            self.hypergraph_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
+            self.line_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
+        self.position_table = nn.Embed(self.history, self.dim)
+        self.position_mix = nn.Dense(self.dim)
+        self.from_anchor, self.from_item = linear(), nn.Dense(self.dim)
+        self.attention_vector, self.output = nn.Dense(1, use_bias=False), linear()
+
+    @nn.compact
+    def encode(self, graphs: Graphs) -> Encoded:
+        start = nn.initializers.normal(0.5 / self.dim**0.5)
+        items = self.param("items", start, (node_count(graphs["sessions"]), self.dim))
+        return Encoded(
+            items,
+            self._convolve(graphs["sessions"], items) if self.hypergraph else items,
+            self.line_gate(items) if self._line_graph_scores else items,
+        )
+
+    def _convolve(self, sessions: Hypergraph, items: jax.Array) -> jax.Array:
+        """Steps 2 and 3: `X*`."""
+        layer = total = self.hypergraph_gate(items) if self.variant == "dual" else items
+        for number in range(self.layers):
+            layer = smooth(sessions, layer)
+            if self.variant == "dual":
+                layer = self.hypergraph_weights[number](layer)
+            total += layer
+        return total / (self.layers + 1)
+
+    def _read_out(self, encoded: Encoded, queries: Queries) -> jax.Array:
+        """Step 4: `s_h`."""
+        history = recent_items(self, queries)
+        real = history >= 0
+        items = keys = dropout(self, lookup(encoded.convolved, history), self.dropout)
+        if not self.attention:
+            return mean_over(items, real)
+        if self.variant == "aaai" if self.positions is None else self.positions:
+            positions = self.position_table(jnp.minimum(steps_back(real), self.history - 1))
+            keys = jnp.tanh(self.position_mix(jnp.concatenate([positions, items], axis=-1)))
+        anchor = latest(items, real) if self.variant == "dual" else mean_over(items, real)
+        weights = self.attention_vector(nn.sigmoid(self.from_anchor(anchor)[:, None] + self.from_item(keys)))
+        summary = (weights * items).sum(axis=1)
+        return self.output(jnp.hstack([anchor, summary])) if self.variant == "dual" else summary
+
+    def _line_start(self, encoded: Encoded, queries: Queries) -> jax.Array:
+        history = recent_items(self, queries)
+        return mean_over(lookup(encoded.line_items, history), history >= 0)
+
+    def _line_channel(self, sessions: jax.Array, links: jax.Array | None = None) -> jax.Array:
+        """Step 5: `s_a`. With no `links`, each session stands alone."""
+        layer = total = sessions
+        for number in range(self.layers):
+            if links is not None:
+                layer = _from_blocks(links @ _in_blocks(layer, len(links), 0), len(layer))
+            if self.variant == "dual":
+                layer = self.line_weights[number](layer)
+            total += layer
+        return total / (self.layers + 1)
+
+    def _combine(self, from_hypergraph: Any, from_line_graph: Any) -> jax.Array:
+        """Step 6."""
+        vectors = from_hypergraph + from_line_graph if self._line_graph_scores else from_hypergraph
+        return cosine_scaled(vectors, self.cosine)
+
+    def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
+        return self._combine(
+            self._read_out(encoded, queries) if self.hypergraph else 0,
+            self._line_channel(self._line_start(encoded, queries)) if self._line_graph_scores else 0,
+        )
+
+    def item_vectors(self, encoded: Encoded, items: jax.Array | None = None) -> jax.Array:
+        table = encoded.items if self.variant == "dual" else encoded.convolved
+        return cosine_scaled(lookup(table, items), self.cosine)
+
+    def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
+        from_hypergraph = by_bucket(partial(self._read_out, encoded), batch) if self.hypergraph else 0
+        from_line_graph: Any = 0
+        if self.line_graph:
+            starts = by_bucket(partial(self._line_start, encoded), batch)
+            from_line_graph = self._line_channel(starts, line_graph(batch, self.line_block))
+        vectors = self._combine(from_hypergraph, from_line_graph)
+        terms = {
+            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "l2": Term(*jax.tree.leaves(self.variables["params"])),
+        }
+        if self.hypergraph and self.line_graph:
+            terms["contrast"] = self._contrast(from_hypergraph, from_line_graph, batch.valid)
+        return terms
+
+    def _contrast(self, from_hypergraph: Any, from_line_graph: jax.Array, valid: jax.Array) -> Term:
+        """Step 7: a session's two views should agree more than one does with a shuffled other."""
+        rows, columns = jnp.arange(len(valid))[::-1], jnp.arange(self.dim)[::-1]
+        if self.has_rng("dropout"):
+            rows, columns = (jax.random.permutation(self.make_rng("dropout"), x) for x in (rows, columns))
+        views = jnp.stack([from_hypergraph, from_hypergraph[rows][:, columns]], axis=1)
+        scores = dot_scores(from_line_graph, views)
+        labels = jnp.zeros_like(scores).at[:, 0].set(1)
+        return Term(scores, labels, where=jnp.stack([valid, valid & valid[rows]], axis=1))
+
+
+def line_graph(batch: Batch, block: int) -> jax.Array:
+    """`D̂⁻¹ Â` for each block of about `block` rows. Two prefixes of one session are never linked."""
+
+    def links(history: jax.Array, owners: jax.Array) -> jax.Array:
+        _, slots = jnp.unique(history, return_inverse=True, size=history.size)
+        holds = jnp.zeros((len(history), history.size))
+        holds = holds.at[jnp.arange(len(history))[:, None], slots].max(1.0 * (history >= 0))
+        shared, sizes = holds @ holds.T, holds.sum(axis=1)
+        jaccard = shared / jnp.maximum(sizes[:, None] + sizes - shared, 1)
+        adjacency = jnp.where(owners[:, None] == owners, 0, jaccard) + jnp.eye(len(history))
+        return adjacency / adjacency.sum(axis=1, keepdims=True)
+
+    count = max(1, round(len(batch.owners) / block))
+    return jax.vmap(links)(_in_blocks(batch.queries.history, count, -1), _in_blocks(batch.owners, count, -1))
+
+
+def _in_blocks(rows: jax.Array, count: int, padding: int) -> jax.Array:
+    """Row `r` goes to block `r % count`, because neighbouring rows have histories of like length."""
+    widths = [(0, -len(rows) % count)] + [(0, 0)] * (rows.ndim - 1)
+    return jnp.pad(rows, widths, constant_values=padding).reshape(-1, count, *rows.shape[1:]).swapaxes(0, 1)
+
+
+def _from_blocks(blocks: jax.Array, rows: int) -> jax.Array:
+    return blocks.swapaxes(0, 1).reshape(-1, blocks.shape[-1])[:rows]
+
+
+def _identity(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
+    return jnp.eye(shape[0], dtype=dtype)

@@ -1,0 +1,138 @@
+"""What holds for every model: pure functions on a caller's own matrices, and no leak between queries."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from fitted import Fitted, padded, small_frame, small_log
+from jax.experimental.sparse import BCOO
+from small_models import EVERY_MODEL, SMALL
+
+import hgrec_jax as hg
+from hgrec_jax.data.splits import TRAIN
+from hgrec_jax.graphs.product import Prepared, to_scipy
+from hgrec_jax.training.config import resolve
+from hgrec_jax.training.loop import batches
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+USERS, ITEMS = 5, 7
+HISTORIES = [[3, 1], [3, 1, 4, 0], [6], [2, 2, 5, 1, 0, 3, 4]]
+QUERIES = hg.Queries(users=np.array([0, 0, -1, 4]), history=padded(HISTORIES))
+every_model = pytest.mark.parametrize("name", EVERY_MODEL)
+
+
+def random_matrix(seed, rows, columns):
+    dense = np.random.default_rng(seed).random((rows, columns)) < 0.4
+    dense[1], dense[:, 2] = False, False  # nodes of degree 0
+    return BCOO.fromdense(np.float32(dense))
+
+
+OWN_GRAPHS = {
+    "SelfGNN": {"intervals": [random_matrix(t, USERS, ITEMS) for t in range(2)]},
+    "DHCN": {"sessions": random_matrix(0, ITEMS, 9)},
+    "HyperRec": {"periods": [random_matrix(t, ITEMS, USERS) for t in range(2)]},
+}
+
+
+@functools.cache
+def fitted(name):
+    return Fitted(SMALL[name], small_log())
+
+
+def test_every_exported_model_is_tested():
+    assert {type(model).__name__ for model in SMALL.values()} == set(hg.models.__all__)
+
+
+@pytest.mark.parametrize("name", OWN_GRAPHS)
+def test_init_and_apply_take_a_callers_bcoo_under_jit_grad_and_vmap(name):
+    model, graphs = SMALL[name], OWN_GRAPHS[name]
+    stacked = jax.jit(jax.vmap(model.init, (0, None, None)))(
+        jax.random.split(jax.random.key(0)), graphs, QUERIES
+    )
+    second = jax.tree.map(lambda leaf: leaf[1], stacked)
+
+    def loss(params, graphs):
+        scores = model.apply(params, graphs, QUERIES)
+        return -jax.nn.log_softmax(scores)[:, 0].sum(), scores
+
+    gradients, scores = jax.jit(jax.vmap(jax.grad(loss, has_aux=True), (0, None)))(stacked, graphs)
+    assert scores.shape == (2, 4, ITEMS) and not np.allclose(scores[0], scores[1])
+
+    prepared = jax.tree.map(hg.graphs.prepare, graphs, is_leaf=lambda leaf: isinstance(leaf, BCOO))
+    gradient, alone = jax.jit(jax.grad(loss, has_aux=True))(second, prepared)
+    np.testing.assert_allclose(scores[1], alone, 1e-3, 1e-4, equal_nan=False)
+    for both, one in zip(jax.tree.leaves(gradients), jax.tree.leaves(gradient), strict=True):
+        np.testing.assert_allclose(both[1], one, 1e-2, 1e-3 * np.abs(one).max() + 1e-6, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", [name for name in EVERY_MODEL if hasattr(SMALL[name], "dim")])
+def test_every_parameter_gets_a_gradient(name):
+    run = fitted(name)
+    gradient = run.gradient(*run.settings.losses.keys() - {"l2"})
+    for path, leaf in jax.tree.leaves_with_path(gradient):
+        assert np.isfinite(leaf).all() and np.any(leaf), jax.tree_util.keystr(path)
+
+
+@every_model
+def test_a_querys_scores_depend_on_no_other_query_and_on_no_padding(name):
+    run = fitted(name)
+    together = run.apply(run.params, run.graphs, QUERIES)
+    assert np.ptp(together, axis=1).all()
+    for row, history in enumerate(HISTORIES):
+        for left in (True, False):
+            alone = hg.Queries(users=QUERIES.users[[row]], history=padded([history], 9, left))
+            np.testing.assert_allclose(run.apply(run.params, run.graphs, alone)[0], together[row], 1e-4, 1e-4)
+
+
+@every_model
+def test_scores_of_chosen_items_are_columns_of_the_full_scores(name):
+    run, shared, own = fitted(name), np.array([4, 0, 4]), np.arange(8).reshape(4, 2)
+    everything = np.asarray(run.apply(run.params, run.graphs, QUERIES))
+    chosen = jax.jit(
+        lambda: [run.model.apply(run.params, run.graphs, QUERIES, jnp.array(x)) for x in (shared, own)]
+    )()
+    np.testing.assert_allclose(chosen[0], everything[:, shared], 1e-4, 1e-4)
+    np.testing.assert_allclose(chosen[1], np.take_along_axis(everything, own, 1), 1e-4, 1e-4)
+
+
+def what_training_sees(model, data):
+    settings = resolve({"data": data, "model": model, "batch_size": 16, "negatives": 2})
+    sampler = model.examples(data.train)
+    drawn = (
+        []
+        if sampler is None
+        else [b for b, _ in zip(batches(settings, data.train, sampler), range(12), strict=False)]
+    )
+    leaves = jax.tree.leaves([model.graphs(data.train), drawn], is_leaf=lambda x: isinstance(x, Prepared))
+    return [to_scipy(leaf).toarray() if isinstance(leaf, Prepared) else leaf for leaf in leaves]
+
+
+@every_model
+def test_validation_and_test_rows_change_no_graph_and_no_batch(name):
+    data = hg.split(small_log())
+    frame, held = data.log.to_frame(), data.parts != TRAIN
+    frame.loc[held, "item"] = np.random.default_rng(0).choice(["0", "3", "00 new", "zz new"], held.sum())
+    frame.loc[held, "time"] += np.timedelta64(900, "D")
+    changed = hg.split(hg.read_interactions(frame))
+    np.testing.assert_equal(what_training_sees(SMALL[name], changed), what_training_sees(SMALL[name], data))
+
+    # The check can fail: a few training rows less show.
+    fewer = dataclasses.replace(data, parts=np.where(np.arange(len(held)) < 4, 1, data.parts))
+    with pytest.raises(AssertionError):
+        np.testing.assert_equal(what_training_sees(SMALL[name], fewer), what_training_sees(SMALL[name], data))
+
+
+@every_model
+def test_random_next_items_score_at_chance_and_a_saved_model_gives_the_same_lists(name, tmp_path):
+    log = hg.read_interactions(small_frame(users=1500, items=20, events=9000))
+    config = {"data": hg.split(log), "model": SMALL[name], "exclude_seen": False, "metrics": ["hit@5"]}
+    result = hg.train_and_eval(config | {"epochs": 6, "learning_rate": 0.03, "batch_size": 512}, tmp_path)
+    assert abs(result.metrics["hit@5"] - 0.25) < 4 * np.sqrt(0.25 * 0.75 / result.protocol["queries"])
+
+    loaded = hg.load(tmp_path)
+    for query in ({"users": ["1", "7", "stranger"]}, {"histories": [["3", "4"], ["5"] * 300]}):
+        lists = loaded.recommend(**query)
+        assert lists.equals(result.recommender.recommend(**query)) and np.isfinite(lists["score"]).all()
