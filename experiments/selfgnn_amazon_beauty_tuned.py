@@ -12,7 +12,7 @@ def data(path=None):
     return hg.split(hg.datasets.load("amazon_beauty", path), "leave_last_out")
 
 
-config = {"data": data, "model": hg.models.SelfGNN.tuned()}
+config = {"data": data, "model": hg.models.SelfGNN.tuned(), "refit": True}
 
 if __name__ == "__main__":
     print(hg.train_and_eval(config, workdir="runs/selfgnn_amazon_beauty_tuned"))

@@ -12,7 +12,7 @@ def data(path=None):
     return hg.split(hg.k_core(hg.first_visits(hg.datasets.load("gowalla_nyc", path)), 5), "leave_last_out")
 
 
-config = {"data": data, "model": hg.models.SelfGNN.tuned()}
+config = {"data": data, "model": hg.models.SelfGNN.tuned(), "refit": True}
 
 if __name__ == "__main__":
     print(hg.train_and_eval(config, workdir="runs/selfgnn_gowalla_nyc_tuned"))

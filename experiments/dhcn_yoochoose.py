@@ -1,0 +1,38 @@
+"""S²-DHCN with the settings of the paper's first version, on Yoochoose 1/64.
+
+    make exp NAME=dhcn_yoochoose [DATA=PATH]
+
+DATA is a folder of SR-GNN's two files, or a raw click log, which is filtered and split as in the paper.
+We have not run it to the end, so there is no score. On a CPU it takes hours.
+"""
+
+import optax
+
+import hgrec_jax as hg
+
+
+def data(path=None):
+    data = hg.datasets.load("yoochoose1_64", path)
+    if isinstance(data, hg.Split):
+        return data
+    log = hg.sessions(data, gap=None if data.anonymous or data.sessions is not None else "30min")
+    return hg.split(hg.k_core(log, 2, items=5, one_pass=True), "sessions", test="1 day", train_share=1 / 64)
+
+
+config = {
+    "data": data,
+    "model": hg.models.DHCN(),
+    "loss_weights": {"contrast": 3.0, "l2": 5e-08},
+    "negatives": "all",
+    "optimizer": optax.adam,
+    "learning_rate": 1e-3,
+    "batch_size": 100,
+    "epochs": 30,
+    "patience": 2,
+    "metrics": ["hit@10", "mrr@10", "hit@20", "mrr@20"],
+    "select": "mrr@20",
+    "refit": True,  # published scores train on every session before the test
+}
+
+if __name__ == "__main__":
+    print(hg.train_and_eval(config, workdir="runs/dhcn_yoochoose"))
