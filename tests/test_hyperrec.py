@@ -23,7 +23,7 @@ def quarter_matrices(log):
 
 def mix(p, vectors):
     vectors = np.array([vector for vector in vectors if vector is not None])
-    return softmax(linear(p["Dense_1"], np.tanh(linear(p["Dense_0"], vectors)))[:, 0]) @ vectors
+    return softmax(linear(p["output"], np.tanh(linear(p["hidden"], vectors)))[:, 0]) @ vectors
 
 
 def last_before(timeline, period, node):

@@ -9,7 +9,7 @@ from hgrec_jax.data.interactions import from_columns
 from hgrec_jax.data.item_sets import Outside, binary_matrix, to_bits
 from hgrec_jax.data.negatives import NegativeSampler
 from hgrec_jax.data.queries import NONE
-from hgrec_jax.data.samplers import Prefixes, WithEdgePairs, prefix_batch
+from hgrec_jax.data.samplers import Pairs, Prefixes, Streams, WithEdgePairs, prefix_batch
 from hgrec_jax.errors import HgrecError
 
 N_ITEMS = 43
@@ -32,7 +32,11 @@ SEQUENCES = make_sequences()
 LOG = log_of(SEQUENCES)
 OWN = np.array([np.isin(np.arange(N_ITEMS), items) for items in SEQUENCES])
 PERIODS = np.random.default_rng(1).integers(3, size=len(LOG))
+STARTS = np.array([300, 320, 1100])
 SAMPLERS = {
+    "pairs": lambda: Pairs(LOG),
+    "streams": lambda: Streams(LOG, history=6),
+    "periods": lambda: Prefixes(LOG, history=20, period_starts=STARTS),
     "prefixes": lambda: Prefixes(LOG, history=20),
     "latest": lambda: Prefixes(LOG, history=20, last=3),
     "edge pairs": lambda: WithEdgePairs(Prefixes(LOG, history=20), LOG, periods=PERIODS, pairs=2),
@@ -92,6 +96,34 @@ def test_samplers_are_seeded_and_keep_one_shape(name):
         for batch in one_pass(sampler, seed=seed)
     }
     assert len(kinds) == 1
+
+
+@pytest.mark.parametrize(("name", "first"), [("pairs", 0), ("streams", 1), ("periods", 1)])
+def test_each_example_comes_once_in_a_pass(name, first):
+    drawn = Counter(
+        pair
+        for b in one_pass(SAMPLERS[name]())
+        for pair in zip(b.owners[b.valid], b.targets[b.valid], strict=True)
+    )
+    assert drawn == Counter((user, item) for user, items in enumerate(SEQUENCES) for item in items[first:])
+
+
+def test_a_stream_holds_the_item_before_each_target_and_never_a_later_one_first():
+    for batch in one_pass(SAMPLERS["streams"]()):
+        items = batch.queries.history.ravel()
+        for row in np.flatnonzero(batch.valid):
+            sequence = SEQUENCES[batch.owners[row]]
+            assert sequence[sequence.index(batch.targets[row]) - 1] == items[row]
+            if row % 6 and batch.owners[row - 1] == batch.owners[row]:
+                assert batch.targets[row - 1] == items[row]
+
+
+def test_the_rows_of_a_block_have_the_period_of_their_target_and_of_its_first_row():
+    for batch in one_pass(SAMPLERS["periods"]()):
+        assert batch.block > 1
+        for row in np.flatnonzero(batch.valid):
+            time = LOG.offsets[batch.owners[row]] + SEQUENCES[batch.owners[row]].index(batch.targets[row])
+            assert batch.queries.period[[row, row - row % batch.block]].tolist() == [sum(time >= STARTS)] * 2
 
 
 def test_a_log_with_no_next_item():

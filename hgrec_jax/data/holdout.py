@@ -18,6 +18,7 @@ class Holdout:
     Attributes:
         answers: each query's targets that the model knows.
         n_targets: each query's distinct targets, known or not. An unknown one is a miss.
+        seen_targets: how many of all the known targets are also in their query's history.
         users_without_history: users left out because nothing precedes their held-out events.
         negatives: the data set's own sampled negatives, if it has any.
     """
@@ -25,6 +26,7 @@ class Holdout:
     histories: Histories
     answers: ItemSets
     n_targets: np.ndarray
+    seen_targets: int
     users_without_history: int
     negatives: np.ndarray | None
 
@@ -49,6 +51,10 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     answers = binary_matrix(rows, log.items[events[targets]], (len(cuts), log.n_items))
 
     item_numbers = np.append(find_ids(known.item_ids, log.item_ids), np.int32(NONE))
+    # Counted without each history's set of items, which for a long session's prefixes would be quadratic.
+    pairs = owners.astype(np.int64) * log.n_items + log.items[events]
+    _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
+    seen = (first[pair[targets]] < cuts[rows]) & (item_numbers[log.items[events[targets]]] != NONE)
     user_numbers = find_ids(known.user_ids, log.user_ids[users])
     histories = Histories(
         users=np.full(len(users), NONE) if log.anonymous else user_numbers,
@@ -63,6 +69,7 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
         histories=histories.without_unknown_items(),
         answers=answers[:, find_ids(log.item_ids, known.item_ids)].sorted_indices(),
         n_targets=np.diff(answers.indptr),
+        seen_targets=binary_matrix(rows[seen], log.items[events[targets[seen]]], answers.shape).nnz,
         users_without_history=n_users - len(np.unique(users)),
         negatives=None if own_negatives is None else item_numbers[own_negatives[users]],
     )

@@ -29,15 +29,14 @@ class Evaluator:
     ) -> None:
         self.held = held = holdout(split, part, known)
         self.exclude_seen = exclude_seen
-        seen = held.histories.seen(known.n_items)
         self.candidates, ranking = None, "full"
         if negatives is not None:
             if held.negatives is not None and held.negatives.shape[1] == negatives:
                 rows, columns = np.nonzero(held.negatives != NONE)
-                drawn = binary_matrix(rows, held.negatives[rows, columns], seen.shape)
+                drawn = binary_matrix(rows, held.negatives[rows, columns], held.answers.shape)
                 source = "the data set's own"
             else:
-                drawn = _draw(seen + held.answers, negatives, part)
+                drawn = _draw(held.histories.seen(known.n_items) + held.answers, negatives, part)
                 source = f"uniform, seed {_NEGATIVES_SEED}"
             self.candidates = held.answers + drawn
             ranking = f"{negatives} sampled negatives ({source})"
@@ -50,7 +49,7 @@ class Evaluator:
             "queries": len(held.histories),
             "targets": int(held.n_targets.sum()),
             "unknown_targets": int(held.n_targets.sum() - held.answers.nnz),
-            "seen_targets": int(seen.multiply(held.answers).sum()),
+            "seen_targets": held.seen_targets,
             "users_without_history": held.users_without_history,
         }
 

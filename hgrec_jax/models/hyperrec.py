@@ -18,6 +18,7 @@ from hgrec_jax.data.batches import Batch
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Prefixes, Sampler
+from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.periods import Timeline, active_part, period_hypergraphs
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
@@ -55,7 +56,8 @@ class Mixture(nn.Module):
 
     @nn.compact
     def __call__(self, always: jax.Array, *optional: tuple[jax.Array, jax.Array]) -> jax.Array:
-        hidden, output = (nn.Dense(width, use_bias=False) for width in (always.shape[-1], 1))
+        hidden = nn.Dense(always.shape[-1], use_bias=False, name="hidden")
+        output = nn.Dense(1, use_bias=False, name="output")
         parts = [(always, jnp.ones(always.shape[:-1], bool)), *optional]
         logits = jnp.stack([output(jnp.tanh(hidden(vectors)))[..., 0] for vectors, _ in parts])
         weights = masked_softmax(logits, jnp.stack([present for _, present in parts]), axis=0)
@@ -106,9 +108,15 @@ class HyperRec(Model):
     def period_starts(self, train: Interactions) -> np.ndarray:
         """Step 1."""
         times = train.require_times("HyperRec")
-        if self.periods is None:
-            return periods.closed(times, periods.calendar(times, self.months))
-        return periods.closed(times, periods.equal_count(times, self.periods))
+        count = self.periods
+        cut = periods.calendar(times, self.months) if count is None else periods.equal_count(times, count)
+        starts = periods.closed(times, cut)
+        if len(starts) == 1 and self.dynamic != "off":
+            raise HgrecError(
+                "HyperRec learns from earlier periods, and all training events fall in one; "
+                "lower model.months, raise model.periods, or set model.dynamic=off"
+            )
+        return starts
 
     def graphs(self, train: Interactions) -> Graphs:
         return {"periods": period_hypergraphs(train, self.period_starts(train))}
