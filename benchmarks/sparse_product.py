@@ -33,9 +33,10 @@ def adjacency(data: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def with_gradient(multiply: Callable[..., jax.Array], matrix: Any, x: jax.Array, upstream: jax.Array) -> Any:
+def with_gradient(multiply: Callable[..., jax.Array], matrix: Any, x: jax.Array) -> Any:
+    """The product, and the gradient of half its squared norm, which as in training depends on the product."""
     product, back = jax.vjp(partial(multiply, matrix), x)
-    return product, back(upstream)[0]
+    return product, back(product)[0]
 
 
 def seconds(run: Callable[[], Any]) -> float:
@@ -54,10 +55,10 @@ def hardware() -> str:
 
 def main() -> int:
     graph = adjacency(hg.datasets.load("gowalla_lightgcn"))
-    x, upstream = jax.random.normal(jax.random.key(0), (2, graph.shape[0], DIM))
+    x = jax.random.normal(jax.random.key(0), (graph.shape[0], DIM))
     runs = {
-        "BCOO @ x": partial(with_gradient, type(graph).__matmul__, graph, x, upstream),
-        "prepared": partial(with_gradient, hg.graphs.propagate, hg.graphs.prepare(graph), x, upstream),
+        "BCOO @ x": partial(with_gradient, type(graph).__matmul__, graph, x),
+        "prepared": partial(with_gradient, hg.graphs.propagate, hg.graphs.prepare(graph), x),
     }
     # This also compiles both.
     for expected, found in zip(*(run() for run in runs.values()), strict=True):

@@ -41,6 +41,8 @@ class Reference:
 
     def read_out(self, history):
         p, items = self.p, self.convolved[history]
+        if self.model.cosine:
+            items = unit(items) * self.model.cosine**0.5
         if not self.model.attention:
             return items.mean(0)
         keys = items

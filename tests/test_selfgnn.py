@@ -85,7 +85,7 @@ def interval_matrices(log, count):
     "fields",
     [
         {},
-        {"gru": False, "layer_norm": False, "personal_weights": False, "attention_layers": 2, "cosine": 5.0},
+        {"gru": False, "layer_norm": True, "personal_weights": False, "attention_layers": 2, "cosine": 5.0},
         {"intervals": 1, "interval_attention": False, "instance_level": False, "layers": 1},
     ],
     ids=str,

@@ -119,7 +119,7 @@ class DHCN(Model):
         """Step 4: `s_h`."""
         history = recent_items(self, queries)
         real = history >= 0
-        items = keys = dropout(self, lookup(encoded.convolved, history), self.dropout)
+        items = keys = dropout(self, cosine_scaled(lookup(encoded.convolved, history), self.cosine), self.dropout)
         if not self.attention:
             return mean_over(items, real)
         if self.variant == "aaai" if self.positions is None else self.positions:

@@ -95,8 +95,8 @@ class HyperRec(Model):
     tuned_fields: ClassVar = {
         "dim": 64,
         "layers": 1,
-        "periods": 6,
-        "history": 20,
+        "periods": 4,
+        "history": 10,
         "blocks": 1,
         "cosine": 12.0,
         "dropout": 0.4,

@@ -83,7 +83,7 @@ class SelfGNN(Model):
     history: Size = 200
     weight_dim: Size = 48
     slope: float = 0.5
-    layer_norm: bool = True
+    layer_norm: bool = False
     cosine: Positive | None = None
     # Ablations.
     gru: bool = True
@@ -104,8 +104,8 @@ class SelfGNN(Model):
         "equal": "count",
         "layers": 3,
         "heads": 2,
-        "history": 5,
-        "cosine": 9.0,
+        "history": 4,
+        "cosine": 12.0,
         "edge_dropout": 0.4,
         "dropout": 0.3,
         "user_dropout": 0.8,
@@ -116,8 +116,7 @@ class SelfGNN(Model):
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
             train,
-            steps=500,
-            learning_rate=3e-3,
+            steps=400,
             losses={"denoise": losses.agreement, "l2": losses.squared_norm},
             loss_weights={"denoise": 1e-6, "l2": 0.0},
         )

@@ -13,7 +13,7 @@ from hgrec_jax.models.baselines.causal import CausalModel
 class GRU4Rec(CausalModel):
     """One GRU layer over the history."""
 
-    tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.3}
+    tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.3, "history": 20}
 
     def setup(self) -> None:
         self.from_item = nn.Dense(3 * self.dim)

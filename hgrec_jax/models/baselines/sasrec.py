@@ -17,7 +17,7 @@ class SASRec(CausalModel):
     blocks: Size = 2
     heads: Size = 1
 
-    tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.4}
+    tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.4, "history": 20}
 
     def setup(self) -> None:
         self.positions = self.param("positions", nn.initializers.normal(0.05), (self.history, self.dim))
