@@ -34,15 +34,15 @@ TABLES = {
     "diginetica": (
         SESSION,
         {
-            "S²-DHCN": Row("dhcn_diginetica_tuned"),
-            "DHCN": Row("dhcn_diginetica_tuned", "loss_weights.contrast=0"),
-            "S²-DHCN, aaai": Row("dhcn_diginetica_tuned", "model.variant=aaai"),
-            "DHCN, aaai": Row("dhcn_diginetica_tuned", "model.variant=aaai loss_weights.contrast=0"),
+            "S²-DHCN, aaai": Row("dhcn_diginetica_tuned"),
+            "DHCN, aaai": Row("dhcn_diginetica_tuned", "loss_weights.contrast=0"),
+            "S²-DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual"),
+            "DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual loss_weights.contrast=0"),
         }
         | beside("dhcn_diginetica_tuned", *SEQUENCE_BASELINES),
     ),
     "yoochoose": (
         SESSION,
-        {"S²-DHCN": Row("dhcn_yoochoose_tuned")} | beside("dhcn_yoochoose_tuned", *SEQUENCE_BASELINES),
+        {"S²-DHCN, aaai": Row("dhcn_yoochoose_tuned")} | beside("dhcn_yoochoose_tuned", *SEQUENCE_BASELINES),
     ),
 }

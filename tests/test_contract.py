@@ -98,6 +98,11 @@ def test_scores_of_chosen_items_are_columns_of_the_full_scores(name):
     np.testing.assert_allclose(chosen[1], np.take_along_axis(everything, own, 1), 1e-4, 1e-4)
 
 
+def test_a_query_needs_a_user_or_a_history():
+    with pytest.raises(hg.HgrecError, match="queries must be"):
+        SMALL["SelfGNN"].init(jax.random.key(0), OWN_GRAPHS["SelfGNN"], hg.Queries())
+
+
 def what_training_sees(model, data):
     settings = resolve({"data": data, "model": model, "batch_size": 16, "negatives": 2})
     sampler = model.examples(data.train)

@@ -6,7 +6,9 @@ from dense import degrees, linear, sigmoid, softmax, unit
 from fitted import Fitted, small_frame
 
 import hgrec_jax as hg
+from hgrec_jax.data.batches import Batch
 from hgrec_jax.graphs.hypergraph import session_hypergraph, smooth
+from hgrec_jax.models.dhcn import line_graph
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -57,7 +59,8 @@ class Reference:
     def line_channel(self, histories, owners):
         sets = [set(history) for history in histories]
         links = np.array([[len(a & b) / len(a | b) for b in sets] for a in sets])
-        links = links * (owners[:, None] != owners) + np.eye(len(sets))
+        links = links * [list(owners).count(owner) == 1 for owner in owners]
+        np.fill_diagonal(links, 1)
         starts = np.array([self.gated("line")[history].mean(0) for history in histories])
         return self.layer_mean(degrees(links, -1) @ links, starts, "line")
 
@@ -117,6 +120,18 @@ def test_both_forms_of_the_hypergraph_give_the_dense_product(sizes, factors):
     assert len(hypergraph) == factors
     expected = degrees(h, -1) @ h @ degrees(h.T, -1) @ h.T
     np.testing.assert_allclose(smooth(hypergraph, np.eye(log.n_items)), expected, atol=1e-6)
+
+
+def test_no_path_in_the_line_graph_leads_from_a_longer_prefix_to_a_shorter():
+    history, owners = np.array([[-1, 0], [0, 1], [0, 2]]), np.array([0, 0, 1])
+    batch = Batch(queries=hg.Queries(history=history), targets=None, owners=owners, valid=np.ones(3, bool))
+    (links,) = np.asarray(line_graph(batch, 100))
+    assert links[0, 2] == pytest.approx(1 / 3) and np.linalg.matrix_power(links, 4)[0, 1] == 0
+
+
+def test_an_ablation_may_switch_off_a_term_that_the_config_names():
+    run = Fitted(hg.models.DHCN(dim=6, line_graph=False), sessions(), loss_weights={"contrast": 3.0})
+    assert run.settings.losses.keys() == run.settings.loss_weights.keys() == {"rank", "l2"}
 
 
 def test_a_model_with_no_scoring_channel_is_refused():

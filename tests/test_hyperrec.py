@@ -33,7 +33,7 @@ def last_before(timeline, period, node):
 class Reference:
     def __init__(self, model, p, matrices):
         self.model, self.p, self.dynamic, self.intents = model, p, [], []
-        for t, h in enumerate(matrices if model.dynamic != "off" else []):
+        for t, h in enumerate(matrices[: {"hypergraph": None, "free": -1, "off": 0}[model.dynamic]]):
             items, users = np.flatnonzero(h.any(1)), np.flatnonzero(h.any(0))
             d, x = degrees(h, -0.5), p["items"].copy()
             if model.dynamic == "free":

@@ -47,7 +47,10 @@ class Model(nn.Module):
         return cls(**cls.tuned_fields | fields)
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        """The config values that a run uses unless it sets its own. "losses" names every term."""
+        """The config values that a run uses unless it sets its own.
+
+        "losses" names every term, with None for one that this model's fields switch off.
+        """
         return {}
 
     def graphs(self, train: Interactions) -> Graphs:
@@ -97,6 +100,8 @@ class Model(nn.Module):
         return graphs
 
     def __call__(self, graphs: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
+        if not isinstance(queries, Queries) or (queries.users is None and queries.history is None):
+            raise HgrecError("queries must be hg.Queries(users=...), hg.Queries(history=...), or have both")
         encoded = self.encode(graphs)
         if self.is_initializing():
             # Heads that only training uses need parameters too.

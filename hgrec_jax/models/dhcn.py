@@ -58,7 +58,14 @@ class DHCN(Model):
     line_block: Size = 100
     dropout: Rate = 0.0
 
-    tuned_fields: ClassVar = {"history": 16, "positions": True, "cosine": 12.0, "dropout": 0.2}
+    tuned_fields: ClassVar = {
+        "variant": "aaai",
+        "dim": 96,
+        "history": 16,
+        "positions": True,
+        "cosine": 14.0,
+        "dropout": 0.2,
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,11 +77,15 @@ class DHCN(Model):
         return self.line_graph and self.variant == "dual"
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        terms: dict[str, Any] = {"l2": losses.squared_norm}
-        weights = {"l2": 0.0}
-        if self.hypergraph and self.line_graph:
-            terms["contrast"], weights["contrast"] = losses.binary_cross_entropy, 0.01
-        return softmax_recipe(train, steps=800, weight_decay=0.0, losses=terms, loss_weights=weights)
+        contrast = losses.binary_cross_entropy if self.hypergraph and self.line_graph else None
+        return softmax_recipe(
+            train,
+            steps=800,
+            weight_decay=0.0,
+            negatives={"shared": 2048, "popularity": 0.5},
+            losses={"contrast": contrast, "l2": losses.squared_norm},
+            loss_weights={"contrast": 0.01, "l2": 0.0},
+        )
 
     def graphs(self, train: Interactions) -> Graphs:
         """Step 1."""
@@ -87,13 +98,12 @@ class DHCN(Model):
         linear = partial(nn.Dense, self.dim, use_bias=False)
         if self.variant == "dual":
             self.hypergraph_gate, self.line_gate = Gate(), Gate()
-            # P and Q start as the identity, or they would scramble the layers that are then averaged.
             self.hypergraph_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
             self.line_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
         self.position_table = nn.Embed(self.history, self.dim)
         self.position_mix = nn.Dense(self.dim)
         self.from_anchor, self.from_item = linear(), nn.Dense(self.dim)
-        self.attention_vector, self.output = nn.Dense(1, use_bias=False), linear()
+        self.attention_vector, self.output = nn.Dense(1, use_bias=False), linear(kernel_init=_identity)
 
     @nn.compact
     def encode(self, graphs: Graphs) -> Encoded:
@@ -119,7 +129,9 @@ class DHCN(Model):
         """Step 4: `s_h`."""
         history = recent_items(self, queries)
         real = history >= 0
-        items = keys = dropout(self, cosine_scaled(lookup(encoded.convolved, history), self.cosine), self.dropout)
+        items = keys = dropout(
+            self, cosine_scaled(lookup(encoded.convolved, history), self.cosine), self.dropout
+        )
         if not self.attention:
             return mean_over(items, real)
         if self.variant == "aaai" if self.positions is None else self.positions:
@@ -187,7 +199,11 @@ class DHCN(Model):
 
 
 def line_graph(batch: Batch, block: int) -> jax.Array:
-    """`D̂⁻¹ Â` for each block of about `block` rows. Two prefixes of one session are never linked."""
+    """`D̂⁻¹ Â` for each block of about `block` rows.
+
+    A session with several prefixes in a block sends nothing. A longer one holds a shorter one's answer,
+    which could reach it directly or by way of a third session.
+    """
 
     def links(history: jax.Array, owners: jax.Array) -> jax.Array:
         _, slots = jnp.unique(history, return_inverse=True, size=history.size)
@@ -195,11 +211,15 @@ def line_graph(batch: Batch, block: int) -> jax.Array:
         holds = holds.at[jnp.arange(len(history))[:, None], slots].max(1.0 * (history >= 0))
         shared, sizes = holds @ holds.T, holds.sum(axis=1)
         jaccard = shared / jnp.maximum(sizes[:, None] + sizes - shared, 1)
-        adjacency = jnp.where(owners[:, None] == owners, 0, jaccard) + jnp.eye(len(history))
+        alone, itself = (owners[:, None] == owners).sum(axis=0) == 1, jnp.eye(len(history), dtype=bool)
+        adjacency = jnp.where(itself, 1, jaccard * alone)
         return adjacency / adjacency.sum(axis=1, keepdims=True)
 
     count = max(1, round(len(batch.owners) / block))
-    return jax.vmap(links)(_in_blocks(batch.queries.history, count, -1), _in_blocks(batch.owners, count, -1))
+    return jax.vmap(links)(
+        _in_blocks(batch.queries.history, count, -1),
+        _in_blocks(jnp.where(batch.valid, batch.owners, -1), count, -1),
+    )
 
 
 def _in_blocks(rows: jax.Array, count: int, padding: int) -> jax.Array:
@@ -213,4 +233,5 @@ def _from_blocks(blocks: jax.Array, rows: int) -> jax.Array:
 
 
 def _identity(key: jax.Array, shape: Any, dtype: Any = jnp.float32) -> jax.Array:
-    return jnp.eye(shape[0], dtype=dtype)
+    """A start that passes vectors on, and adds up a concatenation. A random one would scramble them."""
+    return jnp.tile(jnp.eye(shape[1], dtype=dtype), (shape[0] // shape[1], 1))

@@ -128,7 +128,7 @@ class HyperRec(Model):
         if not self.warm_epochs:
             return None
         return {
-            "model": MatrixFactorization(dim=self.dim),
+            "model": MatrixFactorization(dim=self.dim, parent=None),
             "losses": {"rank": losses.bpr},
             "negatives": 1,
             # The released code's Adagrad, whose loss is a sum over 512 pairs.
@@ -151,7 +151,8 @@ class HyperRec(Model):
         (n_items, n_users), start = parts[0].shape, nn.initializers.normal(0.05)
         static = self.param("items", start, (n_items, self.dim))
         dynamic, intents = Timeline.empty(n_items, self.dim), Timeline.empty(n_users, self.dim)
-        for t, part in enumerate(parts if self.dynamic != "off" else []):
+        # No training query sees the last period, so a free table for it would stay random.
+        for t, part in enumerate({"hypergraph": parts, "free": parts[:-1], "off": []}[self.dynamic]):
             graph = normalize(part.matrix)
             if self.dynamic == "free":
                 items = self.param(f"items_{t}", start, (len(part.rows), self.dim))

@@ -14,6 +14,7 @@ def softmax_recipe(
     train: Interactions,
     *,
     steps: int,
+    by_user: bool = False,
     weight_decay: float = 0.1,
     losses: dict[str, Any] | None = None,
     **settings: Any,
@@ -21,13 +22,15 @@ def softmax_recipe(
     """Softmax against shared negatives, with a cosine schedule over about `steps` steps.
 
     A step pays for the whole graph whatever its batch, so the batch grows with the log.
+    With `by_user`, an example is a user and not an event.
     """
-    batch_size = int(np.clip(2 ** round(np.log2(5 * len(train) ** 0.5)), 64, 8192))
+    examples = train.n_users if by_user else len(train)
+    batch_size = int(np.clip(2 ** round(np.log2(5 * examples**0.5)), 64, 8192))
     return {
         "losses": {"rank": softmax} | (losses or {}),
         "negatives": {"shared": 1024 if train.n_items < 20_000 else 2048},
         "batch_size": batch_size,
         "optimizer": partial(adam_cosine, weight_decay=weight_decay),
         "learning_rate": 5e-3,
-        "epochs": int(np.clip(round(steps * batch_size / len(train)), 3, steps // 20)),
+        "epochs": int(np.clip(round(steps * batch_size / examples), 3, steps // 20)),
     } | settings

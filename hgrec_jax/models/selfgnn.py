@@ -117,6 +117,7 @@ class SelfGNN(Model):
         return softmax_recipe(
             train,
             steps=400,
+            by_user=self.last_targets is not None,
             losses={"denoise": losses.agreement, "l2": losses.squared_norm},
             loss_weights={"denoise": 1e-6, "l2": 0.0},
         )
@@ -200,9 +201,7 @@ class SelfGNN(Model):
         real = (queries.history >= 0) & (back < self.history)
         sequence = self._long_items(encoded, queries.history)
         if not self.instance_level:
-            # The history still stands in for a missing user.
-            no_user = True if queries.users is None else queries.users[:, None] < 0
-            return mean_over(sequence, real) * no_user
+            return mean_over(sequence, real)
         sequence = dropout(self, sequence + lookup(self.positions, back), self.dropout)
         for attention in self.instance:
             sequence += nn.leaky_relu(attention(sequence, real[:, None]), self.slope)
@@ -210,8 +209,10 @@ class SelfGNN(Model):
 
     def _combine(self, long_users: jax.Array, users: jax.Array, from_history: jax.Array | int) -> jax.Array:
         """Step 5: `ē_u + ẽ_u`."""
-        present = dropout(self, (users >= 0).astype(long_users.dtype), self.user_dropout) > 0
-        return cosine_scaled(long_users * present[:, None] + from_history, self.cosine)
+        present = dropout(self, (users >= 0).astype(long_users.dtype), self.user_dropout)[:, None] > 0
+        if not self.instance_level:
+            from_history *= ~present  # it only stands in for a missing user
+        return cosine_scaled(long_users * present + from_history, self.cosine)
 
     def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
         from_history = 0 if queries.history is None else self._instance_level(encoded, queries)

@@ -104,11 +104,14 @@ def resolve(config: Mapping[str, Any]) -> Settings:
         **recipe.get("loss_weights", {}),
         **config.get("loss_weights", {}),
     }
+    # A term that the model's fields switch off has no loss, so that a config may still name it.
+    losses = {name: config.get("losses", {}).get(name, loss) for name, loss in terms.items() if loss}
+    weights = {name: weights[name] for name in losses}
     if terms and not any(weights.values()):
         raise HgrecError("every loss weight is 0, so there is nothing to train; raise one in loss_weights")
     if "learning_rate" in config and not callable(config.get("optimizer", optax.adam)):
         logger.warning("learning_rate is not used: the optimizer is an optax object, which holds its own")
-    merged = {"data": data, "losses": {**terms, **config.get("losses", {})}, "loss_weights": weights}
+    merged = {"data": data, "losses": losses, "loss_weights": weights}
     return Settings(**{**recipe, **config, **merged})
 
 
