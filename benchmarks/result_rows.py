@@ -17,6 +17,8 @@ def beside(experiment: str, *models: str, changes: str = "") -> dict[str, Row]:
 
 AT_10, SESSION = ["hit@10", "ndcg@10"], ["hit@20", "mrr@20"]
 SEQUENCE_BASELINES = ("SASRec", "GRU4Rec", "ItemKNN")
+# On sessions, the neural baselines get the size and training that were tuned for DHCN.
+AS_DHCN = "model.dim=96 model.cosine=14 model.dropout=0.2 negatives.shared=2048 negatives.popularity=0.5"
 
 TABLES = {
     "demo": (AT_10, {"SelfGNN": Row("selfgnn_demo")}),
@@ -39,10 +41,13 @@ TABLES = {
             "S²-DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual"),
             "DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual loss_weights.contrast=0"),
         }
-        | beside("dhcn_diginetica_tuned", *SEQUENCE_BASELINES),
+        | beside("dhcn_diginetica_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
+        | beside("dhcn_diginetica_tuned", "ItemKNN", changes="model.shrink=5"),
     ),
     "yoochoose": (
         SESSION,
-        {"S²-DHCN, aaai": Row("dhcn_yoochoose_tuned")} | beside("dhcn_yoochoose_tuned", *SEQUENCE_BASELINES),
+        {"S²-DHCN, aaai": Row("dhcn_yoochoose_tuned")}
+        | beside("dhcn_yoochoose_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
+        | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40"),
     ),
 }

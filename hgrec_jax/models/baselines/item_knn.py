@@ -30,7 +30,7 @@ class ItemKNN(Model):
     shrink: Weight = 0.0
     history: Size = 50
 
-    tuned_fields: ClassVar = {"decay": 0.7, "shrink": 40.0}
+    tuned_fields: ClassVar = {"decay": 0.7, "shrink": 20.0}
 
     def graphs(self, train: Interactions) -> Graphs:
         holders = binary_matrix(train.items, train.users, (train.n_items, train.n_users)).astype(np.float32)
