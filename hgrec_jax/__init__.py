@@ -5,6 +5,7 @@ from hgrec_jax.data import datasets
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.reading import read_interactions
+from hgrec_jax.data.relations import with_relations
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.splits import Split, split
 from hgrec_jax.errors import HgrecError
@@ -27,4 +28,5 @@ __all__ = [
     "sessions",
     "split",
     "train_and_eval",
+    "with_relations",
 ]

@@ -1,24 +1,32 @@
 """Read an event log from a file or a DataFrame."""
 
 import csv
+import glob
 import logging
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 
 from hgrec_jax.data import sources
 from hgrec_jax.data.interactions import Interactions, from_columns
+from hgrec_jax.data.layout import find_layout
 from hgrec_jax.data.times import read_times
 from hgrec_jax.errors import HgrecError
 
 logger = logging.getLogger("hgrec_jax")
 
+Table = str | os.PathLike[str] | pd.DataFrame
+_PARQUET = (".parquet", ".pq")
+
 
 def read_interactions(
-    source: str | os.PathLike[str] | pd.DataFrame | Interactions,
+    source: Table | Interactions,
     *,
     user: str | int | None = None,
     item: str | int | None = None,
@@ -37,18 +45,54 @@ def read_interactions(
     if isinstance(source, Interactions):
         return source
     asked = {"user": user, "item": item, "time": time, "session": session}
+    with _copied(source, asked) as events:
+        return _build(events, asked, time_format)
+
+
+def read_pairs(source: Table, names: tuple[str, str], first_ids: np.ndarray) -> np.ndarray:
+    """`[rows, 2]` raw ids from a table of two columns. A row that starts with one of `first_ids` is data."""
+    asked = {"user": 0, "item": 1}
+    expected = f"it needs rows of two columns, {names[0]} and {names[1]}"
+    if isinstance(source, pd.DataFrame) and (source.empty or source.shape[1] != 2):
+        raise HgrecError(f"the DataFrame's shape is {source.shape}; {expected}")
+    with _copied(source, asked) as events:
+        header, width = None, 2
+        if not isinstance(source, pd.DataFrame):
+            path = Path(source).expanduser()
+            if path.suffix.lower() in _PARQUET:
+                width = len(events.db.read_parquet(glob.escape(str(path)), hive_partitioning=False).columns)
+            else:
+                layout = find_layout(path, {})
+                header, width = layout.header, layout.width
+        if width != 2:  # the second could be a title, and pass for a category
+            raise HgrecError(f"it has {width} columns; {expected}")
+        for role, name in zip(asked, names, strict=True):
+            if (row := events.first(f'"{role}" IS NULL')) is not None:
+                raise HgrecError(f"{events.place_of(row)} has no {name}; mend or remove it")
+        pairs = np.stack(list(events.db.execute("FROM events").fetchnumpy().values()), axis=1).astype(object)
+        if header is not None and header[0] in first_ids:  # a category such as "book" looks like a name
+            pairs = np.concatenate([np.array([header], object), pairs])
+        if len(pairs) == 0:
+            raise HgrecError(f"it has no rows; {expected}")
+        return pairs
+
+
+@contextmanager
+def _copied(source: Table, asked: sources.Asked) -> Iterator[sources.Events]:
+    """The asked columns in DuckDB. Errors from inside the block name the file too."""
     if isinstance(source, pd.DataFrame):
         with sources.connect() as db:
-            return _build(sources.copy_frame(db, source, asked), asked, time_format)
+            yield sources.copy_frame(db, source, asked)
+        return
     if not isinstance(source, str | os.PathLike):
         raise HgrecError(f"cannot read a {type(source).__name__}; give a file's path or a pandas DataFrame")
     path = Path(source).expanduser()
-    copy = sources.copy_parquet if path.suffix.lower() in (".parquet", ".pq") else sources.copy_text
+    copy = sources.copy_parquet if path.suffix.lower() in _PARQUET else sources.copy_text
     try:
         if not path.is_file():
             raise HgrecError("this is a folder; name the file in it" if path.is_dir() else "no such file")
         with sources.connect() as db:
-            return _build(copy(db, path, asked), asked, time_format)
+            yield copy(db, path, asked)
     except HgrecError as error:
         raise HgrecError(f"{path}: {error}") from None
     except UnicodeDecodeError as error:

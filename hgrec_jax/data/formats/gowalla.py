@@ -1,13 +1,11 @@
 """SNAP's check-in files, with the friendships that lie beside them."""
 
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from hgrec_jax.data.formats.files import find_file, first_match, layout_of, wrong_format
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.reading import read_interactions
+from hgrec_jax.data.reading import read_interactions, read_pairs
+from hgrec_jax.data.relations import COLUMNS, attach
 
 EXPECTED = "a SNAP check-in file (tabs, no header: user, time, latitude, longitude, place)"
 
@@ -21,6 +19,4 @@ def read_gowalla(source: Path) -> Interactions:
     friends_path = first_match(path.parent, "friends.tsv", "loc-gowalla_edges.txt.gz", "*owalla_edges.txt")
     if friends_path is None:
         return log
-    friends = read_interactions(friends_path, user=0, item=1)
-    pairs = np.stack([friends.user_ids[friends.users], friends.item_ids[friends.items]], axis=1)
-    return replace(log, relations={"friends": pairs})
+    return attach(log, {"friends": read_pairs(friends_path, COLUMNS["friends"], log.user_ids)})
