@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 import hgrec_jax as hg
+from hgrec_jax.data.filters import spare_items
 from hgrec_jax.data.relations import relation_matrix
+from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION
 
 
 def table(text):
@@ -104,3 +106,48 @@ def test_bad_arguments(log):
     ]:
         with pytest.raises(hg.HgrecError, match=message):
             hg.with_relations(data, friends=friends)
+
+
+def part(data, number):
+    log = data.log
+    return set((log.user_ids[log.users] + ":" + log.item_ids[log.items])[data.parts == number])
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_one_per_user_holds_out_what_training_knows(prune):
+    rng = np.random.default_rng(0)
+    # Sparse, so that users compete for an item's last row; and with repeats.
+    events = pd.DataFrame({"user": rng.integers(60, size=250), "item": rng.integers(120, size=250)})
+    log = hg.read_interactions(pd.concat([events, events[:50]]))
+    splits = [hg.split(log, "one_per_user", prune=prune, seed=seed) for seed in (0, 0, 1, 2, 3)]
+    assert part(splits[0], TEST) == part(splits[1], TEST) != part(splits[2], TEST)
+    for data in splits:
+        assert (data.train.n_users, data.train.n_items) == (data.log.n_users, data.log.n_items)
+        train, validation, test = (part(data, number) for number in (TRAIN, VALIDATION, TEST))
+        assert not (train & validation or train & test or validation & test)
+        for held_out in (validation, test):
+            assert 20 < len(held_out) == len({pair.split(":")[0] for pair in held_out})
+        assert prune or len(data.log) == len(log)
+
+
+def test_a_user_whose_draw_collides_draws_again():
+    log = log_of("a:x a:y b:x b:y c:z")
+    for seed in range(8):
+        drawn = spare_items(log, np.ones(5, bool), np.random.default_rng(seed))
+        assert drawn.tolist() in ([True, False, False, True, False], [False, True, True, False, False])
+
+
+def test_pruning_follows_trust_until_nothing_changes():
+    log = log_of(" ".join(f"{user}:{item}" for user in "abcdefgh" for item in "wxyz") + " i:x d:only")
+    # d trusts nobody, e only d, f only e, g only itself, and h only i, who has one item.
+    linked = hg.with_relations(log, friends=table("a:b b:a c:a a:d e:d f:e g:g h:i i:a"))
+    data = hg.split(linked, "one_per_user", prune=True)
+    assert data.log.user_ids.tolist() == ["a", "b", "c"] and "only" not in data.log.item_ids
+    assert hg.split(log, "one_per_user", prune=True).log.user_ids.tolist() == list("abcdefgh")
+    with pytest.raises(hg.HgrecError, match="pruning leaves no user"):
+        hg.split(hg.with_relations(log, friends=table("a:b b:c")), "one_per_user", prune=True)
+
+
+def test_pruning_keeps_the_demo_log():
+    data = hg.split(hg.datasets.load("demo"), "one_per_user", prune=True)
+    assert len(part(data, TEST)) > 590 and relation_matrix(data.train, "friends") is not None

@@ -7,7 +7,7 @@ direction. The rule of `with_relations` is applied each time they are numbered.
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -71,7 +71,7 @@ def with_relations(
                 f"{first}, then {second}, and the last row is {tuple(pairs[-1])}"
             )
     log = attach(log, relations)
-    return log if isinstance(data, Interactions) else replace(data, log=log)
+    return cast(Data, log if isinstance(data, Interactions) else replace(data, log=log))
 
 
 def attach(log: Interactions, relations: Mapping[str, np.ndarray]) -> Interactions:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hgrec_jax.data.filters import pruned_around_test, random_pairs, spare_items
 from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.sessions import duration, is_duration
 from hgrec_jax.errors import HgrecError, unknown_name
@@ -55,9 +56,8 @@ class Split:
 
 
 def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> Split:
-    """Split a log by "leave_last_out", "time", "random", "given", "sessions" or "cutting_time".
-
-    See docs/splits.md and docs/sessions.md for the options.
+    """Split a log by "leave_last_out", "time", "random", "one_per_user", "given", "sessions" or
+    "cutting_time". See docs/splits.md and docs/sessions.md for the options.
     """
     if not isinstance(log, Interactions):
         raise HgrecError(
@@ -90,19 +90,27 @@ def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1) -> Spl
     times = log.require_times("the time split")
     test_start = start_of_latest(times, test, len(times))
     validation_start = start_of_latest(times[times < test_start], validation, len(times))
-    parts = np.select([times >= test_start, times >= validation_start], [TEST, VALIDATION], TRAIN)
     rule = (
         f"by time: validation from {iso(validation_start)}, test from {iso(test_start)}; "
         "events at a cut go to the later part"
     )
-    return Split(log=log, parts=parts.astype(np.int8), rule=rule)
+    return Split(log=log, parts=_parts(times >= test_start, times >= validation_start), rule=rule)
 
 
 def at_random(log: Interactions, *, validation: float = 0.1, test: float = 0.2, seed: int = 0) -> Split:
     """Hold out random shares of the user-item pairs. Every user keeps one pair for training."""
-    parts = _draw_parts(log, seed, validation=_share(validation), test=_share(test))
+    parts = _parts(*random_pairs(log, seed, _share(test), _share(validation)))
     rule = f"random pairs: {validation:g} validation, {test:g} test, seed {seed}; time is ignored"
     return Split(log=log, parts=parts, rule=rule)
+
+
+def one_per_user(log: Interactions, *, prune: bool = False, seed: int = 0) -> Split:
+    """One random item of each user tests and another validates. With `prune` it is HGCL's protocol."""
+    rng, everything = np.random.default_rng(seed), np.ones(len(log), bool)
+    log, test = pruned_around_test(log, rng) if prune else (log, spare_items(log, everything, rng))
+    rule = f"one random item of each user tests and one validates, both known to training, seed {seed}"
+    rule += "; users and items are pruned as in HGCL" if prune else ""
+    return Split(log=log, parts=_parts(test, spare_items(log, ~test, rng)), rule=rule)
 
 
 def given(
@@ -119,7 +127,7 @@ def given(
         logs, parts = [log, validation], [np.full(len(log), TRAIN), np.full(len(validation), VALIDATION)]
         rule = "given by the user"
     else:
-        logs, parts = [log], [_draw_parts(log, seed, validation=_share(validation), test=0.0)]
+        logs, parts = [log], [_parts(*random_pairs(log, seed, 0.0, _share(validation)))]
         rule = f"given test part; validation is a random {validation:g} of the training pairs, seed {seed}"
     logs, parts = [*logs, test], [*parts, np.full(len(test), TEST)]
     times = [part.times for part in logs if part.times is not None]
@@ -172,16 +180,14 @@ def by_sessions(
         share_rule = f"only the latest {train_share:g} of the examples before the test part are kept; "
     kept[earlier] = True
     validation_start = _start_of_latest_sessions(ends[earlier], validation, "validation")
-    parts = np.select([ends >= test_start, ends >= validation_start], [TEST, VALIDATION], TRAIN)
+    parts = _parts(ends >= test_start, ends >= validation_start)
     rule = (
         f"whole sessions by their last event: validation from {iso(validation_start)}, "
         f"test from {iso(test_start)}; {share_rule}every event after a session's first is a query; "
         "ties in time keep file order"
     )
     keep = kept[log.users]
-    return Split(
-        log=log.select(keep), parts=parts.astype(np.int8)[log.users[keep]], rule=rule, each_event=True
-    )
+    return Split(log=log.select(keep), parts=parts[log.users[keep]], rule=rule, each_event=True)
 
 
 def at_cutting_time(
@@ -225,6 +231,7 @@ METHODS: dict[str, Callable[..., Split]] = {
     "leave_last_out": leave_last_out,
     "time": by_time,
     "random": at_random,
+    "one_per_user": one_per_user,
     "given": given,
     "sessions": by_sessions,
     "cutting_time": at_cutting_time,
@@ -278,16 +285,5 @@ def _share(value: Any) -> float:
     return value
 
 
-def _draw_parts(log: Interactions, seed: int, *, validation: float, test: float) -> np.ndarray:
-    # Repeats of a pair move together, or a held-out answer would also be a training edge.
-    pairs, pair_of_event = np.unique(
-        log.users.astype(np.int64) * log.n_items + log.items, return_inverse=True
-    )
-    shuffled = np.random.default_rng(seed).permutation(len(pairs))
-    _, first_of_user = np.unique(pairs[shuffled] // log.n_items, return_index=True)
-    spare = np.random.default_rng([seed, 1]).permutation(np.delete(shuffled, first_of_user))
-    n_test, n_validation = round(test * len(pairs)), round(validation * len(pairs))
-    parts = np.full(len(pairs), TRAIN, np.int8)
-    parts[spare[:n_test]] = TEST
-    parts[spare[n_test : n_test + n_validation]] = VALIDATION
-    return parts[pair_of_event]
+def _parts(test: np.ndarray, validation: np.ndarray) -> np.ndarray:
+    return np.select([test, validation], [TEST, VALIDATION], TRAIN).astype(np.int8)
