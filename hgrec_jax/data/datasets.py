@@ -13,11 +13,15 @@ from hgrec_jax.data.formats import (
     clicks,
     goodreads,
     gowalla,
+    hgcl,
     hyperrec,
     lightgcn,
+    matrices,
     movielens,
+    recbole,
     selfgnn,
     srgnn,
+    trust,
 )
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.splits import Split
@@ -27,7 +31,7 @@ __all__ = ["load", "names"]
 
 
 def names() -> list[str]:
-    """The names that `load` knows."""
+    """The data sets that `load` knows."""
     return sorted(["demo", *_SETS])
 
 
@@ -35,12 +39,13 @@ def load(name: str, source: str | os.PathLike[str] | Interactions | None = None)
     """A named data set: a log, or a split where the set is published as one.
 
     Args:
-        name: one of `names()`.
+        name: one of `names()`. Or, for a `source` of your own, its format: "hgcl", "lightgcn", "matrices",
+            "movielens", "rating_mat" or "recbole".
         source: by default the files in `$HGREC_DATA/<name>/`, downloaded when absent. Or another file or
             folder of the same format; or "demo" for the generated log; or a log, which passes through.
     """
-    if name not in names():
-        raise unknown_name("data set", name, names())
+    if name not in (known := [*names(), *_FORMATS]):
+        raise unknown_name("data set", name, known)
     if isinstance(source, Interactions):
         return source
     if not isinstance(source, str | os.PathLike | None):
@@ -49,13 +54,14 @@ def load(name: str, source: str | os.PathLike[str] | Interactions | None = None)
         )
     if "demo" in (name, source):
         return demo()
-    data_set = _SETS[name]
     if source is not None:
         path = Path(source).expanduser()
         if not path.exists():
             raise HgrecError(f"{path}: no such file or folder")
-        return data_set.read(path)
-    folder = data_folder(name)
+        return _FORMATS[name](path) if name in _FORMATS else _SETS[name].read(path)
+    if name in _FORMATS:
+        raise HgrecError(f"{name!r} is a format; give a file or folder too, or one of hg.datasets.names()")
+    data_set, folder = _SETS[name], data_folder(name)
     if not any((folder / file).exists() for file in data_set.instead):
         for download in data_set.downloads:
             fetch(download, folder)
@@ -110,6 +116,17 @@ def _hyperrec(name: str, read_raw: Callable[[Path], Interactions]) -> _DataSet:
     )
 
 
+_HGCL = f"{_GITHUB}/HKUDS/HGCL/e33cc0ee192e93e3de29e792728de94ae6b712e1/dataset"
+
+_FORMATS: dict[str, Callable[[Path], Interactions | Split]] = {
+    "hgcl": hgcl.read_hgcl,
+    "lightgcn": lightgcn.read_lightgcn,
+    "matrices": matrices.read_matrices,
+    "movielens": movielens.read_movielens,
+    "rating_mat": trust.read_trust,
+    "recbole": recbole.read_recbole,
+}
+
 _SETS = {
     "gowalla": _DataSet(
         gowalla.read_gowalla,
@@ -133,6 +150,27 @@ _SETS = {
         ),
     ),
     "gowalla_lightgcn": _DataSet(lightgcn.read_lightgcn, downloads=()),
+    **{
+        f"sht_{name}": _DataSet(matrices.read_matrices, downloads=()) for name in ("gowalla", "tmall", "yelp")
+    },
+    "ciao": _DataSet(
+        trust.read_trust,
+        (
+            Download(
+                f"{_HGCL}/CiaoDVD/dataraw/rating.mat",
+                "sha256:aa793568686285a93286ba9e56954fcce347370ad2e58c785760362ab12d2c2c",
+            ),
+            Download(
+                f"{_HGCL}/CiaoDVD/dataraw/trust.mat",
+                "sha256:0a8963ed22e6b534ce8d14e478f54ce0af6f5a3440a67ed5a35e62486580ce3a",
+            ),
+        ),
+    ),
+    "epinions": _DataSet(
+        trust.read_trust,
+        tuple(Download(f"{_HGCL}/Epinions/rawdata/{file}.mat") for file in ("rating", "trustnetwork")),
+    ),
+    "hgcl_yelp": _DataSet(hgcl.read_hgcl, downloads=()),
     **{
         f"amazon_{category.lower()}": _DataSet(amazon.read_amazon, _amazon_ratings(category))
         for category in amazon.CATEGORIES_2014

@@ -1,32 +1,37 @@
-"""Read an event log from a file or a DataFrame."""
+"""Read an event log from a file, a DataFrame or a sparse matrix."""
 
 import csv
 import glob
 import logging
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import duckdb
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from hgrec_jax.data import sources
+from hgrec_jax.data.columns import choose_columns
 from hgrec_jax.data.interactions import Interactions, from_columns
+from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.data.layout import find_layout
 from hgrec_jax.data.times import read_times
 from hgrec_jax.errors import HgrecError
 
 logger = logging.getLogger("hgrec_jax")
 
-Table = str | os.PathLike[str] | pd.DataFrame
+Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 _PARQUET = (".parquet", ".pq")
 
 
 def read_interactions(
-    source: Table | Interactions,
+    source: Table | sparse.sparray | sparse.spmatrix | Interactions,
     *,
     user: str | int | None = None,
     item: str | int | None = None,
@@ -37,7 +42,9 @@ def read_interactions(
     """Read a log with one event a row. Ids stay text, and row order breaks ties in time.
 
     Args:
-        source: a CSV or TSV file (plain or `.gz`), a `.parquet` file or a DataFrame. A log passes through.
+        source: a CSV or TSV file (plain or `.gz`), a `.parquet` or RecBole `.inter` file, or a DataFrame.
+            Or a users x items SciPy sparse matrix or BCOO, with an event for each cell that is not zero,
+            and row and column numbers as ids. A log passes through.
         user, item, time, session: a column's name, in any letter case, or its position from 0. Usual names
             are found without these. With a session and no user, each session is an anonymous user.
         time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
@@ -45,6 +52,10 @@ def read_interactions(
     if isinstance(source, Interactions):
         return source
     asked = {"user": user, "item": item, "time": time, "session": session}
+    if sparse.issparse(source) or any(kind.__name__ == "BCOO" for kind in type(source).__mro__):
+        if any(value is not None for value in (*asked.values(), time_format)):
+            raise HgrecError("a matrix is users x items and has no columns to name; pass it alone")
+        return _from_matrix(source)
     with _copied(source, asked) as events:
         return _build(events, asked, time_format)
 
@@ -92,7 +103,7 @@ def _copied(source: Table, asked: sources.Asked) -> Iterator[sources.Events]:
         if not path.is_file():
             raise HgrecError("this is a folder; name the file in it" if path.is_dir() else "no such file")
         with sources.connect() as db:
-            yield copy(db, path, asked)
+            yield copy(db, path, _typed_names(path, asked) if path.suffix.lower() == ".inter" else asked)
     except HgrecError as error:
         raise HgrecError(f"{path}: {error}") from None
     except UnicodeDecodeError as error:
@@ -102,6 +113,38 @@ def _copied(source: Table, asked: sources.Asked) -> Iterator[sources.Events]:
         if "state machine" in cause:  # DuckDB's words for it
             cause = "it mixes line endings (CRLF and LF); save it with one kind"
         raise HgrecError(f"{path}: cannot be read: {cause}") from error
+
+
+def _typed_names(path: Path, asked: sources.Asked) -> sources.Asked:
+    """The columns of a RecBole file by their whole names, such as `user_id:token`."""
+    with path.open(encoding="utf-8-sig") as file:
+        header = re.findall(r"[^\s,;]+", file.readline())
+    if not header or not all(re.fullmatch(r".+:(token|float)(_seq)?", name) for name in header):
+        raise HgrecError("a RecBole file must start with a typed header, such as user_id:token item_id:token")
+    if "item_id_list:token_seq" in header:
+        raise HgrecError(
+            "its rows are prefixes (item_id_list), not events; use the file with one event a row"
+        )
+    plain = {role: name.split(":")[0] if isinstance(name, str) else name for role, name in asked.items()}
+    chosen = choose_columns([name.split(":")[0] for name in header], len(header), plain)
+    return {role: header[at] for role, at in chosen.items()}
+
+
+def _from_matrix(matrix: Any) -> Interactions:
+    if matrix.ndim != 2 or getattr(matrix, "n_sparse", 2) != 2:
+        raise HgrecError(
+            f"a matrix must be users x items and sparse on both axes; its shape is {matrix.shape}"
+        )
+    if sparse.issparse(matrix):
+        entries = matrix.tocoo()
+        rows, columns, values = entries.row, entries.col, entries.data
+    else:
+        (rows, columns), values = np.asarray(matrix.indices).T, np.asarray(matrix.data)
+    if not np.isfinite(values).all():
+        raise HgrecError("the matrix holds NaN or infinity; store 0 or nothing where there is no event")
+    # A BCOO pads with indices beyond its shape.
+    keep = (values != 0) & (rows < matrix.shape[0]) & (columns < matrix.shape[1])
+    return from_columns(*binary_matrix(rows[keep], columns[keep], matrix.shape).nonzero())[0]
 
 
 def _build(events: sources.Events, asked: sources.Asked, time_format: str | None) -> Interactions:

@@ -3,9 +3,14 @@
 import csv
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from hgrec_jax.data.interactions import Interactions, number_ids
 from hgrec_jax.data.layout import Layout, find_layout
+from hgrec_jax.data.splits import Split, given
 from hgrec_jax.errors import HgrecError
 
 
@@ -51,3 +56,16 @@ def holds_ratings(layout: Layout) -> bool:
     return layout.width == 4 and all(
         re.fullmatch(r"[0-5](\.\d+)? \d+", " ".join(row[2:])) for row in layout.first_rows[:1]
     )
+
+
+def published_split(train: Interactions, test: Interactions, validation: Interactions | None = None) -> Split:
+    """The parts as they come. A missing validation part is drawn from the training part."""
+    if validation is not None:
+        return replace(given(train, test=test, validation=validation), rule="the published three parts")
+    rule = "the published test part; validation is a random 0.1 of the training pairs, seed 0"
+    return replace(given(train, test=test, validation=0.1, seed=0), rule=rule)
+
+
+def pairs_as_text(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`[pairs, 2]` raw ids, from two columns of whole numbers."""
+    return np.stack([ids[numbers] for numbers, ids in map(number_ids, (first, second))], axis=1)

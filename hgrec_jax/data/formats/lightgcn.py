@@ -1,16 +1,14 @@
 """The text files in which NGCF and LightGCN publish a split: on each line a user, then their items."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
+from hgrec_jax.data.formats.files import published_split
 from hgrec_jax.data.interactions import Interactions, from_columns
-from hgrec_jax.data.splits import Split, given
+from hgrec_jax.data.splits import Split
 from hgrec_jax.errors import HgrecError
 
 FILES = ("train.txt", "test.txt")
-_VALIDATION, _SEED = 0.1, 0
-RULE = f"the published test part; validation is a random {_VALIDATION:g} of the training pairs, seed {_SEED}"
 
 
 def read_lightgcn(source: Path) -> Split:
@@ -26,7 +24,7 @@ def read_lightgcn(source: Path) -> Split:
             f"put {' and '.join(missing)} of the NGCF/LightGCN split in {folder}; this set is not downloaded"
         )
     train, test = (_read_part(folder / name) for name in FILES)
-    return replace(given(train, test=test, validation=_VALIDATION, seed=_SEED), rule=RULE)
+    return published_split(train, test)
 
 
 def _read_part(path: Path) -> Interactions:
