@@ -53,6 +53,14 @@ def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
     return noise.drop(module.make_rng("dropout"), rate, x, jnp.arange(x.size).reshape(x.shape))
 
 
+def shuffled(module: nn.Module, x: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`x` with its rows and columns shuffled (reversed, without a key), and which rows are then real."""
+    rows, columns = (jnp.arange(size)[::-1] for size in x.shape)
+    if module.has_rng("dropout"):
+        rows, columns = (jax.random.permutation(module.make_rng("dropout"), n) for n in x.shape)
+    return x[rows][:, columns], real[rows]
+
+
 class SelfAttention(nn.Module):
     """Multi-head dot-product attention over `[rows, length, d]`. The heads are concatenated."""
 

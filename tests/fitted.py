@@ -1,5 +1,6 @@
 """A model on a small log, with random parameters and one training batch, for the model tests."""
 
+import re
 from functools import partial
 
 import jax
@@ -24,8 +25,29 @@ def small_frame(seed=0, users=12, items=14, events=110):
     )
 
 
-def small_log(seed=0):
-    return hg.read_interactions(small_frame(seed))
+# Users 9 to 11 have no friends, items 10 to 13 no category, item 3 has two, and some pairs repeat.
+RELATIONS = {
+    "friends": pd.DataFrame({"user": [0, 1, 1, 2, 4, 6, 7, 0], "friend": [1, 0, 2, 3, 5, 0, 8, 1]}),
+    "categories": pd.DataFrame({"item": [*range(10), 3, 3], "category": list("aaaabbbcccbb")}),
+    "related_items": pd.DataFrame({"item": [0, 1, 5, 12], "other": [1, 2, 9, 0]}),
+}
+
+
+def small_log(relations=("friends", "categories"), **sizes):
+    log = hg.read_interactions(small_frame(**sizes))
+    return hg.with_relations(log, **{name: RELATIONS[name] for name in relations}) if relations else log
+
+
+def interaction_matrix(log):
+    matrix = np.zeros((log.n_users, log.n_items))
+    matrix[log.users, log.items] = 1
+    return matrix
+
+
+def shapes_in(function, *arguments):
+    """The shape of every array in a function's program."""
+    found = re.findall(r"\w\[([\d,]+)\]", str(jax.make_jaxpr(function)(*arguments)))
+    return {tuple(map(int, shape.split(","))) for shape in found}
 
 
 def padded(rows, length=None, left=True):
@@ -53,13 +75,16 @@ class Fitted:
     def assert_scores(self, queries, expected, **more):
         users, histories = zip(*queries, strict=True)
         queries = hg.Queries(users=np.array(users), history=padded(histories), **more)
-        np.testing.assert_allclose(self.apply(self.params, self.graphs, queries), expected, 1e-3, 1e-4)
+        np.testing.assert_allclose(
+            self.apply(self.params, self.graphs, queries), expected, 1e-3, 2e-5 * np.abs(expected).max()
+        )
 
     def rows(self):
         """The batch's real rows, each as its user, its history and its position."""
         queries = self.batch.queries
         for row in np.flatnonzero(self.batch.valid):
-            yield queries.users[row], queries.history[row][queries.history[row] >= 0], row
+            history = None if queries.history is None else queries.history[row][queries.history[row] >= 0]
+            yield queries.users[row], history, row
 
     def margins(self, scores_of):
         """A target's score less a negative's, for each such pair of the batch."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fitted import Fitted, padded, small_frame, small_log
+from fitted import Fitted, padded, small_log
 from jax.experimental.sparse import BCOO
 from small_models import EVERY_MODEL, SMALL
 
@@ -32,6 +32,12 @@ def random_matrix(seed, rows, columns):
 
 OWN_GRAPHS = {
     "SelfGNN": {"intervals": [random_matrix(t, USERS, ITEMS) for t in range(2)]},
+    "SHT": {"interactions": random_matrix(0, USERS, ITEMS)},
+    "HGCL": {
+        "interactions": random_matrix(0, USERS, ITEMS),
+        "friends": hg.graphs.incidence([0, 3], [3, 0], (USERS, USERS)),
+        "categories": random_matrix(1, ITEMS, 3),
+    },
     "DHCN": {"sessions": random_matrix(0, ITEMS, 9)},
     "HyperRec": {"periods": [random_matrix(t, ITEMS, USERS) for t in range(2)]},
 }
@@ -116,7 +122,7 @@ def test_validation_and_test_rows_change_no_graph_and_no_batch(name):
     frame, held = data.log.to_frame(), data.parts != TRAIN
     frame.loc[held, "item"] = np.random.default_rng(0).choice(["0", "3", "00 new", "zz new"], held.sum())
     frame.loc[held, "time"] += np.timedelta64(900, "D")
-    changed = hg.split(hg.read_interactions(frame))
+    changed = hg.split(dataclasses.replace(hg.read_interactions(frame), relations=data.log.relations))
     np.testing.assert_equal(what_training_sees(SMALL[name], changed), what_training_sees(SMALL[name], data))
 
     # The check can fail: a few training rows less show.
@@ -127,7 +133,7 @@ def test_validation_and_test_rows_change_no_graph_and_no_batch(name):
 
 @every_model
 def test_random_next_items_score_at_chance_and_a_saved_model_gives_the_same_lists(name, tmp_path):
-    log = hg.read_interactions(small_frame(users=1500, items=20, events=9000))
+    log = small_log(users=1500, items=20, events=9000)
     config = {"data": hg.split(log), "model": SMALL[name], "exclude_seen": False, "metrics": ["hit@5"]}
     result = hg.train_and_eval(config | {"epochs": 6, "learning_rate": 0.03, "batch_size": 512}, tmp_path)
     assert abs(result.metrics["hit@5"] - 0.25) < 4 * np.sqrt(0.25 * 0.75 / result.protocol["queries"])

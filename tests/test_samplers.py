@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from hgrec_jax.data import periods
+from hgrec_jax.data.edge_pairs import WithEdgePairs, WithRandomEdges
 from hgrec_jax.data.interactions import from_columns
 from hgrec_jax.data.item_sets import Outside, binary_matrix, to_bits
 from hgrec_jax.data.negatives import NegativeSampler
 from hgrec_jax.data.queries import NONE
-from hgrec_jax.data.samplers import Pairs, Prefixes, Streams, WithEdgePairs, prefix_batch
+from hgrec_jax.data.samplers import Pairs, Prefixes, Streams, prefix_batch
 from hgrec_jax.errors import HgrecError
 
 N_ITEMS = 43
@@ -35,6 +36,8 @@ PERIODS = np.random.default_rng(1).integers(3, size=len(LOG))
 STARTS = np.array([300, 320, 1100])
 SAMPLERS = {
     "pairs": lambda: Pairs(LOG),
+    "pairs by user": lambda: Pairs(LOG, per_user=4),
+    "random edges": lambda: WithRandomEdges(Pairs(LOG), LOG, share=0.1),
     "streams": lambda: Streams(LOG, history=6),
     "periods": lambda: Prefixes(LOG, history=20, period_starts=STARTS),
     "prefixes": lambda: Prefixes(LOG, history=20),
@@ -124,6 +127,21 @@ def test_the_rows_of_a_block_have_the_period_of_their_target_and_of_its_first_ro
         for row in np.flatnonzero(batch.valid):
             time = LOG.offsets[batch.owners[row]] + SEQUENCES[batch.owners[row]].index(batch.targets[row])
             assert batch.queries.period[[row, row - row % batch.block]].tolist() == [sum(time >= STARTS)] * 2
+
+
+def test_pairs_by_user_take_a_few_of_each_users_items_in_one_batch():
+    drawn = {}
+    for batch in one_pass(SAMPLERS["pairs by user"]()):
+        assert OWN[batch.owners, batch.targets][batch.valid].all()
+        counts = Counter(batch.owners[batch.valid])
+        assert not counts.keys() & drawn.keys()
+        drawn |= counts
+    assert drawn == {user: min(4, len(items)) for user, items in enumerate(SEQUENCES)}
+
+
+def test_random_edges_are_observed_edges():
+    pairs = one_pass(SAMPLERS["random edges"]())[0].edge_pairs
+    assert OWN[pairs.users, pairs.items].all() and abs(pairs.items.size - len(LOG) / 10) <= 1
 
 
 def test_a_log_with_no_next_item():

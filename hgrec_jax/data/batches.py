@@ -28,16 +28,17 @@ class EdgePairs:
     """Pairs of observed edges, for self-supervised terms.
 
     Attributes:
-        rows: `[pairs, 2]` a row of the batch that belongs to each edge's user.
         items: `[pairs, 2]` each edge's item.
-        periods: `[pairs]` the period that both edges are in.
         valid: `[pairs]` false for padding.
+        users, rows: `[pairs, 2]` each edge's user, or else a row of the batch that belongs to that user.
+        periods: `[pairs]` the period that both edges are in.
     """
 
-    rows: Any
     items: Any
-    periods: Any
     valid: Any
+    users: Any = None
+    rows: Any = None
+    periods: Any = None
 
 
 @struct.dataclass(kw_only=True)
@@ -79,5 +80,5 @@ def placeholder_batch() -> Batch:
         owners=one,
         valid=np.ones(1, bool),
         negatives=Negatives(items=one[None]),
-        edge_pairs=EdgePairs(rows=pair, items=pair, periods=one, valid=np.ones(1, bool)),
+        edge_pairs=EdgePairs(users=pair, rows=pair, items=pair, periods=one, valid=np.ones(1, bool)),
     )

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hgrec_jax.data.batches import Batch, EdgePairs
+from hgrec_jax.data.batches import Batch
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import binary_matrix, spans
 from hgrec_jax.data.periods import period_of
@@ -138,55 +138,6 @@ class Streams:
                 owners=train.users[events].ravel(),
                 valid=events.ravel() != NONE,
             )
-
-
-class WithEdgePairs:
-    """Adds to each batch pairs of its users' edges: up to `2 * pairs` edges a user and period."""
-
-    def __init__(self, sampler: Sampler, train: Interactions, *, periods: np.ndarray, pairs: int) -> None:
-        self.sampler, self.pairs, self.n_items = sampler, pairs, train.n_items
-        self.n_periods = int(periods.max()) + 1
-        self.items = binary_matrix(
-            train.users * self.n_periods + periods,
-            train.items,
-            (train.n_users * self.n_periods, train.n_items),
-        )
-        self.room = 0
-
-    def __len__(self) -> int:
-        return len(self.sampler)
-
-    def batches(self, rng: np.random.Generator, steps: int) -> Iterator[Batch]:
-        for batch in self.sampler.batches(rng, steps):
-            yield replace(batch, edge_pairs=self._draw(rng, batch))
-
-    def _draw(self, rng: np.random.Generator, batch: Batch) -> EdgePairs:
-        real = np.flatnonzero(batch.valid)
-        users, first = np.unique(batch.owners[real], return_index=True)
-        edges = self.items[(users[:, None] * self.n_periods + np.arange(self.n_periods)).ravel()]
-        group = np.repeat(np.arange(edges.shape[0]), np.diff(edges.indptr))
-        shuffled = np.argsort(group + rng.random(len(group)))
-        chosen = shuffled[np.arange(len(group)) - edges.indptr[group] < 2 * self.pairs]
-
-        period = group % self.n_periods
-        chosen = chosen[np.argsort(period[chosen] + rng.random(len(chosen)))]
-        pairs = chosen[: len(chosen) // 2 * 2].reshape(-1, 2)
-        pairs = rng.permutation(pairs[period[pairs[:, 0]] == period[pairs[:, 1]]])
-        # The first batch fixes the shape, with a margin. A later one that overflows it loses random pairs.
-        self.room = self.room or len(pairs) * 5 // 4 + 8
-        pairs = pairs[: self.room]
-
-        def pad(values: np.ndarray) -> np.ndarray:
-            return np.pad(
-                values.astype(np.int32), [(0, self.room - len(pairs))] + [(0, 0)] * (values.ndim - 1)
-            )
-
-        return EdgePairs(
-            rows=pad(real[first][group[pairs] // self.n_periods]),
-            items=pad(edges.indices[pairs]),
-            periods=pad(period[pairs[:, 0]]),
-            valid=np.arange(self.room) < len(pairs),
-        )
 
 
 def deal(rng: np.random.Generator, examples: np.ndarray, steps: int) -> np.ndarray:

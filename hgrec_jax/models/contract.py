@@ -13,10 +13,11 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Sampler
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.layers import dot_scores, lookup, mean_over, steps_back, unit_length
+from hgrec_jax.layers import dot_scores, mean_over, steps_back, unit_length
 from hgrec_jax.models.fields import check_fields
 
 Graphs = dict[str, Any]
+Vectors = Callable[[jax.Array], jax.Array]  # from node numbers to their vectors
 
 
 class Term:
@@ -116,15 +117,15 @@ def recent_items(model: Model, queries: Queries) -> jax.Array:
     return jnp.where(steps_back(queries.history >= 0) < model.history_length(), queries.history, -1)
 
 
-def user_or_history(model: Model, users: jax.Array, items: jax.Array, queries: Queries) -> jax.Array:
-    """Each query's row of `users`. For a query with no user, the mean of its history's rows of `items`."""
+def user_or_history(model: Model, queries: Queries, users: Vectors, items: Vectors) -> jax.Array:
+    """Each query's user vector. For a query with no user, the mean of its history's item vectors."""
     if queries.history is None:
-        return lookup(users, queries.users)
+        return users(queries.users)
     history = recent_items(model, queries)
-    stand_in = mean_over(lookup(items, history), history >= 0)
+    stand_in = mean_over(items(history), history >= 0)
     if queries.users is None:
         return stand_in
-    return jnp.where(queries.users[:, None] < 0, stand_in, lookup(users, queries.users))
+    return jnp.where(queries.users[:, None] < 0, stand_in, users(queries.users))
 
 
 def among(scores: jax.Array, items: jax.Array | None) -> jax.Array:
@@ -159,3 +160,14 @@ def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -
     labels = jnp.broadcast_to(jnp.arange(scores.shape[1]) == 0, scores.shape)
     allowed = jnp.pad(allowed, ((0, 0), (1, 0)), constant_values=True)
     return Term(scores, labels.astype(scores.dtype), where=allowed & batch.valid[:, None])
+
+
+def batch_vectors_term(batch: Batch, users: jax.Array, items: Vectors) -> Term:
+    """Arrays whose squared norm is the mean over rows of a user's, a target's and a mean negative's."""
+    weights = (batch.valid / jnp.maximum(batch.valid.sum(), 1))[:, None] ** 0.5
+    arrays, negatives = [weights * users, weights * items(batch.targets)], batch.negatives.items
+    if negatives is not None:
+        arrays.append(
+            items(negatives) * (weights[..., None] if negatives.ndim == 2 else 1) / negatives.shape[-1] ** 0.5
+        )
+    return Term(*arrays)

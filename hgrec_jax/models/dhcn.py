@@ -17,7 +17,7 @@ from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Prefixes, Sampler
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.hypergraph import Hypergraph, node_count, session_hypergraph, smooth
-from hgrec_jax.layers import Gate, dot_scores, dropout, latest, lookup, mean_over, steps_back
+from hgrec_jax.layers import Gate, dot_scores, dropout, latest, lookup, mean_over, shuffled, steps_back
 from hgrec_jax.models.contract import (
     Graphs,
     Model,
@@ -177,13 +177,10 @@ class DHCN(Model):
 
     def _contrast(self, from_hypergraph: Any, from_line_graph: jax.Array, valid: jax.Array) -> Term:
         """Step 7: a session's two views should agree more than one does with a shuffled other."""
-        rows, columns = jnp.arange(len(valid))[::-1], jnp.arange(self.dim)[::-1]
-        if self.has_rng("dropout"):
-            rows, columns = (jax.random.permutation(self.make_rng("dropout"), x) for x in (rows, columns))
-        views = jnp.stack([from_hypergraph, from_hypergraph[rows][:, columns]], axis=1)
-        scores = dot_scores(from_line_graph, views)
+        others, other_valid = shuffled(self, from_hypergraph, valid)
+        scores = dot_scores(from_line_graph, jnp.stack([from_hypergraph, others], axis=1))
         labels = jnp.zeros_like(scores).at[:, 0].set(1)
-        return Term(scores, labels, where=jnp.stack([valid, valid & valid[rows]], axis=1))
+        return Term(scores, labels, where=jnp.stack([valid, valid & other_valid], axis=1))
 
 
 def line_graph(batch: Batch, block: int) -> jax.Array:

@@ -11,6 +11,7 @@ from hgrec_jax.errors import HgrecError
 Size = Annotated[int, "a whole number from 1", lambda value: value >= 1]
 Count = Annotated[int, "a whole number from 0", lambda value: value >= 0]
 Rate = Annotated[float, "a share from 0 to below 1", lambda value: 0 <= value < 1]
+Decay = Annotated[float, "a number above 0, up to 1", lambda value: 0 < value <= 1]
 Positive = Annotated[float, "a number above 0", lambda value: 0 < value < float("inf")]
 Weight = Annotated[float, "a number from 0", lambda value: 0 <= value < float("inf")]
 

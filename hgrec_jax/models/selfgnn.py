@@ -14,9 +14,10 @@ import numpy as np
 from hgrec_jax import losses
 from hgrec_jax.data import periods
 from hgrec_jax.data.batches import Batch
+from hgrec_jax.data.edge_pairs import WithEdgePairs
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Prefixes, Sampler, WithEdgePairs
+from hgrec_jax.data.samplers import Prefixes, Sampler
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import Matrix, propagate

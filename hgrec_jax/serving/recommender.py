@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from hgrec_jax.data.queries import NONE, Histories
 from hgrec_jax.data.splits import microseconds
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.ranker import Ranker
+from hgrec_jax.graphs.product import to_scipy
 from hgrec_jax.models.contract import Model
 from hgrec_jax.models.fields import Size, check_value, fields_of
 from hgrec_jax.serving.archive import damaged, read_archive, write_archive
@@ -138,6 +140,20 @@ class Recommender:
         ends = pd.to_datetime(ranker.period_starts[periods], unit="us", utc=True)
         index = pd.MultiIndex.from_arrays([ids[rows], ends], names=["item", "until"])
         return pd.DataFrame(np.asarray(vectors)[periods, rows], index)
+
+    def solidity(self) -> pd.DataFrame:
+        """SHT's view of each training edge, as rows of user, item, solidity and raw score."""
+        ranker, memory = self._ranker, self._memory
+        if not hasattr(ranker.model, "solidity"):
+            raise HgrecError(f"{type(ranker.model).__name__} does not rate edges; train an SHT")
+        users, items = to_scipy(ranker.graphs["interactions"]).nonzero()
+        rate = jax.jit(partial(ranker.model.apply, method="solidity"))
+        blocks = [slice(start, start + 2**16) for start in range(0, len(users), 2**16)]
+        solidity, scores = np.hstack(
+            [rate(ranker.params, ranker.encoded, users[b], items[b]) for b in blocks]
+        )
+        ids = {"user": memory.user_ids[memory.users != NONE][users], "item": memory.item_ids[items]}
+        return pd.DataFrame(ids | {"solidity": solidity, "score": scores})
 
     def _of_users(self, ids: np.ndarray, at: int | None) -> Histories:
         memory = self._memory

@@ -1,6 +1,6 @@
 """Item-kNN: items are alike when the same users, or sessions, hold them."""
 
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,7 @@ from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.layers import lookup, steps_back
 from hgrec_jax.models.contract import Graphs, Model, among, recent_items
-from hgrec_jax.models.fields import Size, Weight
-
-Decay = Annotated[float, "a number above 0, up to 1", lambda value: 0 < value <= 1]
+from hgrec_jax.models.fields import Decay, Size, Weight
 
 _PAIRS_AT_ONCE = 2**23
 

@@ -1,5 +1,6 @@
 """Matrix factorisation, which with the BPR loss is BPR-MF (Rendle et al., UAI 2009)."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -12,7 +13,15 @@ from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Pairs, Sampler
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.layers import dot_scores, lookup
-from hgrec_jax.models.contract import Graphs, Model, Term, cosine_scaled, ranking_term, user_or_history
+from hgrec_jax.models.contract import (
+    Graphs,
+    Model,
+    Term,
+    batch_vectors_term,
+    cosine_scaled,
+    ranking_term,
+    user_or_history,
+)
 from hgrec_jax.models.fields import Positive, Size
 from hgrec_jax.models.recipes import softmax_recipe
 
@@ -24,6 +33,7 @@ class MatrixFactorization(Model):
     history: Size = 50
     cosine: Positive | None = None
 
+    requires: ClassVar = frozenset({"users"})
     tuned_fields: ClassVar = {"cosine": 10.0}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
@@ -43,14 +53,15 @@ class MatrixFactorization(Model):
         )
 
     def query_vectors(self, encoded: tuple[jax.Array, jax.Array], queries: Queries) -> jax.Array:
-        return cosine_scaled(user_or_history(self, *encoded, queries), self.cosine)
+        users, items = (partial(lookup, table) for table in encoded)
+        return cosine_scaled(user_or_history(self, queries, users, items), self.cosine)
 
     def item_vectors(self, encoded: tuple[jax.Array, jax.Array], items: jax.Array | None = None) -> jax.Array:
         return cosine_scaled(lookup(encoded[1], items), self.cosine)
 
     def terms(self, encoded: tuple[jax.Array, jax.Array], batch: Batch) -> dict[str, Term]:
-        vectors = self.query_vectors(encoded, batch.queries)
+        vectors, params = self.query_vectors(encoded, batch.queries), self.variables["params"]
         return {
             "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
-            "l2": Term(*jax.tree.leaves(self.variables["params"])),
+            "l2": batch_vectors_term(batch, params["users"][batch.owners], partial(lookup, params["items"])),
         }

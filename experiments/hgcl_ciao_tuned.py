@@ -1,0 +1,26 @@
+"""HGCL with our recipe and the paper's protocol, on Ciao.
+
+    make exp NAME=hgcl_ciao_tuned [DATA=PATH]
+
+Its scores and run time are in docs/results.md.
+"""
+
+import hgrec_jax as hg
+
+
+def data(path=None):
+    return hg.split(hg.datasets.load("ciao", path), "one_per_user", prune=True)
+
+
+config = {
+    "data": data,
+    "model": hg.models.HGCL.tuned(),
+    "metrics": ["hit@10", "ndcg@10"],
+    "eval_negatives": 99,
+    # The recipe was chosen on validation. The paper's protocol trains on all but the test items.
+    "select": None,
+    "refit": True,
+}
+
+if __name__ == "__main__":
+    print(hg.train_and_eval(config, workdir="runs/hgcl_ciao_tuned"))

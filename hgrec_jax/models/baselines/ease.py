@@ -1,0 +1,54 @@
+"""EASE (Steck, WWW 2019): each item is a ridge regression on the others, in closed form."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import binary_matrix
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.layers import lookup, steps_back
+from hgrec_jax.models.contract import Graphs, Model, among, recent_items
+from hgrec_jax.models.fields import Decay, Positive, Size
+
+# The matrix is held three times over while it is inverted and copied to the device.
+_BYTES_AN_ENTRY = 12
+
+
+class EASE(Model):
+    """`score(j) = Σ decay^age · B[i, j]` over the history's items `i`. `graphs` is `{"weights": B}`."""
+
+    l2: Positive = 300.0
+    decay: Decay = 1.0
+    history: Size = 1000
+    max_gigabytes: Positive = 8.0
+
+    tuned_fields: ClassVar = {"decay": 0.8, "history": 50}
+
+    def graphs(self, train: Interactions) -> Graphs:
+        needed = _BYTES_AN_ENTRY * train.n_items**2 / 1e9
+        if needed > self.max_gigabytes:
+            raise HgrecError(
+                f"EASE needs about {needed:,.1f} GB for {train.n_items:,} items, and model.max_gigabytes is "
+                f"{self.max_gigabytes:g}; raise that if you have the memory, drop rare items, or use ItemKNN"
+            )
+        events = binary_matrix(train.users, train.items, (train.n_users, train.n_items)).astype(np.float32)
+        gram = (events.T @ events).toarray()
+        gram[np.diag_indices_from(gram)] += self.l2
+        weights = scipy.linalg.inv(gram, overwrite_a=True, check_finite=False)
+        weights /= -weights.diagonal().copy()
+        np.fill_diagonal(weights, 0)
+        return {"weights": weights}
+
+    def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
+        history = recent_items(self, queries)
+
+        def add(scores: jax.Array, event: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return scores + self.decay ** event[1][:, None] * lookup(encoded["weights"], event[0]), None
+
+        start = jnp.zeros((len(history), len(encoded["weights"])))
+        return among(jax.lax.scan(add, start, (history.T, steps_back(history >= 0).T))[0], items)

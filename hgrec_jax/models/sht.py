@@ -1,0 +1,173 @@
+"""SHT (Xia, Huang and Zhang, KDD 2022): a local graph, a hypergraph transformer, and the solidity of edges.
+
+The step numbers are those of docs/sht.md.
+"""
+
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax import losses
+from hgrec_jax.data.batches import Batch
+from hgrec_jax.data.edge_pairs import WithRandomEdges
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.data.samplers import Pairs, Sampler
+from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.graphs.product import propagate
+from hgrec_jax.graphs.weights import hide_edges, normalize
+from hgrec_jax.layers import dot_scores, lookup
+from hgrec_jax.models.contract import Graphs, Model, Term, cosine_scaled, ranking_term, user_or_history
+from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.models.recipes import softmax_recipe
+
+_SIDES = ("users", "items")
+_XAVIER = nn.initializers.xavier_uniform()
+
+
+class Side(NamedTuple):
+    """The users or the items. The transformer is linear in a node's vector, so `ê = ẽ @ transform`."""
+
+    raw: jax.Array  # e: [nodes, d]
+    local: jax.Array  # ẽ
+    transform: jax.Array  # [d, d]
+    key: jax.Array  # K: [d, d]
+    hyperedges: jax.Array  # Z: [hyperedges, d]
+
+    def final(self, nodes: jax.Array | None) -> jax.Array:
+        return lookup(self.local, nodes) @ self.transform
+
+
+class SHT(Model):
+    """Top-N recommendation from user and item.
+
+    `graphs` is `{"interactions": A}`: the unnormalised users × items matrix. Queries use `users`, and
+    `history` where there is no user. The fields are described in docs/sht.md.
+    """
+
+    dim: Size = 32
+    hyperedges: Size = 128
+    heads: Size = 2
+    layers: Count = 2
+    local_layers: Count = 2
+    slope: float = 0.5
+    variant: Literal["released", "paper"] = "released"
+    history: Size = 50
+    cosine: Positive | None = None
+    unit_sums: bool = False
+    # Ablations.
+    hyperedge_mixing: bool = True
+    meta_network: bool = True
+    # Training only.
+    solidity_scale: Positive | None = None
+    edge_share: Rate = 0.1
+    pairs_per_user: Size | None = None
+    hide_targets: bool = False
+
+    requires: ClassVar = frozenset({"users"})
+    tuned_fields: ClassVar = {"dim": 64, "cosine": 10.0, "unit_sums": True, "edge_share": 0.005}
+
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        return softmax_recipe(
+            train,
+            steps=1200,
+            losses={"solidity": losses.agreement, "l2": losses.squared_norm},
+            loss_weights={"solidity": 1e-5, "l2": 0.0},
+        )
+
+    def graphs(self, train: Interactions) -> Graphs:
+        return {"interactions": user_item_graph(train)}
+
+    def examples(self, train: Interactions) -> Sampler:
+        return WithRandomEdges(Pairs(train, per_user=self.pairs_per_user), train, share=self.edge_share)
+
+    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
+        if not self.hide_targets:
+            return graphs
+        return {"interactions": hide_edges(graphs["interactions"], batch.owners, batch.targets)}
+
+    def setup(self) -> None:
+        dense = partial(nn.Dense, kernel_init=_XAVIER)
+        self.meta_weights, self.meta_bias = dense(self.dim**2), dense(self.dim)
+        self.fixed_map = dense(self.dim)
+        self.solidity_hidden, self.solidity_output = dense(self.dim), dense(1, use_bias=False)
+
+    @nn.compact
+    def encode(self, graphs: Graphs) -> tuple[Side, Side]:
+        graph = normalize(graphs["interactions"])
+        raw = [self.param(name, _XAVIER, (n, self.dim)) for name, n in zip(_SIDES, graph.shape, strict=True)]
+        local = layer = raw
+        for _ in range(self.local_layers):  # step 1
+            layer = [propagate(graph, layer[1]), propagate(graph.T, layer[0])]
+            local = [local[0] + layer[0], local[1] + layer[1]]
+
+        def maps(owner: str) -> list[jax.Array]:
+            return [self.param(f"{owner}_{name}", _XAVIER, (self.dim, self.dim)) for name in ("key", "value")]
+
+        key_values = [maps("shared")] * 2 if self.variant == "released" else list(map(maps, _SIDES))
+        users, items = (self._side(_SIDES[n], raw[n], local[n], *key_values[n]) for n in (0, 1))
+        return users, items
+
+    def _side(self, name: str, raw: jax.Array, local: jax.Array, key: jax.Array, value: jax.Array) -> Side:
+        """Steps 2 to 4. A layer's output is `local @ layer`, so sums over nodes need only the Gram matrix."""
+        hyperedges = self.param(f"{name}_hyperedges", _XAVIER, (self.hyperedges, self.dim))
+        same_head = jnp.kron(jnp.eye(self.heads), jnp.ones((self.dim // self.heads,) * 2))
+        gram = local.T @ local
+        if self.unit_sums:
+            gram /= jnp.maximum(jnp.trace(gram), 1e-12)
+        layer = jnp.eye(self.dim)
+        total = layer * (self.variant == "released" or self.layers == 0)
+        for number in range(self.layers):
+            keys = key if self.variant == "released" else layer @ key
+            edges = hyperedges @ (same_head * (keys.T @ gram @ layer @ value))
+            for round_ in range(2 * self.hyperedge_mixing):
+                mixing = self.param(f"mixing_{name}_{number}_{round_}", _XAVIER, (self.hyperedges,) * 2)
+                edges += nn.leaky_relu(mixing @ edges, self.slope)
+            layer = keys @ (same_head * (hyperedges.T @ edges @ value))
+            total += layer
+        return Side(raw, local, total, key, hyperedges)
+
+    def query_vectors(self, encoded: tuple[Side, Side], queries: Queries) -> jax.Array:
+        users, items = (side.final for side in encoded)
+        return cosine_scaled(user_or_history(self, queries, users, items), self.cosine)
+
+    def item_vectors(self, encoded: tuple[Side, Side], items: jax.Array | None = None) -> jax.Array:
+        return cosine_scaled(encoded[1].final(items), self.cosine)
+
+    def solidity(
+        self, encoded: tuple[Side, Side], users: jax.Array, items: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Step 6: each edge's solidity `s`, from 0 to 1, and its raw score `ŝ`."""
+
+        def adapted(side: Side, nodes: jax.Array) -> jax.Array:
+            keys, mean = side.local[nodes] @ side.key, side.hyperedges.mean(axis=0)
+            if not self.meta_network:
+                return nn.leaky_relu(self.fixed_map(keys), self.slope)
+            weights = self.meta_weights(mean).reshape(self.dim, self.dim)
+            return nn.leaky_relu(keys @ weights + self.meta_bias(mean), self.slope)
+
+        user, item = adapted(encoded[0], users), adapted(encoded[1], items)
+        hidden = self.solidity_hidden(jnp.concatenate([user, item], axis=-1))
+        if self.variant == "released":
+            hidden = nn.leaky_relu(hidden, self.slope) + user + item
+        else:
+            hidden = nn.leaky_relu(hidden + user + item, self.slope)
+        tables = [side.local if self.variant == "released" else side.raw for side in encoded]
+        return nn.sigmoid(self.solidity_output(hidden))[..., 0], (tables[0][users] * tables[1][items]).sum(
+            axis=-1
+        )
+
+    def terms(self, encoded: tuple[Side, Side], batch: Batch) -> dict[str, Term]:
+        vectors, pairs = self.query_vectors(encoded, batch.queries), batch.edge_pairs
+        assert pairs is not None
+        solidity, scores = self.solidity(encoded, pairs.users, pairs.items)
+        solidity *= self.solidity_scale or (10 if self.variant == "released" else 1)
+        decayed = [x for name, x in self.variables["params"].items() if not name.startswith("mixing")]
+        return {
+            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "solidity": Term(scores[:, 0] - scores[:, 1], solidity[:, 0] - solidity[:, 1], where=pairs.valid),
+            "l2": Term(*(leaf for leaf in jax.tree.leaves(decayed) if leaf.ndim > 1)),
+        }
