@@ -2,7 +2,7 @@
 
     make exp NAME=sht_yelp [DATA=PATH]
 
-DATA is a folder with the authors' trnMat.pkl and tstMat.pkl. We have not run it on them, so there is no score.
+DATA is a folder with the authors' trnMat.pkl and tstMat.pkl. We have not run it on them: no score.
 """
 
 import hgrec_jax as hg
