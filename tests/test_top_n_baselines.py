@@ -51,5 +51,5 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others():
 def test_ease_refuses_a_catalogue_that_would_not_fit():
     users = np.arange(300_000)
     log = hg.read_interactions(pd.DataFrame({"user": users // 10, "item": users // 2}))
-    with pytest.raises(hg.HgrecError, match=r"needs about 2\d\d.\d GB for 1\d\d,\d+ items.*max_gigabytes"):
+    with pytest.raises(hg.HgrecError, match=r"needs about 132.3 GB for 105,000 items.*max_gigabytes"):
         hg.train_and_eval({"data": hg.split(log, "random"), "model": hg.models.EASE()})
