@@ -24,7 +24,8 @@ class Interactions:
         times: `[events]` int64 microseconds since 1970 in UTC, or None.
         sessions: `[events]` int32 session numbers, where the source has both users and sessions.
         anonymous: each "user" is a session, so no query comes back under its id.
-        relations: `[pairs, 2]` raw ids by name: "friends" (user, user), "categories" (item, category).
+        relations: `[pairs, 2]` raw ids by name: "friends" (user, user), "categories" (item, category)
+            and "related_items" (item, item).
     """
 
     users: np.ndarray

@@ -20,7 +20,7 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import prepare, propagate
 from hgrec_jax.graphs.relations import ITEM_RELATIONS, USER_RELATIONS, spread
-from hgrec_jax.graphs.weights import hide_edges, normalize
+from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers import Gate, dot_scores, lookup, shuffled, unit_length
 from hgrec_jax.models.contract import (
     Graphs,
@@ -84,7 +84,6 @@ class HGCL(Model):
     item_graph: bool = True
     # Training only.
     sample: Size | None = None
-    hide_targets: bool = False
 
     requires: ClassVar = frozenset({"users"})
     tuned_fields: ClassVar = {"sample": 1024, "start_scale": 0.1}
@@ -100,11 +99,14 @@ class HGCL(Model):
         return found
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        terms: dict[str, Any] = {"summary": losses.bpr, "l2": losses.squared_norm}
-        weights = {"summary": 0.15, "l2": 0.0}
-        for name in self._relations(train):
-            term = "user_contrast" if name in USER_RELATIONS else "item_contrast"
-            terms[term], weights[term] = partial(losses.info_nce, temperature=0.6), 0.015
+        contrast, names = partial(losses.info_nce, temperature=0.6), self._relations(train).keys()
+        terms = {
+            "user_contrast": contrast if names & set(USER_RELATIONS) else None,
+            "item_contrast": contrast if names & set(ITEM_RELATIONS) else None,
+            "summary": losses.bpr,
+            "l2": losses.squared_norm,
+        }
+        weights = {"user_contrast": 0.012, "item_contrast": 0.015, "summary": 0.15, "l2": 0.0}
         return softmax_recipe(train, steps=800, losses=terms, loss_weights=weights)
 
     def graphs(self, train: Interactions) -> Graphs:
@@ -113,11 +115,6 @@ class HGCL(Model):
 
     def examples(self, train: Interactions) -> Sampler:
         return Pairs(train)
-
-    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
-        if not self.hide_targets:
-            return graphs
-        return graphs | {"interactions": hide_edges(graphs["interactions"], batch.owners, batch.targets)}
 
     def setup(self) -> None:
         self.gates, self.meta = [Gate(), Gate()], [MetaNetwork(self.rank), MetaNetwork(self.rank)]

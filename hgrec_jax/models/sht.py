@@ -18,7 +18,7 @@ from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Pairs, Sampler
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import propagate
-from hgrec_jax.graphs.weights import hide_edges, normalize
+from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers import dot_scores, lookup
 from hgrec_jax.models.contract import Graphs, Model, Term, cosine_scaled, ranking_term, user_or_history
 from hgrec_jax.models.fields import Count, Positive, Rate, Size
@@ -65,7 +65,6 @@ class SHT(Model):
     solidity_scale: Positive | None = None
     edge_share: Rate = 0.1
     pairs_per_user: Size | None = None
-    hide_targets: bool = False
 
     requires: ClassVar = frozenset({"users"})
     tuned_fields: ClassVar = {"dim": 64, "cosine": 10.0, "unit_sums": True, "edge_share": 0.005}
@@ -74,6 +73,7 @@ class SHT(Model):
         return softmax_recipe(
             train,
             steps=1200,
+            by_user=self.pairs_per_user is not None,
             losses={"solidity": losses.agreement, "l2": losses.squared_norm},
             loss_weights={"solidity": 1e-5, "l2": 0.0},
         )
@@ -83,11 +83,6 @@ class SHT(Model):
 
     def examples(self, train: Interactions) -> Sampler:
         return WithRandomEdges(Pairs(train, per_user=self.pairs_per_user), train, share=self.edge_share)
-
-    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
-        if not self.hide_targets:
-            return graphs
-        return {"interactions": hide_edges(graphs["interactions"], batch.owners, batch.targets)}
 
     def setup(self) -> None:
         dense = partial(nn.Dense, kernel_init=_XAVIER)

@@ -4,9 +4,8 @@ from typing import ClassVar
 
 import jax
 
-from hgrec_jax.data.batches import Batch
 from hgrec_jax.graphs.product import propagate
-from hgrec_jax.graphs.weights import hide_edges, normalize
+from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.contract import Graphs
 from hgrec_jax.models.fields import Count
@@ -16,14 +15,8 @@ class LightGCN(MatrixFactorization):
     """The vectors are the mean of layers `0..layers` of propagation on the normalised graph."""
 
     layers: Count = 3
-    hide_targets: bool = False
 
     tuned_fields: ClassVar = {"cosine": 10.0}
-
-    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
-        if not self.hide_targets:
-            return graphs
-        return {"interactions": hide_edges(graphs["interactions"], batch.owners, batch.targets)}
 
     def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
         graph = normalize(graphs["interactions"])

@@ -33,7 +33,6 @@ class MatrixFactorization(Model):
     history: Size = 50
     cosine: Positive | None = None
 
-    requires: ClassVar = frozenset({"users"})
     tuned_fields: ClassVar = {"cosine": 10.0}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
