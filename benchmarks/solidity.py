@@ -37,7 +37,9 @@ def main() -> None:
         result = hg.train_and_eval(config | {"data": data, "select": None, "epochs": 100})
         edges = result.recommender.solidity().merge(events)
         edges["popularity"] = edges.groupby("item")["item"].transform("size")
-        rows[name] = {column: auc(edges[column], edges["real"]) for column in ("solidity", "score", "popularity")}
+        rows[name] = {
+            column: auc(edges[column], edges["real"]) for column in ("solidity", "score", "popularity")
+        }
     print(pd.DataFrame(rows).T.to_string(float_format="%.3f"))
 
 

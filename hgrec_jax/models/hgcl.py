@@ -39,10 +39,10 @@ class Side(NamedTuple):
     """The users or the items, each array `[nodes, d]`. A side with no relation has only `interaction`."""
 
     interaction: jax.Array
-    auxiliary: jax.Array | None = None
-    neighbors: jax.Array | None = None  # the sum of its neighbours' interaction views
+    auxiliary: Any = None
+    neighbors: Any = None  # the sum of its neighbours' interaction views
     relations: Graphs = {}
-    mean_matrices: jax.Array | None = None  # [2, d · r]
+    mean_matrices: Any = None  # [2, d · r]
 
 
 class MetaNetwork(nn.Module):

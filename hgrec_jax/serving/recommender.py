@@ -136,7 +136,7 @@ class Recommender:
                 f"item {ids[numbers == NONE][0]!r} is unknown; recommender.items lists the known ones"
             )
         vectors, active = ranker.model.apply(ranker.params, ranker.encoded, numbers, method="item_drift")
-        rows, periods = np.nonzero(np.transpose(active))
+        rows, periods = np.nonzero(np.asarray(active).T)
         ends = pd.to_datetime(ranker.period_starts[periods], unit="us", utc=True)
         index = pd.MultiIndex.from_arrays([ids[rows], ends], names=["item", "until"])
         return pd.DataFrame(np.asarray(vectors)[periods, rows], index)
