@@ -36,11 +36,10 @@ def test_sessions_of_one_item_of_repeats_and_of_ten_thousand(name):
 
 
 @pytest.mark.parametrize("name", TRAINED)
-def test_only_sessions_of_one_item_get_a_message(name):
-    with pytest.raises(hg.HgrecError, match="has an earlier event"):
-        assert_works(session_split([[n % 3] for n in range(30)]), SMALL[name])
+@pytest.mark.parametrize("held_out", [[], [[1, 2]] * 8], ids=["everywhere", "in training"])
+def test_only_sessions_of_one_item_get_a_message(name, held_out):
     with pytest.raises(hg.HgrecError, match="no next item to learn"):
-        assert_works(session_split([[n % 3] for n in range(30)] + [[1, 2]] * 8), SMALL[name])
+        assert_works(session_split([[n % 3] for n in range(30)] + held_out), SMALL[name])
 
 
 @pytest.mark.parametrize(
