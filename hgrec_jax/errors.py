@@ -1,4 +1,4 @@
-"""The one error that the library raises for what a user can fix."""
+"""The errors that the library raises for what a user can fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,28 @@ from collections.abc import Iterable
 
 class HgrecError(ValueError):
     """Bad input or settings. The message is one line that names the cause and the fix."""
+
+    exit_code = 2
+
+
+class FolderBusy(HgrecError):
+    exit_code = 3
+
+
+class CannotResume(HgrecError):
+    exit_code = 4
+
+
+class OutOfRoom(HgrecError):
+    """The job does not fit: in memory, on the disk, or in 32-bit indices."""
+
+    exit_code = 5
+
+
+def check_index_range(count: int, what: str, fix: str) -> None:
+    """JAX indexes in 32 bits, and wraps round silently."""
+    if count >= 2**31:
+        raise OutOfRoom(f"{count:,} {what} are more than 32-bit indices reach ({2**31 - 1:,}); {fix}")
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> HgrecError:

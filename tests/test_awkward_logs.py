@@ -36,7 +36,7 @@ def test_sessions_of_one_item_of_repeats_and_of_ten_thousand(name):
 
 
 @pytest.mark.parametrize("name", TRAINED)
-@pytest.mark.parametrize("held_out", [[], [[1, 2]] * 8], ids=["everywhere", "in training"])
+@pytest.mark.parametrize("held_out", [[], [[1, 2]] * 3], ids=["everywhere", "in training"])
 def test_only_sessions_of_one_item_get_a_message(name, held_out):
     with pytest.raises(hg.HgrecError, match="no next item to learn"):
         assert_works(session_split([[n % 3] for n in range(30)] + held_out), SMALL[name])

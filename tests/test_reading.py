@@ -163,7 +163,7 @@ def test_times_ignore_the_machines_zone(tmp_path):
         ("user,item,time\na,b,03/04/2026\n", {}, "line 2.*day-first or month-first.*--time-format"),
         ("user,item,time\na,b,03-04-05\n", {}, "line 2.*--time-format"),
         ("user,item,time\na,b,13/04/2026\na,b,04/13/2026\n", {}, "line 3.*other way round from line 2"),
-        ("user,item,time\na,b,1711377000\na,b,1711377000000\n", {}, "line 2.*one unit"),
+        ("user,item,time\na,b,1711377000\na,b,1711377000000\n", {}, "line 2.*not in epoch milliseconds"),
         ("user,item,time\na,b,45376.5\n", {}, "line 2.*spreadsheet.*'%s'"),
         ("user,item\na,b\nuser,item\n", {}, "line 3 repeats the header"),
         ('user,item,note\r\n\r\na,b,"x\r\ny"\r\nc,d\r\n', {}, "line 5 has fewer"),

@@ -190,7 +190,7 @@ def test_goodreads_events_are_timed_by_date_added_with_its_offset(tmp_path, name
     ("name", "file", "text", "message"),
     [
         ("diginetica", "views.csv", VIEWS + "1;NA;7;soon;2016-05-09\n", "soon"),
-        ("diginetica", "views.csv", VIEWS + "1;NA;7;;2016-05-09\n", "timeframe is not a whole number"),
+        ("diginetica", "views.csv", VIEWS + "1;NA;7;;2016-05-09\n", "line 2 has no order"),
         (
             "diginetica",
             "views.csv",

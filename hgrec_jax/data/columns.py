@@ -1,4 +1,4 @@
-"""Which column of a table holds the user, the item, the time and the session."""
+"""Which column of a table holds the user, the item, the time, and so on."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,6 +28,12 @@ USUAL_NAMES: dict[str, list[set[str]]] = {
     "session": [_with_id("session") | {"usersession"}],
 }
 _ALL_USUAL_NAMES = {name for groups in USUAL_NAMES.values() for group in groups for name in group}
+# These are looked for only where the caller lists the role.
+_OPTIONAL_NAMES = {
+    "order": [{"timeframe"}],
+    "event": [{name} for name in ("eventtype", "event", "eventname", "action", "behaviortype", "type")],
+    "rating": [{name} for name in ("rating", "stars", "overall")],
+}
 
 
 def count_names(cells: Iterable[str], asked: Mapping[str, Column | None]) -> int:
@@ -47,7 +53,7 @@ def choose_columns(
             for other in (other for other in chosen if chosen[other] == position):
                 raise HgrecError(f"{other} and {role} both name column {column!r}; give each its own")
             chosen[role] = position
-    for role in USUAL_NAMES:
+    for role in [*USUAL_NAMES, *(role for role in _OPTIONAL_NAMES if role in asked)]:
         if role not in chosen and (guess := _guess(role, header or [], set(chosen.values()))) is not None:
             chosen[role] = guess
     if "item" not in chosen:
@@ -82,7 +88,7 @@ def _find(role: str, column: Column, header: Sequence[str] | None, width: int) -
 
 def _guess(role: str, header: Sequence[str], taken: set[int]) -> int | None:
     names = {at: _plain(name) for at, name in enumerate(header) if at not in taken}
-    for group in USUAL_NAMES[role]:
+    for group in (USUAL_NAMES | _OPTIONAL_NAMES)[role]:
         # Beside product_id, a column called product is its label.
         found = [at for at, name in names.items() if name in group and name + "id" not in names.values()]
         if len(found) > 1:

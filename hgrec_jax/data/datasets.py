@@ -25,6 +25,7 @@ from hgrec_jax.data.formats import (
 )
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.splits import Split
+from hgrec_jax.data.tables import MOVIELENS_RATINGS
 from hgrec_jax.errors import HgrecError, unknown_name
 
 __all__ = ["load", "names"]
@@ -86,7 +87,7 @@ def _amazon_ratings(category: str) -> tuple[Download, ...]:
 
 def _movielens(size: str, md5: str) -> _DataSet:
     download = Download(f"https://files.grouplens.org/datasets/movielens/ml-{size}.zip", f"md5:{md5}")
-    return _DataSet(movielens.read_movielens, (download,), instead=movielens.RATINGS)
+    return _DataSet(movielens.read_movielens, (download,), instead=MOVIELENS_RATINGS)
 
 
 def _selfgnn(name: str, read_raw: Callable[[Path], Interactions] | None) -> _DataSet:

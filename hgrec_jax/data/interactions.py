@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.errors import HgrecError
+from hgrec_jax.errors import HgrecError, check_index_range
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -88,14 +88,24 @@ class Interactions:
 
 
 def from_columns(
-    users: Any, items: Any, times: np.ndarray | None = None, *, sessions: Any = None, anonymous: bool = False
+    users: Any,
+    items: Any,
+    times: np.ndarray | None = None,
+    *,
+    sessions: Any = None,
+    ties: np.ndarray | None = None,
+    anonymous: bool = False,
 ) -> tuple[Interactions, np.ndarray]:
-    """Build a log from columns of raw ids in source order. Also returns each event's source row."""
+    """Build a log from columns of raw ids in source order. Also returns each event's source row.
+
+    Events at the same time are sorted by `ties`.
+    """
     if len(items) == 0:
         raise HgrecError("the log has no events; it needs at least one row of user and item")
+    check_index_range(len(items), "events", "read a shorter span of the log")
     user_numbers, user_ids = number_ids(users)
     item_numbers, item_ids = number_ids(items)
-    order = np.lexsort((user_numbers,) if times is None else (times, user_numbers))
+    order = np.lexsort([key for key in (ties, times, user_numbers) if key is not None])
     log = Interactions(
         users=user_numbers[order],
         items=item_numbers[order],

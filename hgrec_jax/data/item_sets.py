@@ -15,10 +15,14 @@ def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int])
 
 def to_bits(sets: ItemSets) -> np.ndarray:
     """Eight columns to a byte, as `np.packbits` gives: a fixed shape, and no dense matrix on the way."""
-    rows, columns = sets.nonzero()
     bits = np.zeros((sets.shape[0], -(-sets.shape[1] // 8)), np.uint8)
-    np.bitwise_or.at(bits, (rows, columns >> 3), (128 >> (columns & 7)).astype(np.uint8))
+    set_bits(bits, *sets.nonzero())
     return bits
+
+
+def set_bits(bits: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+    places = rows.astype(np.int64) * bits.shape[1] + (columns >> 3)
+    np.bitwise_or.at(bits.reshape(-1), places, (128 >> (columns & 7)).astype(np.uint8))
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

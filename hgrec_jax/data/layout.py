@@ -31,6 +31,10 @@ class Row:
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
+    @property
+    def filled_width(self) -> int:
+        return max(at for at, cell in enumerate(self.cells) if cell) + 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
@@ -43,13 +47,17 @@ class Layout:
 
     def line_of(self, event: int) -> int:
         """The line that holds an event, counted from 0 in file order. It reads the file again."""
-        with _open(self.path) as lines:
-            rows = (row for row in _rows(lines, self.separator) if row.number >= self.skip)
-            return next(islice(rows, event, None)).line
+        with open_text(self.path) as lines:
+            rows = (
+                row
+                for row in _rows(lines, self.separator)
+                if row.number >= self.skip and row.filled_width <= self.width <= len(row.cells)
+            )
+            return next((row.line for row in islice(rows, event, None)), self.skip + event + 1)
 
     def line_of_record(self, number: int) -> int:
         """The two differ below a quoted cell that spans lines."""
-        with _open(self.path) as lines:
+        with open_text(self.path) as lines:
             return next(
                 (row.line for row in _rows(lines, self.separator) if row.number == number), number + 1
             )
@@ -61,7 +69,7 @@ def is_gzip(path: Path) -> bool:
 
 def find_layout(path: Path, asked: Mapping[str, Column | None]) -> Layout:
     """Judge the layout from the first lines. DuckDB's own guess can skip broken rows as a title."""
-    with _open(path) as file:
+    with open_text(path) as file:
         lines = list(islice(file, HEAD_LINES))
     tables = {separator: list(_rows(lines, separator)) for separator in (*SEPARATORS, " ")}
     if not tables[","]:
@@ -82,8 +90,7 @@ def find_layout(path: Path, asked: Mapping[str, Column | None]) -> Layout:
         skip = rows[0].number
     else:
         skip = header.number + 1
-        named = max(at for at, name in enumerate(header.cells) if name) + 1
-        width = min(len(header.cells), max(named, width))
+        width = min(len(header.cells), max(header.filled_width, width))
     return Layout(
         path=path,
         separator=separator,
@@ -94,7 +101,7 @@ def find_layout(path: Path, asked: Mapping[str, Column | None]) -> Layout:
     )
 
 
-def _open(path: Path) -> TextIO:
+def open_text(path: Path) -> TextIO:
     if is_gzip(path):
         return gzip.open(path, "rt", encoding="utf-8-sig", newline="")
     return path.open(encoding="utf-8-sig", newline="")

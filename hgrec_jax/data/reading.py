@@ -1,133 +1,127 @@
-"""Read an event log from a file, a DataFrame or a sparse matrix."""
+"""Read an event log from files, a table in memory or a sparse matrix."""
 
-import csv
-import glob
 import logging
 import os
-import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import duckdb
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from hgrec_jax.data import sources
-from hgrec_jax.data.columns import choose_columns
+from hgrec_jax.data.columns import Column
 from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.item_sets import binary_matrix
-from hgrec_jax.data.layout import find_layout
+from hgrec_jax.data.pickles import load_pickle
+from hgrec_jax.data.screening import Screen
+from hgrec_jax.data.sources import NO_EVENTS, Asked, Events, as_number
+from hgrec_jax.data.tables import Table, opened
 from hgrec_jax.data.times import read_times
 from hgrec_jax.errors import HgrecError
 
 logger = logging.getLogger("hgrec_jax")
 
-Table: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-_PARQUET = (".parquet", ".pq")
+ROLES = ("user", "item", "time", "session", "order", "event", "rating")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """A log, with the columns that it came from and the rows that did not become events, by reason."""
+
+    log: Interactions
+    columns: dict[str, Column] = field(default_factory=dict)
+    dropped: dict[str, int] = field(default_factory=dict)
+    event_types: dict[str, int] = field(default_factory=dict)
 
 
 def read_interactions(
     source: Table | sparse.sparray | sparse.spmatrix | Interactions,
     *,
-    user: str | int | None = None,
-    item: str | int | None = None,
-    time: str | int | None = None,
-    session: str | int | None = None,
+    user: Column | None = None,
+    item: Column | None = None,
+    time: Column | None = None,
+    session: Column | None = None,
+    order: Column | None = None,
+    event: Column | None = None,
+    rating: Column | None = None,
     time_format: str | None = None,
+    keep_events: Iterable[str] | None = None,
+    min_rating: float | None = None,
+    skip_broken: bool = False,
 ) -> Interactions:
     """Read a log with one event a row. Ids stay text, and row order breaks ties in time.
 
     Args:
-        source: a CSV or TSV file (plain or `.gz`), a `.parquet` or RecBole `.inter` file, or a DataFrame.
-            Or a users x items SciPy sparse matrix or BCOO, with an event for each cell that is not zero,
-            and row and column numbers as ids. A log passes through.
+        source: a CSV, TSV, JSON lines or Parquet file, a pattern or list of them, or a pandas, Polars or
+            Arrow table. Or a users x items sparse matrix. A log passes through. See docs/data.md.
         user, item, time, session: a column's name, in any letter case, or its position from 0. Usual names
             are found without these. With a session and no user, each session is an anonymous user.
+        order: a column of numbers that breaks ties in time, in place of row order.
+        event, rating: the columns that the filters read.
         time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
+        keep_events, min_rating: keep only rows of these event types, and with at least this rating.
+        skip_broken: skip broken rows and count them in a warning, where the first would be an error.
     """
+    columns = dict(zip(ROLES, (user, item, time, session, order, event, rating), strict=True))
+    options = {"time_format": time_format, "keep_events": keep_events, "min_rating": min_rating}
+    return read_log(source, skip_broken=skip_broken, **columns, **options).log
+
+
+def read_log(source: Any, *, skip_broken: bool = False, **options: Any) -> Reading:
+    """`read_interactions`, with an account of what it did."""
     if isinstance(source, Interactions):
-        return source
-    asked = {"user": user, "item": item, "time": time, "session": session}
+        return Reading(log=source)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".pkl":
+        path, source = source, load_pickle(Path(source).expanduser())
+        if not sparse.issparse(source):
+            raise HgrecError(f"{path} holds a {type(source).__name__}; it must hold one SciPy sparse matrix")
     if sparse.issparse(source) or any(kind.__name__ == "BCOO" for kind in type(source).__mro__):
-        if any(value is not None for value in (*asked.values(), time_format)):
+        if any(value is not None for value in options.values()):
             raise HgrecError("a matrix is users x items and has no columns to name; pass it alone")
-        return _from_matrix(source)
-    with _copied(source, asked) as events:
-        return _build(events, asked, time_format)
+        return Reading(log=_from_matrix(source))
+    asked = {role: options.get(role) for role in ROLES}
+    with opened(source, asked) as events:
+        screen = Screen(events, skip_broken)
+        if screen.rows == 0:
+            raise HgrecError(NO_EVENTS)
+        event_types = screen.event_types()
+        if options.get("keep_events") is not None:
+            screen.keep_events(options["keep_events"])
+        if options.get("min_rating") is not None:
+            screen.keep_ratings(options["min_rating"])
+        roles = _usable_roles(events, asked)
+        log = _build(screen, roles, options.get("time_format"))
+        screen.warn()
+    columns = {
+        role: events.columns[role]
+        for role in ROLES
+        if role in {*roles, "event", "rating"} & events.columns.keys()
+    }
+    return Reading(log=log, columns=columns, dropped=screen.dropped, event_types=event_types)
 
 
 def read_pairs(source: Table, names: tuple[str, str], first_ids: np.ndarray) -> np.ndarray:
     """`[rows, 2]` raw ids from a table of two columns. A row that starts with one of `first_ids` is data."""
-    asked = {"user": 0, "item": 1}
     expected = f"it needs rows of two columns, {names[0]} and {names[1]}"
     if isinstance(source, pd.DataFrame) and (source.empty or source.shape[1] != 2):
         raise HgrecError(f"the DataFrame's shape is {source.shape}; {expected}")
-    with _copied(source, asked) as events:
-        header, width = None, 2
-        if not isinstance(source, pd.DataFrame):
-            path = Path(source).expanduser()
-            if path.suffix.lower() in _PARQUET:
-                width = len(events.db.read_parquet(glob.escape(str(path)), hive_partitioning=False).columns)
-            else:
-                layout = find_layout(path, {})
-                header, width = layout.header, layout.width
-        if width != 2:  # the second could be a title, and pass for a category
-            raise HgrecError(f"it has {width} columns; {expected}")
-        for role, name in zip(asked, names, strict=True):
+    with opened(source, {"user": 0, "item": 1}) as events:
+        if events.width != 2:  # the second could be a title, and pass for a category
+            raise HgrecError(f"it has {events.width} columns; {expected}")
+        if events.unparsed:
+            raise HgrecError(f"{events.first_unparsed}; mend or remove it")
+        for role, name in zip(events.columns, names, strict=True):
             if (row := events.first(f'"{role}" IS NULL')) is not None:
                 raise HgrecError(f"{events.place_of(row)} has no {name}; mend or remove it")
-        pairs = np.stack(list(events.db.execute("FROM events").fetchnumpy().values()), axis=1).astype(object)
-        if header is not None and header[0] in first_ids:  # a category such as "book" looks like a name
-            pairs = np.concatenate([np.array([header], object), pairs])
+        pairs = np.stack([np.asarray(events.column(f'"{role}"'), object) for role in events.columns], axis=1)
+        # A category such as "book" looks like a name.
+        if events.header_is_guessed and events.header is not None and events.header[0] in first_ids:
+            pairs = np.concatenate([np.array([events.header], object), pairs])
         if len(pairs) == 0:
             raise HgrecError(f"it has no rows; {expected}")
         return pairs
-
-
-@contextmanager
-def _copied(source: Table, asked: sources.Asked) -> Iterator[sources.Events]:
-    """The asked columns in DuckDB. Errors from inside the block name the file too."""
-    if isinstance(source, pd.DataFrame):
-        with sources.connect() as db:
-            yield sources.copy_frame(db, source, asked)
-        return
-    if not isinstance(source, str | os.PathLike):
-        raise HgrecError(f"cannot read a {type(source).__name__}; give a file's path or a pandas DataFrame")
-    path = Path(source).expanduser()
-    copy = sources.copy_parquet if path.suffix.lower() in _PARQUET else sources.copy_text
-    try:
-        if not path.is_file():
-            raise HgrecError("this is a folder; name the file in it" if path.is_dir() else "no such file")
-        with sources.connect() as db:
-            yield copy(db, path, _typed_names(path, asked) if path.suffix.lower() == ".inter" else asked)
-    except HgrecError as error:
-        raise HgrecError(f"{path}: {error}") from None
-    except UnicodeDecodeError as error:
-        raise HgrecError(f"{path}: not UTF-8 text; save it as CSV in UTF-8") from error
-    except (OSError, EOFError, zlib.error, csv.Error, duckdb.Error) as error:
-        cause = str(error).splitlines()[0]
-        if "state machine" in cause:  # DuckDB's words for it
-            cause = "it mixes line endings (CRLF and LF); save it with one kind"
-        raise HgrecError(f"{path}: cannot be read: {cause}") from error
-
-
-def _typed_names(path: Path, asked: sources.Asked) -> sources.Asked:
-    """The columns of a RecBole file by their whole names, such as `user_id:token`."""
-    with path.open(encoding="utf-8-sig") as file:
-        header = re.findall(r"[^\s,;]+", file.readline())
-    if not header or not all(re.fullmatch(r".+:(token|float)(_seq)?", name) for name in header):
-        raise HgrecError("a RecBole file must start with a typed header, such as user_id:token item_id:token")
-    if "item_id_list:token_seq" in header:
-        raise HgrecError(
-            "its rows are prefixes (item_id_list), not events; use the file with one event a row"
-        )
-    plain = {role: name.split(":")[0] if isinstance(name, str) else name for role, name in asked.items()}
-    chosen = choose_columns([name.split(":")[0] for name in header], len(header), plain)
-    return {role: header[at] for role, at in chosen.items()}
 
 
 def _from_matrix(matrix: Any) -> Interactions:
@@ -147,29 +141,37 @@ def _from_matrix(matrix: Any) -> Interactions:
     return from_columns(*binary_matrix(rows[keep], columns[keep], matrix.shape).nonzero())[0]
 
 
-def _build(events: sources.Events, asked: sources.Asked, time_format: str | None) -> Interactions:
-    if events.first("true") is None:
-        raise HgrecError("the log has no events; it needs at least one row of user and item")
-    roles = _usable_roles(events, asked)
+def _build(screen: Screen, roles: list[str], time_format: str | None) -> Interactions:
+    events = screen.events
     if time_format is not None and "time" not in roles:
         raise HgrecError("a time format is given but no time column was found; name it with time= or --time")
     for role in roles:
-        if (row := events.first(f'"{role}" IS NULL')) is not None:
-            raise HgrecError(f"{events.place_of(row)} has no {role}; mend or remove it")
+        screen.broken(f'"{role}" IS NULL', f"has no {role}")
+    if "order" in roles:
+        screen.broken_values(
+            "order", np.asarray(events.column(f"{as_number('order')} IS NULL")), "is not a number"
+        )
+    if events.count() == 0:
+        raise HgrecError(NO_EVENTS)
+    times = read_times(screen, time_format) if "time" in roles else None
     anonymous = "user" not in roles
     log, _ = from_columns(
         _ids(events, "session" if anonymous else "user"),
         _ids(events, "item"),
-        read_times(events, time_format) if "time" in roles else None,
+        times,
         sessions=_ids(events, "session") if "session" in roles and not anonymous else None,
+        ties=np.asarray(events.column(as_number("order"))) if "order" in roles else None,
         anonymous=anonymous,
     )
     return log
 
 
-def _usable_roles(events: sources.Events, asked: sources.Asked) -> list[str]:
-    """Of user and session, leave out one that was only guessed and has gaps."""
-    roles = list(events.roles)
+def _usable_roles(events: Events, asked: Asked) -> list[str]:
+    """The roles that make the log. A user or session column that was guessed and has gaps is left out."""
+    roles = [role for role in events.columns if role not in ("event", "rating")]
+    # Diginetica's timeframe counts within a session.
+    if "order" in roles and asked["order"] is None and "session" not in roles:
+        roles.remove("order")
     if "user" not in roles or "session" not in roles:
         return roles
     for role, other, outcome in (
@@ -184,7 +186,7 @@ def _usable_roles(events: sources.Events, asked: sources.Asked) -> list[str]:
     return roles
 
 
-def _ids(events: sources.Events, role: str) -> pd.Series:
+def _ids(events: Events, role: str) -> pd.Series:
     """A column as a Categorical, so that Python holds each id once."""
     events.db.execute(f'CREATE TYPE {role}_id AS ENUM (SELECT DISTINCT "{role}" FROM events)')
     return events.db.execute(f'SELECT "{role}"::{role}_id AS id FROM events').df()["id"]

@@ -15,7 +15,8 @@ from scipy import sparse
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import binary_matrix
-from hgrec_jax.data.reading import Table, read_pairs
+from hgrec_jax.data.reading import read_pairs
+from hgrec_jax.data.tables import Table
 from hgrec_jax.errors import HgrecError
 
 if TYPE_CHECKING:

@@ -1,40 +1,75 @@
-"""Copy the chosen columns of a file or a DataFrame, as text and in order, into the DuckDB table `events`.
+"""Copy the chosen columns of one file or table, as text and in order, into the DuckDB table `events`.
 
 Its columns are named by role ("user", "item", ...), so no text of the caller's is ever part of a statement.
 """
 
 import glob
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from hgrec_jax.data.columns import Column, choose_columns
-from hgrec_jax.data.layout import Layout, find_layout, is_gzip
+from hgrec_jax.data.layout import Layout, find_layout, is_gzip, open_text
 from hgrec_jax.errors import HgrecError
 
 Asked = Mapping[str, Column | None]
+NO_EVENTS = "the log has no events; it needs at least one row of user and item"
+_ROWS_FOR_KEYS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Events:
-    """The table `events`, with the roles that it has and each row's place in the source."""
+    """The table `events`.
+
+    Attributes:
+        columns: for each role, the name or position of its column in the source.
+        header, width: the source's column names, if it has any, and their number.
+        place_of: a row's place in the source, from its `rowid`.
+        unparsed, first_unparsed: how many rows never reached the table, and what is wrong with the first.
+    """
 
     db: duckdb.DuckDBPyConnection
-    roles: tuple[str, ...]
+    columns: dict[str, Column]
+    header: Sequence[str] | None
+    width: int
     place_of: Callable[[int], str]
+    header_is_guessed: bool = False
+    unparsed: int = 0
+    first_unparsed: str = ""
 
     def first(self, condition: str, *parameters: object) -> int | None:
         """The first row that meets an SQL condition."""
-        return self.db.execute(f"SELECT min(rowid) FROM events WHERE {condition}", parameters).fetchall()[0][
-            0
-        ]
+        return self._value(f"SELECT min(rowid) FROM events WHERE {condition}", parameters)
+
+    def count(self, condition: str = "true") -> int:
+        return self._value(f"SELECT count(*) FROM events WHERE {condition}", ())
+
+    def delete(self, condition: str, *parameters: object) -> int:
+        """The other rows keep their `rowid`."""
+        return self._value(f"DELETE FROM events WHERE {condition}", parameters)
 
     def cell(self, role: str, row: int) -> str | None:
-        return self.db.execute(f'SELECT "{role}" FROM events WHERE rowid = ?', [row]).fetchall()[0][0]
+        return self._value(f'SELECT "{role}" FROM events WHERE rowid = ?', [row])
+
+    def column(self, expression: str, *parameters: object) -> np.ndarray:
+        """An SQL expression for every row, masked where it is NULL."""
+        result = self.db.execute(f"SELECT {expression} AS result FROM events", parameters).fetchnumpy()
+        return np.ma.asarray(result["result"])
+
+    def _value(self, statement: str, parameters: Sequence[object]) -> Any:
+        return self.db.execute(statement, parameters).fetchall()[0][0]
+
+
+def as_number(role: str) -> str:
+    """SQL for a column as a number, with a point or a comma."""
+    return f"""TRY_CAST(replace("{role}", ',', '.') AS DOUBLE)"""
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -55,6 +90,7 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Events
     chosen = choose_columns(layout.header, layout.width, asked)
     names = [f"c{at}" for at in range(layout.width)]
     cells = ", ".join(f"nullif(trim(c{at}), '') AS \"{role}\"" for role, at in chosen.items())
+    db.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
     db.execute(
         f"""CREATE TABLE events AS SELECT {cells}
         FROM read_csv($path, delim = $separator, skip = $skip, columns = $columns, compression = $compression,
@@ -66,27 +102,34 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Events
             "separator": layout.separator,
             "skip": layout.skip,
             "columns": dict.fromkeys(names, "VARCHAR"),
-            "compression": "gzip" if is_gzip(path) else "none",
+            "compression": _compression(path),
         },
     )
-    _refuse_broken_rows(db, layout)
-    events = Events(db, tuple(chosen), lambda row: f"line {layout.line_of(row)}")
-    if layout.header is not None:
-        is_header = " AND ".join(f'"{role}" = ?' for role in chosen)
-        if (row := events.first(is_header, *(layout.header[at] for at in chosen.values()))) is not None:
-            raise HgrecError(f"{events.place_of(row)} repeats the header; remove it")
-    return events
+    unparsed, first_unparsed = _rejected_rows(db, layout)
+    return Events(
+        db=db,
+        columns={role: layout.header[at] if layout.header else at for role, at in chosen.items()},
+        header=layout.header,
+        width=layout.width,
+        place_of=lambda row: f"line {layout.line_of(row)}",
+        header_is_guessed=True,
+        unparsed=unparsed,
+        first_unparsed=first_unparsed,
+    )
 
 
-def _refuse_broken_rows(db: duckdb.DuckDBPyConnection, layout: Layout) -> None:
+def _rejected_rows(db: duckdb.DuckDBPyConnection, layout: Layout) -> tuple[int, str]:
     """DuckDB also rejects rows of only spaces and separators, which are empty and not broken."""
-    broken = db.execute(
-        "SELECT line, error_type FROM reject_errors WHERE trim(csv_line, ?) <> '' ORDER BY line LIMIT 1",
-        [layout.separator + " \t\r\n"],
-    ).fetchone()
-    if broken is None:
-        return
-    line, kind = broken
+    ((count, line, kind, open_quote),) = db.execute(
+        """SELECT count(DISTINCT line), min(line), arg_min(error_type, line),
+            min(line) FILTER (error_type = 'UNQUOTED VALUE' AND regexp_matches(trim(csv_line, $2), '[\r\n]'))
+        FROM reject_errors WHERE trim(csv_line, $1) <> ''""",
+        [layout.separator + " \t\r\n", "\r\n"],
+    ).fetchall()
+    if count == 0:
+        return 0, ""
+    if open_quote is not None:  # it swallows the rows below it, so they cannot even be counted
+        raise HgrecError(f"line {open_quote} has a quote that is not closed; mend or remove it")
     if kind in ("MISSING COLUMNS", "TOO MANY COLUMNS"):
         line = layout.line_of_record(line - 1)
     causes = {
@@ -95,35 +138,89 @@ def _refuse_broken_rows(db: duckdb.DuckDBPyConnection, layout: Layout) -> None:
         "UNQUOTED VALUE": "has a quote that is not closed",
         "INVALID ENCODING": "is not UTF-8 text",
     }
-    raise HgrecError(f"line {line} {causes.get(kind, 'cannot be parsed')}; mend or remove it")
+    return count, f"line {line} {causes.get(kind, 'cannot be parsed')}"
+
+
+def copy_json_lines(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Events:
+    """A line that is not a JSON object becomes a row with no cells."""
+    objects = """read_ndjson_objects($path, compression = $compression, ignore_errors = true,
+        hive_partitioning = false)"""
+    file = {"path": _literal(path), "compression": _compression(path)}
+    rows = db.execute(f"SELECT json_keys(json) FROM {objects} LIMIT {_ROWS_FOR_KEYS}", file).fetchall()
+    keys = list(dict.fromkeys(key for (row,) in rows for key in row or []))
+    if not keys:
+        raise HgrecError('it is not JSON lines; save one object a line, as in {"user": "a", "item": "b"}')
+    chosen = choose_columns(keys, len(keys), asked)
+    pointers = ["/" + keys[at].replace("~", "~0").replace("/", "~1") for at in chosen.values()]
+    cells = ", ".join(f'{_json_text(f"texts[{n}]")} AS "{role}"' for n, role in enumerate(chosen, start=1))
+    db.execute(
+        f"CREATE TABLE events AS SELECT {cells} FROM (SELECT json -> $pointers AS texts FROM {objects})",
+        file | {"pointers": pointers},
+    )
+
+    def place_of(row: int) -> str:
+        with open_text(path) as lines:
+            numbers = (number for number, line in enumerate(lines, start=1) if line.strip())
+            return f"line {next(islice(numbers, row, None), row + 1)}"
+
+    columns: dict[str, Column] = {role: keys[at] for role, at in chosen.items()}
+    return Events(db=db, columns=columns, header=keys, width=len(keys), place_of=place_of)
+
+
+def _json_text(value: str) -> str:
+    """SQL for a JSON value as text: 7.0 is "7", and a list or an object is no value."""
+    number = rf"regexp_replace({value}, '\.0$', '')"
+    return f"""CASE WHEN json_type({value}) = 'VARCHAR' THEN nullif({value} ->> '$', '')
+        WHEN json_type({value}) NOT IN ('ARRAY', 'OBJECT', 'NULL') THEN {number} END"""
 
 
 def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Events:
     table = db.read_parquet(_literal(path), hive_partitioning=False)
-    return _copy_typed(db, table, choose_columns(table.columns, len(table.columns), asked))
+    chosen = choose_columns(table.columns, len(table.columns), asked)
+    return _copy_typed(
+        db, table.project(", ".join(f"#{at + 1}" for at in chosen.values())), table.columns, chosen
+    )
+
+
+def copy_arrow(db: duckdb.DuckDBPyConnection, source: Any, asked: Asked) -> Events:
+    """Any table with Arrow's stream interface, as Polars has."""
+    table = pa.table(source)
+    chosen = choose_columns(table.column_names, table.num_columns, asked)
+    taken = table.select(list(chosen.values())).rename_columns(list(chosen))
+    return _copy_typed(db, db.from_arrow(taken), table.column_names, chosen)
 
 
 def copy_frame(db: duckdb.DuckDBPyConnection, frame: pd.DataFrame, asked: Asked) -> Events:
-    chosen = choose_columns([str(name).strip() for name in frame.columns], frame.shape[1], asked)
+    header = [str(name).strip() for name in frame.columns]
+    chosen = choose_columns(header, len(header), asked)
     if frame.empty:
-        raise HgrecError("the log has no events; it needs at least one row of user and item")
+        raise HgrecError(NO_EVENTS)
     columns = {role: _one_type(frame.iloc[:, at]) for role, at in chosen.items()}
-    return _copy_typed(db, db.from_df(pd.DataFrame(columns)), {role: at for at, role in enumerate(chosen)})
+    return _copy_typed(db, db.from_df(pd.DataFrame(columns)), header, chosen)
 
 
 def _copy_typed(
-    db: duckdb.DuckDBPyConnection, table: duckdb.DuckDBPyRelation, chosen: dict[str, int]
+    db: duckdb.DuckDBPyConnection, table: duckdb.DuckDBPyRelation, header: list[str], chosen: dict[str, int]
 ) -> Events:
-    def as_text(at: int) -> str:
+    """`table` holds the chosen columns alone, in their order."""
+
+    def as_text(at: int, role: str) -> str:
         cell = f"#{at + 1}"
-        if str(table.types[at]) not in ("FLOAT", "DOUBLE"):
+        if table.types[at].id in ("list", "array", "struct", "map"):
+            raise HgrecError(f"column {header[chosen[role]]!r} holds lists or records; give each event a row")
+        if table.types[at].id not in ("float", "double"):
             return f"nullif({cell}::VARCHAR, '')"
         # One missing value turns a column of whole numbers into floats; 7.0 is still the id 7.
         whole = f"CASE WHEN {cell} = trunc({cell}) THEN TRY_CAST({cell} AS HUGEINT)::VARCHAR END"
         return f"CASE WHEN NOT isnan({cell}) THEN coalesce({whole}, {cell}::VARCHAR) END"
 
-    table.project(", ".join(f'{as_text(at)} AS "{role}"' for role, at in chosen.items())).create("events")
-    return Events(db, tuple(chosen), lambda row: f"row {row} (from 0)")
+    table.project(", ".join(f'{as_text(at, role)} AS "{role}"' for at, role in enumerate(chosen))).create(
+        "events"
+    )
+    columns: dict[str, Column] = {role: header[at] for role, at in chosen.items()}
+    return Events(
+        db=db, columns=columns, header=header, width=len(header), place_of=lambda row: f"row {row} (from 0)"
+    )
 
 
 def _one_type(column: pd.Series) -> pd.Series:
@@ -144,6 +241,10 @@ def _one_type(column: pd.Series) -> pd.Series:
         for value in distinct
     ]
     return pd.Series(np.array([*texts, None], object)[rows], dtype=object)  # a missing value is row -1
+
+
+def _compression(path: Path) -> str:
+    return "gzip" if is_gzip(path) else "uncompressed"
 
 
 def _literal(path: Path) -> str:

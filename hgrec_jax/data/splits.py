@@ -71,11 +71,21 @@ def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> 
     return METHODS[method](log, **options)
 
 
-def leave_last_out(log: Interactions, *, max_users: int | None = None, seed: int = 0) -> Split:
-    """A user's last event tests and the one before validates. Users with under three events only train."""
-    log.require_times("the leave_last_out split")
+def leave_last_out(
+    log: Interactions, *, max_users: int | None = None, after: Any = None, seed: int = 0
+) -> Split:
+    """A user's last event tests and the one before validates. Users with under three events only train.
+
+    Args:
+        after: so do users whose last two events are not both later than this date.
+    """
+    times = log.require_times("the leave_last_out split")
     rule = "leave-last-out for users with 3 or more events; ties in time keep file order"
     users = np.flatnonzero(np.diff(log.offsets) >= 3)
+    if after is not None:
+        start = int(microseconds([after])[0])
+        users = users[times[log.offsets[users + 1] - 2] > start]
+        rule += f"; only events after {iso(start)} are held out"
     if max_users is not None and max_users < len(users):
         users = np.random.default_rng(seed).choice(users, max_users, replace=False)
         rule += f"; {max_users:,} users drawn with seed {seed}"
@@ -98,7 +108,20 @@ def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1) -> Spl
 
 
 def at_random(log: Interactions, *, validation: float = 0.1, test: float = 0.2, seed: int = 0) -> Split:
-    """Hold out random shares of the user-item pairs. Every user keeps one pair for training."""
+    """Hold out random shares of the user-item pairs. Every user keeps one pair for training.
+
+    Anonymous sessions are held out whole, since no query comes back under a session's id.
+    """
+    if log.anonymous:
+        places = np.random.default_rng(seed).permutation(log.n_users)[log.users] / log.n_users
+        rule = f"random whole sessions: {validation:g} validation, {test:g} test, seed {seed}"
+        parts = _parts(places < _share(test), places < test + _share(validation))
+        return Split(
+            log=log,
+            parts=parts,
+            rule=f"{rule}; every event after a session's first is a query",
+            each_event=True,
+        )
     parts = _parts(*random_pairs(log, seed, _share(test), _share(validation)))
     rule = f"random pairs: {validation:g} validation, {test:g} test, seed {seed}; time is ignored"
     return Split(log=log, parts=parts, rule=rule)

@@ -3,7 +3,8 @@
 import duckdb
 import numpy as np
 
-from hgrec_jax.data.sources import Events
+from hgrec_jax.data.screening import Screen
+from hgrec_jax.data.sources import Events, as_number
 from hgrec_jax.errors import HgrecError
 
 FORMAT_FLAG = "time_format= or --time-format"
@@ -11,62 +12,60 @@ YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b,?"
 CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 DATES = ["%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
-NUMBER = "TRY_CAST(replace(time, ',', '.') AS DOUBLE)"
+NUMBER = as_number("time")
+COMPACT_DATE = r"regexp_full_match(time, '(19|20)\d\d[01]\d[0-3]\d(\d{6})?')"
 # Read as seconds, a larger number is after the year 5000. As milliseconds it is after 1973.
 LARGEST_EPOCH_SECONDS = 1e11
 
 
-def read_times(events: Events, time_format: str | None) -> np.ndarray:
-    """One int64 for each row. The first row decides between numbers and dates, and all must follow it."""
-    if time_format == "%s":
-        times = _from_epoch(events)
-    elif time_format is not None:
+def read_times(screen: Screen, time_format: str | None) -> np.ndarray:
+    """One int64 for each row that is not broken. The commonest form of time decides how all are read."""
+    events, problem = screen.events, f"cannot be read (give its format with {FORMAT_FLAG})"
+    if time_format not in (None, "%s"):
+        problem = f"does not fit the format {time_format!r}"
         try:
-            times = _evaluate(events, "epoch_us(try_strptime(time, ?))", time_format)
+            times = events.column("epoch_us(try_strptime(time, ?))", time_format)
         except duckdb.Error as error:
             raise HgrecError(f"{time_format!r} is not a strptime format such as '%d/%m/%Y %H:%M'") from error
-    elif events.first(f"rowid = 0 AND {NUMBER} IS NOT NULL") is not None:
-        times = _from_numbers(events)
-    else:
+    elif time_format is None and not _mostly(events, f"{NUMBER} IS NOT NULL"):
         times = _from_dates(events)
-    unread = np.flatnonzero(np.ma.getmaskarray(times))
-    if len(unread):
-        if time_format is not None:
-            raise _refuse(events, unread[0], f"does not fit the format {time_format!r}")
-        raise _refuse(events, unread[0], f"cannot be read; mend it, or give its format with {FORMAT_FLAG}")
-    return np.asarray(times, np.int64)
-
-
-def _from_numbers(events: Events) -> np.ndarray:
-    if events.first(r"NOT regexp_full_match(time, '(19|20)\d\d[01]\d[0-3]\d(\d{6})?')") is None:
-        return _evaluate(events, "epoch_us(try_strptime(time, ['%Y%m%d', '%Y%m%d%H%M%S']))")
+    elif time_format is None and _mostly(events, COMPACT_DATE):
+        dates = "try_strptime(time, ['%Y%m%d', '%Y%m%d%H%M%S'])"
+        times = events.column(f"CASE WHEN {COMPACT_DATE} THEN epoch_us({dates}) END")
     # A spreadsheet counts days from 1900, which puts 1982 to 2064 in this range.
-    if events.first(f"{NUMBER} NOT BETWEEN 30000 AND 60000") is None:
+    elif time_format is None and events.first(f"{NUMBER} NOT BETWEEN 30000 AND 60000") is None:
         fix = f"save the column as dates, or give '%s' as {FORMAT_FLAG} if it is seconds"
-        raise _refuse(events, 0, f"looks like a spreadsheet's day number; {fix}")
-    return _from_epoch(events)
+        raise _refuse(events, events.first("true") or 0, f"looks like a spreadsheet's day number; {fix}")
+    else:
+        times, unit = _from_epoch(events)
+        problem = f"is not in epoch {unit} as most are"
+    unread = np.ma.getmaskarray(times)
+    screen.broken_values("time", unread, problem)
+    return np.asarray(times)[~unread].astype(np.int64)
 
 
-def _from_epoch(events: Events) -> np.ndarray:
-    numbers = np.ma.masked_invalid(_evaluate(events, NUMBER))
+def _mostly(events: Events, condition: str) -> bool:
+    return 2 * events.count(condition) > events.count()
+
+
+def _from_epoch(events: Events) -> tuple[np.ndarray, str]:
+    """The times, masked where they are not in the usual unit, and that unit."""
+    numbers = np.ma.masked_invalid(events.column(NUMBER))
     sizes = np.abs(numbers.filled(0))
     usual = np.median(sizes)
-    # 0 for seconds, 1 for milliseconds, 2 for microseconds, 3 for nanoseconds.
     unit = sum(usual >= LARGEST_EPOCH_SECONDS * 1000**step for step in range(3))
     seconds = sizes / 1000**unit
     # Beside recent times, one in the first weeks of 1970 was written in a coarser unit.
     coarser = (unit > 0) & (seconds > 1e5) & (seconds < 1e7)
-    odd = np.flatnonzero(coarser | (seconds >= LARGEST_EPOCH_SECONDS))
-    if len(odd):
-        name = ("seconds", "milliseconds", "microseconds", "nanoseconds")[unit]
-        raise _refuse(events, odd[0], f"is not in epoch {name} as most are; use one unit")
-    return np.ma.masked_array(np.rint(numbers.filled(0) * (1e6 / 1000**unit)), numbers.mask)
+    odd = numbers.mask | coarser | (seconds >= LARGEST_EPOCH_SECONDS)
+    times = np.ma.masked_array(np.rint(numbers.filled(0) * (1e6 / 1000**unit)), odd)
+    return times, ("seconds", "milliseconds", "microseconds", "nanoseconds")[unit]
 
 
 def _from_dates(events: Events) -> np.ndarray:
     # Plain ISO, the usual case, needs none of the rewriting below.
     plain = rf"CASE WHEN regexp_matches(time, '{YEAR_FIRST}') THEN TRY_CAST(time AS TIMESTAMPTZ) END"
-    times = _evaluate(events, f"epoch_us({plain})")
+    times = events.column(f"epoch_us({plain})")
     if not np.ma.is_masked(times):
         return times
     order = r"\3-\2-\1" if _day_comes_first(events) else r"\3-\1-\2"
@@ -77,7 +76,7 @@ def _from_dates(events: Events) -> np.ndarray:
     # %Y also takes two digits, and would put 03-04-05 in the year 3.
     worded = rf"CASE WHEN regexp_matches(time, '\d{{4}}') THEN try_strptime({text}, ?) END"
     formats = [date + clock for date in DATES for clock in CLOCKS]
-    return _evaluate(events, f"coalesce(epoch_us({iso}), epoch_us({worded}))", formats)
+    return events.column(f"coalesce(epoch_us({iso}), epoch_us({worded}))", formats)
 
 
 def _day_comes_first(events: Events) -> bool:
@@ -92,11 +91,5 @@ def _day_comes_first(events: Events) -> bool:
     return day_first is not None
 
 
-def _evaluate(events: Events, expression: str, *parameters: object) -> np.ndarray:
-    """An SQL expression for every row, masked where it is NULL."""
-    result = events.db.execute(f"SELECT {expression} AS result FROM events", parameters).fetchnumpy()
-    return np.ma.asarray(result["result"])
-
-
-def _refuse(events: Events, row: int | np.integer, problem: str) -> HgrecError:
-    return HgrecError(f"{events.place_of(int(row))}: the time {events.cell('time', int(row))!r} {problem}")
+def _refuse(events: Events, row: int, problem: str) -> HgrecError:
+    return HgrecError(f"{events.place_of(row)}: the time {events.cell('time', row)!r} {problem}")

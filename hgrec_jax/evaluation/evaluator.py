@@ -7,7 +7,7 @@ import numpy as np
 
 from hgrec_jax.data.holdout import holdout
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import ItemSets, Outside, binary_matrix
+from hgrec_jax.data.item_sets import ItemSets, Outside, binary_matrix, to_bits
 from hgrec_jax.data.queries import NONE
 from hgrec_jax.data.splits import Split
 from hgrec_jax.evaluation.metrics import measure, parse_metric
@@ -55,9 +55,9 @@ class Evaluator:
 
     def evaluate(self, ranker: Ranker, metrics: Sequence[str]) -> dict[str, float]:
         longest = max(parse_metric(metric)[1] for metric in metrics)
-        lists, _ = ranker.top_k(
-            self.held.histories, longest, exclude_seen=self.exclude_seen, candidates=self.candidates
-        )
+        candidates = self.candidates
+        masks = [] if candidates is None else [lambda rows: ~to_bits(candidates[rows])]
+        lists, _ = ranker.top_k(self.held.histories, longest, exclude_seen=self.exclude_seen, masks=masks)
         rows = np.repeat(np.arange(len(lists)), lists.shape[1])
         hits = self.held.answers[rows, lists.ravel()].reshape(lists.shape) & (lists != NONE)
         return {
@@ -74,8 +74,15 @@ def describe(protocol: dict[str, Any]) -> list[str]:
         f"Split: {protocol['split']}",
         f"Ranking: {ranking}; {sizes}; seen items {seen}",
     ]
-    if protocol.get("refit"):
+    if protocol.get("refit") == "all":
+        lines.append("After the test, the model was trained again on all events")
+    elif protocol.get("refit"):
         lines.append("The tested model was trained on the validation events too")
+    if protocol.get("targets_known_to_init_from"):
+        lines.append(
+            f"init_from may have been trained on {protocol['targets_known_to_init_from']:,} test events, "
+            "so the scores may be too high"
+        )
     of_all = f"of {protocol['targets']:,} targets"
     if protocol["unknown_targets"]:
         lines.append(f"{protocol['unknown_targets']:,} {of_all} are unknown to training and count as misses")

@@ -1,6 +1,6 @@
 """From a trained model to top-k lists, in bounded memory. The evaluator and the recommender both use it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,10 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import ItemSets, to_bits
+from hgrec_jax.data.item_sets import set_bits, spans
 from hgrec_jax.data.queries import NONE, Histories, Queries
 from hgrec_jax.evaluation.top_k import masked_top_k
 from hgrec_jax.models.contract import Graphs, Model
+
+Mask = Callable[
+    [np.ndarray], np.ndarray
+]  # from queries' positions to the bits of items that they may not get
 
 # Blocks of scores this small are reused by the allocator; larger ones are paged in afresh each time.
 _SCORES_AT_ONCE = 2**21
@@ -50,34 +54,64 @@ class Ranker:
 
     @cached_property
     def item_vectors(self) -> jax.Array | None:
-        """Worked out once for all blocks of queries, where the score is the plain dot product."""
-        plain = type(self.model).score is Model.score
-        return _item_vectors(self.model, self.params, self.encoded) if plain else None
+        """Worked out once for all blocks of queries. None for a model that has no vectors."""
+        has_vectors = type(self.model).item_vectors is not Model.item_vectors
+        return _item_vectors(self.model, self.params, self.encoded) if has_vectors else None
+
+    def query_vectors(self, histories: Histories) -> np.ndarray:
+        rows, vectors = [], []
+        for block, length in self._blocks(histories):
+            rows.append(block)
+            queries = histories.take(block).padded(length, self.period_starts)
+            vectors.append(np.asarray(_query_vectors(self.model, self.params, self.encoded, queries)))
+        return np.concatenate(vectors)[np.unique(np.concatenate(rows), return_index=True)[1]]
 
     def top_k(
-        self, histories: Histories, k: int, *, exclude_seen: bool, candidates: ItemSets | None = None
+        self,
+        histories: Histories,
+        k: int,
+        *,
+        exclude_seen: bool,
+        masks: Sequence[Mask] = (),
+        rows: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Items and scores `[queries, k]`, best first. A list that runs out of items ends in NONE."""
-        k = min(k, self.n_items)
-        items, scores = np.empty((len(histories), k), np.int32), np.empty((len(histories), k), np.float32)
+        """Items and scores `[queries, k]`, best first. A list that runs out of items ends in NONE.
+
+        Args:
+            rows: the positions of the queries to answer. The default is all.
+        """
+        rows = np.arange(len(histories)) if rows is None else rows
+        histories, k = histories.take(rows), min(k, self.n_items)
+        items, scores = np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32)
         tie_starts = _tie_starts(histories, self.n_items)
-        for rows, length in self._blocks(histories):
-            block = histories.take(rows)
-            excluded = np.zeros((len(rows), -(-self.n_items // 8)), np.uint8)
+        for members, length in self._blocks(histories):
+            block = histories.take(members)
+            excluded = np.zeros((len(block), -(-self.n_items // 8)), np.uint8)
             if exclude_seen:
-                excluded |= to_bits(block.seen(self.n_items))
-            if candidates is not None:
-                excluded |= ~to_bits(candidates[rows])
+                owners, events = spans(block.starts, block.stops)
+                set_bits(excluded, owners, block.items[events])
+            for mask in masks:
+                excluded |= mask(rows[members])
             queries = block.padded(length, self.period_starts)
+            vectors = self.item_vectors if self._is_dot_product(queries) else None
             all_scores = _score(
-                self.model, self.params, self.encoded, self.item_vectors, queries, block.cold, self.popularity
+                self.model, self.params, self.encoded, vectors, queries, block.cold, self.popularity
             )
-            items[rows], scores[rows] = masked_top_k(all_scores, excluded, tie_starts[rows], k)
+            items[members], scores[members] = masked_top_k(all_scores, excluded, tie_starts[members], k)
         return items, scores
+
+    def _is_dot_product(self, queries: Queries) -> bool:
+        """Where items differ by period, `item_vectors` are those of queries after the last one."""
+        if self.period_starts is not None and queries.period is not None:
+            return bool((queries.period == len(self.period_starts)).all())
+        return type(self.model).score is Model.score
 
     def _blocks(self, histories: Histories) -> Iterator[tuple[np.ndarray, int]]:
         """Rows with histories of like length, in few shapes, since each shape is compiled."""
         longest = self.model.history_length()
+        if len(histories) == 1:  # one shape, so that no later query waits for the compiler
+            yield np.zeros(1, int), longest
+            return
         widths = [*(width for width in (8, 32, 64, 128) if 1.5 * width <= longest), longest]
         group = np.searchsorted(widths, np.minimum(histories.lengths, longest))
         # Queries of one period share work in a model that has periods.
@@ -85,7 +119,7 @@ class Ranker:
         for number, width in enumerate(widths):
             members = order[group[order] == number]
             room = min(_SCORES_AT_ONCE / self.n_items, _ATTENTION_AT_ONCE / width**2)
-            size = 1 if len(histories) == 1 else int(np.clip(2 ** int(np.log2(room)), 32, 512))
+            size = int(np.clip(2 ** int(np.log2(room)), 32, 512))
             for start in range(0, len(members), size):
                 yield np.resize(members[start : start + size], size), width
 
@@ -98,6 +132,11 @@ def _encode(model: Model, params: Any, graphs: Graphs) -> Any:
 @partial(jax.jit, static_argnums=0)
 def _item_vectors(model: Model, params: Any, encoded: Any) -> Any:
     return model.apply(params, encoded, method="item_vectors")
+
+
+@partial(jax.jit, static_argnums=0)
+def _query_vectors(model: Model, params: Any, encoded: Any, queries: Queries) -> Any:
+    return model.apply(params, encoded, queries, method="query_vectors")
 
 
 @partial(jax.jit, static_argnums=0)

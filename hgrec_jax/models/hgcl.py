@@ -20,7 +20,7 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import prepare, propagate
 from hgrec_jax.graphs.relations import ITEM_RELATIONS, USER_RELATIONS, spread
-from hgrec_jax.graphs.weights import normalize
+from hgrec_jax.graphs.weights import hide_edges, normalize
 from hgrec_jax.layers import Gate, dot_scores, lookup, shuffled, unit_length
 from hgrec_jax.models.contract import (
     Graphs,
@@ -42,16 +42,16 @@ class Side(NamedTuple):
     auxiliary: Any = None
     neighbors: Any = None  # the sum of its neighbours' interaction views
     relations: Graphs = {}
-    mean_matrices: Any = None  # [2, d · r]
+    mean_matrices: Any = None  # two of [d · r]
 
 
 class MetaNetwork(nn.Module):
-    """Step 3: from a node's meta knowledge to its own two matrices, `[..., 2, d · r]`."""
+    """Step 3: from a node's meta knowledge to its own two matrices, each `[..., d · r]`."""
 
     rank: int
 
     @nn.compact
-    def __call__(self, side: Side, nodes: jax.Array | None) -> jax.Array:
+    def __call__(self, side: Side, nodes: jax.Array | None) -> list[jax.Array]:
         parts = [lookup(view, nodes) for view in (side.auxiliary, side.interaction, side.neighbors)]
         dim = parts[0].shape[-1]
         knowledge = nn.Dense(dim, name="knowledge")(jax.lax.stop_gradient(jnp.concatenate(parts, axis=-1)))
@@ -59,7 +59,7 @@ class MetaNetwork(nn.Module):
         for name in ("down", "up"):
             hidden = nn.leaky_relu(nn.Dense(dim * self.rank, name=f"{name}_hidden")(knowledge), 0.25)
             matrices.append(unit_length(nn.Dense(dim * self.rank, name=f"{name}_output")(hidden)))
-        return jnp.stack(matrices, axis=-2)
+        return matrices
 
 
 class HGCL(Model):
@@ -84,6 +84,7 @@ class HGCL(Model):
     item_graph: bool = True
     # Training only.
     sample: Size | None = None
+    hide_targets: bool = False
 
     requires: ClassVar = frozenset({"users"})
     tuned_fields: ClassVar = {"sample": 1024, "start_scale": 0.1}
@@ -94,7 +95,7 @@ class HGCL(Model):
         if not found:
             raise HgrecError(
                 "HGCL needs friends, categories or related items that match the log's ids; "
-                "add them with hg.with_relations, or use LightGCN"
+                "add them with --friends, --categories or hg.with_relations, or use LightGCN"
             )
         return found
 
@@ -115,6 +116,11 @@ class HGCL(Model):
 
     def examples(self, train: Interactions) -> Sampler:
         return Pairs(train)
+
+    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
+        if not self.hide_targets:
+            return graphs
+        return graphs | {"interactions": hide_edges(graphs["interactions"], batch.owners, batch.targets)}
 
     def setup(self) -> None:
         self.gates, self.meta = [Gate(), Gate()], [MetaNetwork(self.rank), MetaNetwork(self.rank)]
@@ -154,7 +160,7 @@ class HGCL(Model):
                 nodes = None
                 if sample is not None and sample < len(side.interaction):
                     nodes = jax.random.randint(self.make_rng("dropout"), (sample,), 0, len(side.interaction))
-                sides[n] = side._replace(mean_matrices=self.meta[n](side, nodes).mean(axis=0))
+                sides[n] = side._replace(mean_matrices=[x.mean(axis=0) for x in self.meta[n](side, nodes)])
         return sides
 
     def _transformed(self, sides: list[Side], n: int, nodes: jax.Array | None) -> jax.Array:
@@ -162,14 +168,18 @@ class HGCL(Model):
         auxiliary = lookup(sides[n].auxiliary, nodes)
         if not self.meta_network:
             return auxiliary
-        matrices = self.meta[n](sides[n], nodes) + sides[n].mean_matrices
-        matrices = matrices.reshape(*auxiliary.shape[:-1], 2, self.rank, self.dim)
-        down, up = nn.softmax(matrices[..., 0, :, :], axis=-1), nn.softmax(matrices[..., 1, :, :], axis=-2)
-        low = (down * auxiliary[..., None, :]).sum(axis=-1, keepdims=True)
-        return auxiliary + (up * (nn.gelu(low, approximate=False) if self.gelu else low)).sum(axis=-2)
+        # The entries lie between -2 and 2, so a softmax needs no shift. Rank by rank, because XLA is many
+        # times slower at sums over small inner axes.
+        matrices = zip(self.meta[n](sides[n], nodes), sides[n].mean_matrices, strict=True)
+        down, up = (jnp.split(jnp.exp(own + mean), self.rank, axis=-1) for own, mean in matrices)
+        low = jnp.stack([(part * auxiliary).sum(axis=-1) / part.sum(axis=-1) for part in down])
+        low = nn.gelu(low, approximate=False) if self.gelu else low
+        return auxiliary + sum(part * value[..., None] for part, value in zip(up, low, strict=True)) / sum(up)
 
     def _final(self, sides: list[Side], n: int, nodes: jax.Array | None) -> jax.Array:
         """Step 4."""
+        if nodes is not None and nodes.ndim > 1:
+            return self._final(sides, n, nodes.ravel()).reshape(*nodes.shape, self.dim)
         interaction, share = lookup(sides[n].interaction, nodes), self.auxiliary_share
         if not sides[n].relations:
             return interaction
@@ -209,7 +219,7 @@ class HGCL(Model):
         """Step 6: the cosines of each interaction view, and of a shuffled one, with the nodes' summary."""
         # The sum of the nodes' neighbourhood means, as one weight for each neighbour.
         chosen = jnp.zeros((len(side.interaction), 1)).at[nodes, 0].add(1.0 * real)
-        summary = unit_length((spread(side.relations, chosen, "column") * side.auxiliary).sum(axis=0))
+        summary = unit_length(spread(side.relations, chosen, "column")[:, 0] @ side.auxiliary)
         views = unit_length(side.interaction[nodes])
         others, other_real = shuffled(self, views, real)
         return jnp.stack([views @ summary, others @ summary], axis=1), jnp.stack([real, other_real], axis=1)

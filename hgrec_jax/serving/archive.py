@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.files import replacing
+from hgrec_jax.files import cannot_write, replacing
 from hgrec_jax.graphs.product import Matrix, prepare, to_scipy
 
 FORMAT_VERSION = 1
@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 
 def write_archive(path: Path, content: Mapping[str, Any]) -> None:
     """Save dicts, lists and tuples of arrays, sparse matrices and plain values."""
+    check_replaceable(path)
     arrays: dict[str, Any] = {}
 
     def pack(value: Any) -> Any:
@@ -46,6 +47,19 @@ def write_archive(path: Path, content: Mapping[str, Any]) -> None:
     manifest = json.dumps({"format_version": FORMAT_VERSION, "content": pack(content)})
     with replacing(path) as file:
         np.savez(file, manifest=np.frombuffer(manifest.encode(), np.uint8), **arrays)
+
+
+def check_replaceable(path: Path) -> None:
+    """An archive is known by the name of its first member, so one that was cut off is still ours."""
+    if not path.exists():
+        return
+    try:
+        with path.open("rb") as file:
+            head = file.read(64)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    if head and b"manifest.npy" not in head:
+        raise HgrecError(f"{path} is not from a run and would be overwritten; choose another folder")
 
 
 def read_archive(path: Path) -> dict[str, Any]:

@@ -1,58 +1,37 @@
 """Raw ids in, a table of recommendations out."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 import pandas as pd
 
-from hgrec_jax import models
-from hgrec_jax.data.batches import placeholder_batch
-from hgrec_jax.data.interactions import Interactions, find_ids
-from hgrec_jax.data.queries import NONE, Histories
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.queries import NONE, Histories, Queries
+from hgrec_jax.data.reading import read_interactions
 from hgrec_jax.data.splits import microseconds
+from hgrec_jax.data.tables import Table
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.ranker import Ranker
 from hgrec_jax.graphs.product import to_scipy
-from hgrec_jax.models.contract import Model
-from hgrec_jax.models.fields import Size, check_value, fields_of
-from hgrec_jax.serving.archive import damaged, read_archive, write_archive
+from hgrec_jax.layers import lookup, unit_length
+from hgrec_jax.models import Popularity
+from hgrec_jax.models.contract import Graphs, Model
+from hgrec_jax.models.fields import Size, check_value
+from hgrec_jax.serving.item_lists import ItemLists, ItemMask
+from hgrec_jax.serving.memory import Memory, as_ids, as_list, continued, is_list
+from hgrec_jax.serving.saved_model import MODEL_FILE, model_file, read_model, write_model
 
-MODEL_FILE = "model.npz"
 logger = logging.getLogger("hgrec_jax")
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Memory:
-    """Everyone's events. The owner `user_ids[u]` has the model's number `users[u]`, or NONE."""
-
-    user_ids: np.ndarray
-    item_ids: np.ndarray
-    users: np.ndarray
-    offsets: np.ndarray
-    items: np.ndarray
-    times: np.ndarray | None
-    end: int | None
-
-    @classmethod
-    def of(cls, log: Interactions, train: Interactions) -> "Memory":
-        items = find_ids(train.item_ids, log.item_ids)[log.items]
-        known = items != NONE
-        return cls(
-            user_ids=log.user_ids,
-            item_ids=train.item_ids,
-            users=np.full(log.n_users, NONE) if log.anonymous else find_ids(train.user_ids, log.user_ids),
-            offsets=np.concatenate([[0], np.cumsum(known)])[log.offsets],
-            items=items[known],
-            times=None if log.times is None else log.times[known],
-            end=None if log.times is None else int(log.times.max()),
-        )
+Unknown = Literal["popular", "error"]
+_ROWS_AT_ONCE = 2**18
 
 
 class Recommender:
@@ -62,8 +41,11 @@ class Recommender:
         self._ranker, self._memory, self._exclude_seen = ranker, memory, exclude_seen
 
     def __repr__(self) -> str:
-        name = type(self._ranker.model).__name__
-        return f"Recommender({name}, {len(self.users):,} users, {len(self.items):,} items)"
+        return f"Recommender({self._name}, {len(self.users):,} users, {len(self.items):,} items)"
+
+    @property
+    def _name(self) -> str:
+        return type(self._ranker.model).__name__
 
     @property
     def users(self) -> list[str]:
@@ -81,56 +63,92 @@ class Recommender:
         *,
         histories: Iterable[Iterable[Any]] | None = None,
         k: int = 10,
-        times: Iterable[Iterable[Any]] | None = None,
-        at: Any = None,
-        exclude_seen: bool | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
         """The best `k` items for each query, as rows of query, rank, item, score and source.
 
-        Args:
-            users: raw user ids. An unknown one gets popular items, with the source "popular".
-            histories: instead of users, lists of raw item ids, oldest first. `query` is then the list's
-                position. Unknown items are skipped and counted in a warning.
-            times: when each event of `histories` happened. The default is the end of the data.
-            at: when the lists are for. The default is the end of the data.
-            exclude_seen: leave out the items of a query's history. The default is the training run's.
+        It takes the arguments of `stream`, and gives one table.
         """
-        check_value("k", k, Size)
-        if (users is None) == (histories is None):
-            raise HgrecError("recommend takes either users= or histories=")
+        return _joined(self.stream(users, histories=histories, k=k, **options))
+
+    def stream(
+        self,
+        users: Iterable[Any] | None = None,
+        *,
+        histories: Iterable[Iterable[Any]] | None = None,
+        k: int = 10,
+        times: Iterable[Iterable[Any]] | None = None,
+        at: Any = None,
+        exclude_seen: bool | None = None,
+        allow: ItemLists | None = None,
+        deny: ItemLists | None = None,
+        unknown: Unknown = "popular",
+    ) -> Iterator[pd.DataFrame]:
+        """The table of `recommend` in parts of bounded size, each made when it is asked for.
+
+        Args:
+            users: raw user ids.
+            histories: lists of raw item ids, oldest first. Alone they are visitors with no id, and `query`
+                is the list's position. Beside `users` they are each user's events since the training run.
+            times: when each event of `histories` happened. The default is the end of the data.
+            at: when the lists are for: one time, or one for each query. The default is the end of the data.
+            exclude_seen: leave out the items of a query's history. The default is the training run's.
+            allow, deny: item ids for all queries, a list of them for each, or a dict or table by query.
+            unknown: whether a query that the model knows nothing about gets popular items, or is an error.
+        """
+        if users is None and histories is None:
+            raise HgrecError("recommend takes either users= or histories=, or both")
         if times is not None and histories is None:
             raise HgrecError("times= belongs to histories=; to ask for users at another time, use at=")
-        moment = self._memory.end if at is None else int(microseconds([at])[0])
-        if users is not None:
-            labels = _as_ids(users, "users")
-            queries = self._of_users(labels, moment)
-        else:
-            queries = self._of_histories(histories, times, moment)
+        if users is None:
+            queries = self._memory.of_histories(histories, times)
             labels = np.arange(len(queries))
-        if queries.cold.any():
-            logger.warning(
-                "%d of %d queries are unknown and get popular items", queries.cold.sum(), len(queries)
-            )
-
+        else:
+            queries = self._memory.of_users(labels := as_ids(users, "users"))
+            if histories is not None:
+                queries = continued(queries, self._memory.of_histories(histories, times))
         exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
-        items, scores = self._ranker.top_k(queries, k, exclude_seen=exclude_seen)
-        rows, ranks = np.nonzero(items != NONE)
-        return pd.DataFrame(
-            {
-                "query": labels[rows],
-                "rank": ranks + 1,
-                "item": self._memory.item_ids[items[rows, ranks]],
-                "score": scores[rows, ranks],
-                "source": np.array(["model", "popular"], object)[queries.cold[rows].astype(int)],
-            }
+        return self._lists(self._ranker, labels, self._at(queries, at), k, exclude_seen, allow, deny, unknown)
+
+    def similar_items(
+        self,
+        items: Iterable[Any],
+        *,
+        k: int = 10,
+        allow: ItemLists | None = None,
+        deny: ItemLists | None = None,
+        unknown: Unknown = "popular",
+    ) -> pd.DataFrame:
+        """The `k` items most like each of `items`, in the table of `recommend`."""
+        labels = as_ids(items, "items")
+        queries = self._at(self._memory.of_histories(labels[:, None]), None)
+        return _joined(self._lists(self._similarity, labels, queries, k, True, allow, deny, unknown))
+
+    def with_events(self, events: Interactions | Table) -> "Recommender":
+        """A copy that also knows these events, as history and as seen. Nothing is trained."""
+        memory = self._memory.with_events(read_interactions(events))
+        return Recommender(self._ranker, memory, self._exclude_seen)
+
+    def item_vectors(self) -> pd.DataFrame:
+        """A row for each item, by id. A score is the dot product of a user's row and an item's."""
+        self._require_vectors()
+        return _vector_table(self._ranker.item_vectors, self._memory.item_ids, "item")
+
+    def user_vectors(self) -> pd.DataFrame:
+        """A row for each user that the model knows anything about, by id, as of the end of the data."""
+        self._require_vectors()
+        queries = self._at(self._memory.of_users(self._memory.user_ids), None)
+        known = np.flatnonzero(~queries.cold)
+        return _vector_table(
+            self._ranker.query_vectors(queries.take(known)), self._memory.user_ids[known], "user"
         )
 
     def item_drift(self, items: Iterable[Any]) -> pd.DataFrame:
         """HyperRec's vector for each item in each period that has it, by item and the period's end."""
-        ranker, ids = self._ranker, _as_ids(items, "items")
+        ranker, ids = self._ranker, as_ids(items, "items")
         if not hasattr(ranker.model, "item_drift") or ranker.period_starts is None:
-            raise HgrecError(f"{type(ranker.model).__name__} has no embeddings by period; train a HyperRec")
-        numbers = find_ids(self._memory.item_ids, ids)
+            raise HgrecError(f"{self._name} has no embeddings by period; train a HyperRec")
+        numbers = self._memory.item_numbers(ids)
         if (numbers == NONE).any():
             raise HgrecError(
                 f"item {ids[numbers == NONE][0]!r} is unknown; recommender.items lists the known ones"
@@ -145,124 +163,108 @@ class Recommender:
         """SHT's view of each training edge, as rows of user, item, solidity and raw score."""
         ranker, memory = self._ranker, self._memory
         if not hasattr(ranker.model, "solidity"):
-            raise HgrecError(f"{type(ranker.model).__name__} does not rate edges; train an SHT")
+            raise HgrecError(f"{self._name} does not rate edges; train an SHT")
         users, items = to_scipy(ranker.graphs["interactions"]).nonzero()
         rate = jax.jit(partial(ranker.model.apply, method="solidity"))
         blocks = [slice(start, start + 2**16) for start in range(0, len(users), 2**16)]
         solidity, scores = np.hstack(
             [rate(ranker.params, ranker.encoded, users[b], items[b]) for b in blocks]
         )
-        ids = {"user": memory.user_ids[memory.users != NONE][users], "item": memory.item_ids[items]}
+        ids = {"user": memory.model_user_ids[users], "item": memory.item_ids[items]}
         return pd.DataFrame(ids | {"solidity": solidity, "score": scores})
-
-    def _of_users(self, ids: np.ndarray, at: int | None) -> Histories:
-        memory = self._memory
-        owners = find_ids(memory.user_ids, ids)
-        return Histories(
-            users=np.where(owners == NONE, NONE, memory.users[owners]),
-            starts=np.where(owners == NONE, 0, memory.offsets[owners]),
-            stops=memory.offsets[owners + 1],
-            items=memory.items,
-            times=memory.times,
-            at=None if at is None else np.full(len(ids), at),
-        )
-
-    def _of_histories(self, histories: Any, times: Any, at: int | None) -> Histories:
-        lists = [_as_ids(history, "each history") for history in _as_list(histories, "histories")]
-        lengths = np.array([len(history) for history in lists], np.int64)
-        items = find_ids(self._memory.item_ids, np.concatenate([np.empty(0, object), *lists]))
-        if (items == NONE).any():
-            logger.warning(
-                "%d of %d history items are unknown and were skipped", (items == NONE).sum(), len(items)
-            )
-        moments = None if self._memory.end is None else np.full(len(items), self._memory.end)
-        if times is not None:
-            times = [_as_list(row, "each list of times") for row in _as_list(times, "times")]
-            if [len(row) for row in times] != lengths.tolist():
-                raise HgrecError("times= needs one time for each item of histories=")
-            moments = microseconds([time for row in times for time in row])
-        return Histories(
-            users=np.full(len(lists), NONE),
-            starts=np.cumsum(lengths) - lengths,
-            stops=np.cumsum(lengths),
-            items=items,
-            times=moments,
-            at=None if at is None else np.full(len(lists), at),
-        ).without_unknown_items()
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `folder/model.npz`, which is all that `hg.load` needs."""
-        ranker = self._ranker
-        kind = type(ranker.model)
-        ours = getattr(models, kind.__name__, None) is kind
-        content = {
-            "model": kind.__name__,
-            "fields": fields_of(ranker.model) if ours else None,
-            "params": ranker.params,
-            "graphs": ranker.graphs,
-            "period_starts": ranker.period_starts,
-            "popularity": ranker.popularity,
-            "memory": vars(self._memory),
-            "exclude_seen": self._exclude_seen,
-        }
-        write_archive(Path(folder).expanduser() / MODEL_FILE, content)
+        write_model(Path(folder).expanduser() / MODEL_FILE, self._ranker, self._memory, self._exclude_seen)
+
+    def _at(self, queries: Histories, at: Any) -> Histories:
+        if at is None:
+            end = self._memory.end
+            # Just after the last event, so that the last period counts as past.
+            return replace(queries, at=None if end is None else np.full(len(queries), end + 1))
+        moments = microseconds(as_list(at, "at") if is_list(at) else [at])
+        if len(moments) not in (1, len(queries)):
+            raise HgrecError(
+                f"at= has {len(moments)} times for {len(queries)} queries; give one, or one each"
+            )
+        return replace(queries, at=np.broadcast_to(moments, len(queries)))
+
+    def _lists(
+        self,
+        ranker: Ranker,
+        labels: np.ndarray,
+        queries: Histories,
+        k: int,
+        exclude_seen: bool,
+        allow: ItemLists | None,
+        deny: ItemLists | None,
+        unknown: Unknown,
+    ) -> Iterator[pd.DataFrame]:
+        """Everything is checked before the first part is made."""
+        check_value("k", k, Size)
+        check_value("unknown", unknown, Unknown)
+        if (cold := queries.cold).any():
+            counted = f"{cold.sum()} of {len(queries)} queries are unknown"
+            if unknown == "error":
+                first = labels[cold].tolist()[0]
+                raise HgrecError(f"{counted}, such as {first!r}; remove them, or let them have popular items")
+            logger.warning("%s and get popular items", counted)
+        given = {"allow": allow, "deny": deny}
+        masks = [
+            ItemMask(kind, lists, labels, self._memory) for kind, lists in given.items() if lists is not None
+        ]
+
+        def table(part: np.ndarray) -> pd.DataFrame:
+            items, scores = ranker.top_k(queries, k, exclude_seen=exclude_seen, masks=masks, rows=part)
+            rows, ranks = np.nonzero(items != NONE)
+            return pd.DataFrame(
+                {
+                    "query": labels[part[rows]],
+                    "rank": ranks + 1,
+                    "item": self._memory.item_ids[items[rows, ranks]],
+                    "score": scores[rows, ranks],
+                    "source": np.array(["model", "popular"], object)[cold[part[rows]].astype(int)],
+                }
+            )
+
+        size = max(64, _ROWS_AT_ONCE // k)
+        return map(table, np.split(np.arange(len(queries)), range(size, len(queries), size)))
+
+    @cached_property
+    def _similarity(self) -> Ranker:
+        """A model with no vectors scores the items that would follow a history of one."""
+        if isinstance(self._ranker.model, Popularity):
+            raise HgrecError("Popularity knows nothing of which items are alike; train an ItemKNN")
+        if self._ranker.item_vectors is None:
+            return self._ranker
+        graphs = {"vectors": unit_length(self._ranker.item_vectors)}
+        return replace(self._ranker, model=_Cosine(), params={}, graphs=graphs, period_starts=None)
+
+    def _require_vectors(self) -> None:
+        if self._ranker.item_vectors is None:
+            raise HgrecError(f"{self._name} has no vectors; train a model that learns them, such as LightGCN")
+
+
+class _Cosine(Model):
+    def query_vectors(self, encoded: Graphs, queries: Queries) -> jax.Array:
+        return lookup(encoded["vectors"], queries.history[:, -1])
+
+    def item_vectors(self, encoded: Graphs, items: jax.Array | None = None) -> jax.Array:
+        return lookup(encoded["vectors"], items)
 
 
 def load(path: str | PathLike[str], *, model: Model | None = None) -> Recommender:
     """Open a saved model or a run folder. A model from outside this package is passed as `model`."""
     if not isinstance(model, Model | None):
         raise HgrecError(f"model must be a model object such as YourModel(...), not {model!r}")
-    path = Path(path).expanduser()
-    file = path if path.is_file() else path / MODEL_FILE
-    if not file.is_file():
-        raise HgrecError(
-            f"no saved model at {path}: {MODEL_FILE} is missing; give the folder that a run wrote"
-        )
-    saved = read_archive(file)
-    try:
-        ranker = Ranker(
-            model=model or _own_model(file, saved["model"], saved["fields"]),
-            params=jax.device_put(saved["params"]),
-            graphs=jax.device_put(saved["graphs"]),
-            period_starts=saved["period_starts"],
-            popularity=saved["popularity"],
-        )
-        recommender = Recommender(ranker, Memory(**saved["memory"]), saved["exclude_seen"])
-    except (KeyError, TypeError) as error:
-        raise damaged(file) from error
-    misfit = HgrecError(
-        f"the {saved['model']} in {file} does not fit this model; pass the one that it was trained as"
-    )
-    try:
-        key, queries = jax.random.key(0), placeholder_batch().queries
-        expected = jax.eval_shape(ranker.model.init, key, ranker.graphs, queries)
-    except (LookupError, TypeError, ValueError) as error:
-        raise misfit from error
-    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, ranker.params):
-        raise misfit
-    return recommender
+    return Recommender(*read_model(model_file(path), model))
 
 
-def _own_model(file: Path, name: str, fields: dict[str, Any] | None) -> Model:
-    if fields is None:
-        raise HgrecError(
-            f"{file} holds a {name}, which is not part of hgrec_jax; "
-            f"open it with hg.load(path, model={name}(...))"
-        )
-    if name not in models.__all__ or fields.keys() - fields_of(getattr(models, name)()).keys():
-        raise HgrecError(f"{file} holds a {name} from a newer release; upgrade hgrec_jax")
-    return getattr(models, name)(**fields)
+def _joined(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    tables = list(parts)
+    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)
 
 
-def _as_list(values: Any, name: str) -> list[Any]:
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise HgrecError(f"{name} must be a list, such as [{values!r}]")
-    return list(values)
-
-
-def _as_ids(values: Any, name: str) -> np.ndarray:
-    """Ids as text, the way that a DataFrame's are read: 7 and 7.0 are "7"."""
-    whole = (
-        int(x) if isinstance(x, float | np.floating) and x.is_integer() else x for x in _as_list(values, name)
-    )
-    return np.array([str(value) for value in whole], object)
+def _vector_table(vectors: Any, ids: np.ndarray, name: str) -> pd.DataFrame:
+    columns = [f"v{number}" for number in range(vectors.shape[1])]
+    return pd.DataFrame(np.asarray(vectors), pd.Index(ids, name=name), columns)

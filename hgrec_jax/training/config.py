@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -41,7 +42,9 @@ class Settings:
     exclude_seen: bool = True
     select: str | None = "ndcg@10"
     patience: Size | None = 10
-    refit: bool = False
+    refit: bool | Literal["all"] = False
+    init_from: str | os.PathLike[str] | None = None
+    baselines: Mapping[str, Model] = field(default_factory=dict)
     seed: Seed = 0
 
     def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformationExtraArgs:
@@ -90,7 +93,7 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     data = data() if callable(data) else data
     if not isinstance(data, Split):
         raise HgrecError(f"data must be a split, not a {type(data).__name__}; pass the log through hg.split")
-    _check_requirements(model, data)
+    check_requirements(model, data)
 
     recipe = {"exclude_seen": not data.log.anonymous, **model.recipe(data.train)}
     terms = recipe.get("losses", {})
@@ -143,6 +146,15 @@ def _check_values(config: Mapping[str, Any]) -> None:
             raise HgrecError(f"losses.{name} must be a function such as hg.losses.bpr, not {loss!r}")
     for name, weight in config.get("loss_weights", {}).items():
         check_value(f"loss_weights.{name}", weight, Weight)
+    if not isinstance(config.get("init_from"), str | os.PathLike | None):
+        raise HgrecError(f"init_from must be the path of a saved model, not {config['init_from']!r}")
+    baselines = config.get("baselines", {})
+    if not isinstance(baselines, Mapping) or not all(
+        isinstance(model, Model) for model in baselines.values()
+    ):
+        raise HgrecError(
+            f"baselines must be a dict such as {{'item-kNN': hg.models.ItemKNN()}}, not {baselines!r}"
+        )
     metrics = config.get("metrics", Settings.metrics)
     if not isinstance(metrics, list | tuple) or not metrics:
         raise HgrecError(f"metrics must be a list such as ['hit@10', 'ndcg@10'], not {metrics!r}")
@@ -163,7 +175,7 @@ def _check_negatives(negatives: Any) -> None:
     check_value("negatives.popularity", negatives.get("popularity", 0), Weight)
 
 
-def _check_requirements(model: Model, data: Split) -> None:
+def check_requirements(model: Model, data: Split) -> None:
     name = type(model).__name__
     if "time" in model.requires:
         data.log.require_times(name)

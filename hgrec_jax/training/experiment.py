@@ -54,6 +54,8 @@ def with_changes(config: Mapping[str, Any], changes: Iterable[str]) -> dict[str,
             raise HgrecError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}")
         key, _, inner = path.partition(".")
         value = re.findall(r"[^\s,'\"\[\]()]+", text) if path == "metrics" else _parse(text)
+        if path == "init_from" and value is not None:  # a folder may be called 2026
+            value = text
         if path in ("data", "model", "optimizer"):
             instead = {"data": "use --data", "model": "set its fields, as in model.dim=32"}
             raise HgrecError(f"--set cannot replace {path}; {instead.get(path, 'edit the experiment file')}")

@@ -3,8 +3,9 @@
 import itertools
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,7 +20,11 @@ from hgrec_jax.data.samplers import Sampler
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.evaluation.ranker import Ranker
+from hgrec_jax.models.contract import Graphs
+from hgrec_jax.training import limits
+from hgrec_jax.training.checkpoint import Checkpoint, Progress
 from hgrec_jax.training.config import Settings, resolve
+from hgrec_jax.training.init_from import Earlier
 from hgrec_jax.training.step import State, make_steps
 
 _STEPS_PER_CALL = 8
@@ -34,7 +39,13 @@ class Fit:
 
 
 def fit(
-    settings: Settings, train: Interactions, validation: Evaluator | None, stop_after: int | None = None
+    settings: Settings,
+    train: Interactions,
+    validation: Evaluator | None,
+    stop_after: int | None = None,
+    *,
+    checkpoint: Checkpoint | None = None,
+    on_best: Callable[[Ranker], None] = lambda _: None,
 ) -> Fit:
     """Train, and keep the epoch with the best validation score. Without validation, keep the last."""
     ranker = Ranker.untrained(settings.model, train)
@@ -49,80 +60,118 @@ def fit(
     if not settings.losses:
         raise HgrecError(f"{type(settings.model).__name__} has examples but its recipe names no losses")
 
-    history: list[dict[str, float]] = []
-    best = Fit(ranker=ranker, history=history, best_epoch=0, validation={select: -np.inf})
     started, epochs = time.perf_counter(), stop_after or settings.epochs
-    steps_per_epoch = settings.steps_per_epoch or _steps_per_pass(settings, sampler)
-    params = _first_params(settings, ranker, train)
+    trainer = _Trainer(settings, ranker.graphs, train, sampler)
+    progress = Progress(program="") if checkpoint is None else trainer.resume(checkpoint)
+    history = progress.history
+    if history:
+        started -= history[-1]["seconds"]
+        on_best(replace(ranker, params=progress.best_params))
+
+    def has_ended() -> bool:
+        return len(history) == epochs or len(history) - progress.best_epoch == settings.patience
+
+    done, total = (count * trainer.steps_per_epoch for count in (len(history), epochs))
     with tqdm(
-        total=epochs * steps_per_epoch, desc=type(settings.model).__name__, unit="step", disable=None
+        initial=done, total=total, desc=type(settings.model).__name__, unit="step", disable=None
     ) as bar:
-        trained = _train_epochs(
-            settings, replace(ranker, params=params), batches(settings, train, sampler), steps_per_epoch, bar
-        )
-        for epoch, (params, losses) in enumerate(itertools.islice(trained, epochs), start=1):
-            scores = validate(replace(ranker, params=params))
+        while not has_ended():
+            epoch = len(history) + 1
+            losses = trainer.train_epoch(epoch, bar)
+            scores = validate(replace(ranker, params=trainer.state.params))
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
-            _report(bar, history[-1], settings)
-            if validation is None or scores[select] > best.validation[select]:
+            if validation is None or epoch == 1 or scores[select] > progress.validation[select]:
                 # A copy, because the next step overwrites the parameters in place.
-                kept = replace(ranker, params=jax.tree.map(jnp.copy, params))
-                best = replace(best, ranker=kept, best_epoch=epoch, validation=scores)
-            elif settings.patience is not None and epoch - best.best_epoch >= settings.patience:
-                break
-    return best
+                progress.best_params = jax.tree.map(jnp.copy, trainer.state.params)
+                progress.best_epoch, progress.validation = epoch, scores
+                on_best(replace(ranker, params=progress.best_params))
+            if checkpoint is not None:
+                checkpoint.keep(None if has_ended() else trainer.state)
+            _report(bar, history[-1], settings)
+    best = replace(ranker, params=jax.device_put(progress.best_params))
+    return Fit(ranker=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)
 
 
-def batches(settings: Settings, train: Interactions, sampler: Sampler) -> Iterator[Batch]:
-    """The run's training batches, pass after pass."""
+def batches(settings: Settings, train: Interactions, sampler: Sampler, start: int = 0) -> Iterator[Batch]:
+    """The run's training batches, pass after pass, from step `start`."""
     negatives = NegativeSampler(train, settings.negatives, avoid_seen=settings.exclude_seen)
-    for number in itertools.count():
+    steps = _steps_per_pass(settings, sampler)
+    for number in itertools.count(start // steps):
         rng = np.random.default_rng([settings.seed, number])
-        for batch in sampler.batches(rng, _steps_per_pass(settings, sampler)):
-            yield replace(batch, negatives=negatives.draw(rng, batch))
+        drawn = (
+            replace(batch, negatives=negatives.draw(rng, batch)) for batch in sampler.batches(rng, steps)
+        )
+        yield from itertools.islice(drawn, max(0, start - number * steps), None)
 
 
 def _steps_per_pass(settings: Settings, sampler: Sampler) -> int:
     return -(-len(sampler) // settings.batch_size)
 
 
-def _first_params(settings: Settings, ranker: Ranker, train: Interactions) -> Any:
-    key, _ = jax.random.split(jax.random.key(settings.seed))
-    params = jax.jit(settings.model.init)(key, ranker.graphs, placeholder_batch().queries)
+class _Trainer:
+    """The state of one training, and the compiled step that moves it on."""
+
+    def __init__(self, settings: Settings, graphs: Graphs, train: Interactions, sampler: Sampler) -> None:
+        self.steps_per_epoch = settings.steps_per_epoch or _steps_per_pass(settings, sampler)
+        self._graphs, self._batches = graphs, partial(batches, settings, train, sampler)
+        params = _first_params(settings, graphs, train, len(sampler))
+        optimizer = settings.make_optimizer(self.steps_per_epoch)
+        key = jax.random.key_data(jax.random.split(jax.random.key(settings.seed))[1])
+        self.state = State(params, jax.jit(optimizer.init)(params), key)
+        self._steps = make_steps(settings.model, settings.losses, settings.loss_weights, optimizer)
+
+        first = next(stream := self._batches())
+        self._stream: Iterator[Batch] = itertools.chain([first], stream)
+        self._lowered = self._steps.lower(self.state, graphs, _stacked([first]), 1)
+        limits.check_step(self._lowered.compile())
+
+    def resume(self, checkpoint: Checkpoint) -> Progress:
+        progress, self.state = checkpoint.resume(self._lowered.as_text(), self.state)
+        if progress.history:
+            self._stream = self._batches(len(progress.history) * self.steps_per_epoch)
+        return progress
+
+    def train_epoch(self, epoch: int, bar: tqdm) -> dict[str, float]:
+        """The mean of each loss term."""
+        values: list[dict[str, jax.Array]] = []
+        for done in range(0, self.steps_per_epoch, _STEPS_PER_CALL):
+            # The device is still busy with the last call while these are drawn.
+            group = list(itertools.islice(self._stream, min(_STEPS_PER_CALL, self.steps_per_epoch - done)))
+            stacked = _stacked(group)
+            if values:
+                _check_finite(values[-1], epoch)
+            self.state, latest = self._steps(self.state, self._graphs, stacked, len(group))
+            values.append(latest)
+            bar.update(len(group))
+        _check_finite(values[-1], epoch)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.state.params)):
+            raise Diverged(
+                f"the gradient of {' or '.join(values[-1])} is not finite in epoch {epoch}; {_ADVICE}"
+            )
+        totals = {name: np.sum([group[name] for group in values]) for name in values[0]}
+        return {f"loss/{name}": float(total) / self.steps_per_epoch for name, total in totals.items()}
+
+
+def _first_params(settings: Settings, graphs: Graphs, train: Interactions, examples: int) -> Any:
+    init = jax.jit(settings.model.init)
+    arguments = jax.random.split(jax.random.key(settings.seed))[0], graphs, placeholder_batch().queries
+    limits.check_sizes(settings, train, examples, init.eval_shape(*arguments))
+    params = init(*arguments)
+    if settings.init_from is not None:
+        return Earlier(settings.init_from, settings.model).carry_over(params, train)
     if (config := settings.model.warm_start()) is not None:
         earlier = resolve(config | {"data": settings.data, "seed": settings.seed})
         params["params"]["items"] = fit(earlier, train, None).ranker.item_vectors
     return params
 
 
-def _train_epochs(
-    settings: Settings, ranker: Ranker, stream: Iterator[Batch], steps_per_epoch: int, bar: tqdm
-) -> Iterator[tuple[Any, dict[str, float]]]:
-    """The parameters and the mean of each loss term, after each epoch."""
-    _, key = jax.random.split(jax.random.key(settings.seed))
-    optimizer = settings.make_optimizer(steps_per_epoch)
-    state = State(ranker.params, jax.jit(optimizer.init)(ranker.params), key)
-    steps = make_steps(settings.model, settings.losses, settings.loss_weights, optimizer)
+def _stacked(group: list[Batch]) -> Batch:
+    padding = group[-1:] * (_STEPS_PER_CALL - len(group))
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *group, *padding)
 
-    for epoch in itertools.count(1):
-        values: list[dict[str, jax.Array]] = []
-        for done in range(0, steps_per_epoch, _STEPS_PER_CALL):
-            # The device is still busy with the last call while these are drawn.
-            group = list(itertools.islice(stream, min(_STEPS_PER_CALL, steps_per_epoch - done)))
-            padding = group[-1:] * (_STEPS_PER_CALL - len(group))
-            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *group, *padding)
-            if values:
-                _check_finite(values[-1], epoch)
-            state, latest = steps(state, ranker.graphs, stacked, len(group))
-            values.append(latest)
-            bar.update(len(group))
-        _check_finite(values[-1], epoch)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state.params)):
-            raise HgrecError(
-                f"the gradient of {' or '.join(values[-1])} is not finite in epoch {epoch}; {_ADVICE}"
-            )
-        totals = {name: np.sum([group[name] for group in values]) for name in values[0]}
-        yield state.params, {f"loss/{name}": float(total) / steps_per_epoch for name, total in totals.items()}
+
+class Diverged(HgrecError):
+    """A loss or a gradient is not finite, so there is nothing to resume."""
 
 
 _ADVICE = "lower learning_rate, or check the loss function"
@@ -137,7 +186,7 @@ def _check_finite(values: dict[str, jax.Array], epoch: int) -> None:
             for name, is_bad in zip(values, bad[:, bad.any(axis=0).argmax()], strict=True)
             if is_bad
         ]
-        raise HgrecError(f"loss term {' and '.join(names)} is not finite in epoch {epoch}; {_ADVICE}")
+        raise Diverged(f"loss term {' and '.join(names)} is not finite in epoch {epoch}; {_ADVICE}")
 
 
 def _report(bar: tqdm, row: dict[str, float], settings: Settings) -> None:

@@ -15,7 +15,7 @@ class Result:
 
     Attributes:
         metrics: the test scores, by names such as "ndcg@10".
-        baselines: the test scores of "popularity" under the same protocol.
+        baselines: the test scores of "popularity" and of the config's baselines, under the same protocol.
         validation: the validation scores of the chosen epoch.
         protocol: the split, the kind of ranking, and counts of what could not be scored.
         history: a row for each epoch, with the mean of each loss term, the validation scores and the time.

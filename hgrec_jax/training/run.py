@@ -1,7 +1,9 @@
 """`train_and_eval`: from a config to a result."""
 
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -10,57 +12,114 @@ from typing import Any
 
 import pandas as pd
 
+from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.splits import TEST, VALIDATION
+from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.evaluation.ranker import Ranker
 from hgrec_jax.models import Popularity
-from hgrec_jax.serving.recommender import Memory, Recommender
+from hgrec_jax.serving.memory import Memory
+from hgrec_jax.serving.recommender import Recommender
+from hgrec_jax.serving.saved_model import write_model
 from hgrec_jax.training import run_folder
-from hgrec_jax.training.config import resolve
-from hgrec_jax.training.loop import fit
+from hgrec_jax.training.checkpoint import Checkpoint
+from hgrec_jax.training.config import Settings, resolve
+from hgrec_jax.training.init_from import Earlier
+from hgrec_jax.training.loop import Diverged, fit
 from hgrec_jax.training.result import Result
 
+logger = logging.getLogger("hgrec_jax")
 
-def train_and_eval(config: Mapping[str, Any], workdir: str | PathLike[str] | None = None) -> Result:
+
+def train_and_eval(
+    config: Mapping[str, Any], workdir: str | PathLike[str] | None = None, *, restart: bool = False
+) -> Result:
     """Train a model, choose its epoch on validation, and score the test part once.
+
+    After Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `recommender`.
 
     Args:
         config: `data` and `model`, and any other key of docs/config.md.
-        workdir: where to leave the run's record and its saved model.
+        workdir: where to leave the run's record and its saved model. An unfinished run there is resumed.
+        restart: start again if that run had other data or another config, where that would be an error.
     """
     started = time.perf_counter()
     settings = resolve(config)
     folder = None if workdir is None else Path(workdir).expanduser()
-    if folder is not None:
-        run_folder.check_usable(folder)
+    best: dict[str, Any] = {}
+    with nullcontext() if folder is None else run_folder.held(folder):
+        checkpoint = None if folder is None else Checkpoint(folder / run_folder.CHECKPOINT, settings, restart)
+        try:
+            result = _run(settings, checkpoint, lambda train, ranker: best.update(ranker=ranker, train=train))
+        except Diverged:
+            if checkpoint is not None:
+                checkpoint.file.unlink(missing_ok=True)
+            raise
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt)["recommender"] = _keep_best(settings, folder, **best) if best else None
+            raise
+        result = replace(result, seconds=time.perf_counter() - started)
+        if folder is not None:
+            run_folder.write(folder, settings, result)
+    return result
+
+
+def _run(
+    settings: Settings, checkpoint: Checkpoint | None, on_best: Callable[[Interactions, Ranker], None]
+) -> Result:
     data, train = settings.data, settings.data.train
     evaluator = partial(
         Evaluator, data, negatives=settings.eval_negatives, exclude_seen=settings.exclude_seen
     )
+    training = partial(fit, settings, checkpoint=checkpoint)
 
-    tested_on = data.log.select(data.parts != TEST) if settings.refit else train
-    # Made first, so that a test part that cannot be scored fails before training.
+    # All that can fail on the test part does so before training.
+    tested_on = data.log.select(data.parts != TEST) if settings.refit is True else train
     test = evaluator(TEST, tested_on)
-    if settings.select is None:
-        chosen = fit(settings, tested_on, None)
-    else:
-        chosen = fit(settings, train, evaluator(VALIDATION, train))
-        if settings.refit:
-            chosen = replace(chosen, ranker=fit(settings, tested_on, None, chosen.best_epoch).ranker)
-    ranker = chosen.ranker
+    protocol = test.protocol | {"refit": settings.refit}
+    if settings.init_from is not None:
+        protocol["targets_known_to_init_from"] = Earlier(settings.init_from, settings.model).known_targets(
+            data
+        )
+    baselines = _baselines(settings, tested_on, test)
 
-    result = Result(
+    if settings.select is None:
+        chosen = training(tested_on, None, on_best=partial(on_best, tested_on))
+    else:
+        chosen = training(train, evaluator(VALIDATION, train), on_best=partial(on_best, train))
+        if settings.refit is True:
+            chosen = replace(chosen, ranker=training(tested_on, None, chosen.best_epoch).ranker)
+    metrics = test.evaluate(chosen.ranker, settings.metrics)
+
+    served_on = data.log if settings.refit == "all" else tested_on
+    if settings.refit == "all":
+        chosen = replace(chosen, ranker=training(served_on, None, chosen.best_epoch).ranker)
+    return Result(
         model_name=type(settings.model).__name__,
-        metrics=test.evaluate(ranker, settings.metrics),
-        baselines={"popularity": test.evaluate(Ranker.untrained(Popularity(), tested_on), settings.metrics)},
+        metrics=metrics,
+        baselines=baselines,
         validation=chosen.validation,
-        protocol=test.protocol | {"refit": settings.refit},
+        protocol=protocol,
         history=pd.DataFrame(chosen.history or {"epoch": []}),
         best_epoch=chosen.best_epoch,
-        params=ranker.params,
-        recommender=Recommender(ranker, Memory.of(data.log, tested_on), settings.exclude_seen),
-        seconds=time.perf_counter() - started,
+        params=chosen.ranker.params,
+        recommender=Recommender(chosen.ranker, Memory.of(data.log, served_on), settings.exclude_seen),
+        seconds=0.0,
     )
+
+
+def _baselines(settings: Settings, train: Interactions, test: Evaluator) -> dict[str, dict[str, float]]:
+    scores = {}
+    for name, model in {"popularity": Popularity(), **settings.baselines}.items():
+        if model.examples(train) is not None:
+            raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
+        scores[name] = test.evaluate(Ranker.untrained(model, train), settings.metrics)
+    return scores
+
+
+def _keep_best(settings: Settings, folder: Path | None, ranker: Ranker, train: Interactions) -> Recommender:
+    parts = ranker, Memory.of(settings.data.log, train), settings.exclude_seen
     if folder is not None:
-        run_folder.write(folder, settings, result)
-    return result
+        write_model(file := run_folder.file_for_interrupted(folder), *parts)
+        logger.warning("the best model so far is in %s; run the same command again to go on", file)
+    return Recommender(*parts)

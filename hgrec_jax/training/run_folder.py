@@ -2,43 +2,71 @@
 
 import json
 import platform
+import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import numpy as np
 import optax
 
-from hgrec_jax.errors import HgrecError
-from hgrec_jax.files import replacing
+from hgrec_jax.errors import FolderBusy, HgrecError
+from hgrec_jax.files import cannot_write, replacing
 from hgrec_jax.models.contract import Model
 from hgrec_jax.models.fields import fields_of
-from hgrec_jax.serving.recommender import MODEL_FILE
+from hgrec_jax.serving.archive import check_replaceable
+from hgrec_jax.serving.saved_model import MODEL_FILE
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.result import Result, summary
 
+CHECKPOINT, _INTERRUPTED = "checkpoint.npz", "interrupted.npz"
 _PACKAGES = ("hgrec_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "duckdb")
 
 
-def check_usable(folder: Path) -> None:
-    """Fail before training, not after it."""
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other runs out. The system frees the lock when the process ends, however it ends."""
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        tempfile.TemporaryFile(dir=folder).close()  # fail before training, not after it
+        _check_ours(folder)
+        lock.acquire()
+    except filelock.Timeout:
+        raise FolderBusy(
+            f"another run is using {folder}; wait for it to end, or choose another folder"
+        ) from None
     except OSError as error:
-        raise HgrecError(f"cannot write to {folder}: {error.strerror}; choose another folder") from error
+        raise cannot_write(folder, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _check_ours(folder: Path) -> None:
+    for name in (MODEL_FILE, CHECKPOINT, _INTERRUPTED):
+        check_replaceable(folder / name)
     versions = folder / "versions.json"
     if versions.is_file() and b'"hgrec_jax"' in versions.read_bytes():
         return
-    for name in ("versions.json", "config.json", "history.csv", "metrics.json", MODEL_FILE):
+    for name in ("versions.json", "config.json", "history.csv", "metrics.json"):
         if (folder / name).exists():
             raise HgrecError(
                 f"{folder / name} is not from a run and would be overwritten; choose another folder"
             )
+
+
+def file_for_interrupted(folder: Path) -> Path:
+    """A half-trained model never takes the place of an earlier one."""
+    return folder / (_INTERRUPTED if (folder / MODEL_FILE).exists() else MODEL_FILE)
 
 
 def write(folder: Path, settings: Settings, result: Result) -> None:
@@ -46,7 +74,7 @@ def write(folder: Path, settings: Settings, result: Result) -> None:
     versions |= {"python": platform.python_version(), "device": jax.devices()[0].device_kind}
     texts = {
         "versions.json": json.dumps(versions, indent=2) + "\n",
-        "config.json": json.dumps(_plain(vars(settings)), indent=2) + "\n",
+        "config.json": json.dumps(plain(vars(settings)), indent=2) + "\n",
         "history.csv": result.history.to_csv(index=False),
         "metrics.json": json.dumps(summary(result), indent=2) + "\n",
     }
@@ -55,6 +83,8 @@ def write(folder: Path, settings: Settings, result: Result) -> None:
     for name, text in texts.items():
         with replacing(folder / name) as file:
             file.write(text.encode())
+    for name in (_INTERRUPTED, CHECKPOINT):
+        (folder / name).unlink(missing_ok=True)
 
 
 def installed_version(package: str) -> str:
@@ -64,20 +94,24 @@ def installed_version(package: str) -> str:
         return "unknown"
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A config value as JSON. Functions go by name: the file is for people, and is never run."""
     if isinstance(value, Model):
-        return {"name": type(value).__name__} | _plain(fields_of(value))
+        return {"name": type(value).__name__} | plain(fields_of(value))
     if isinstance(value, optax.GradientTransformation):
         return "an optax optimizer"
     if isinstance(value, Mapping):
-        return {key: _plain(part) for key, part in value.items()}
+        return {key: plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(part) for part in value]
+        return [plain(part) for part in value]
     if isinstance(value, partial):
-        return {"function": _plain(value.func)} | _plain(value.keywords)
+        return {"function": plain(value.func)} | plain(value.keywords)
     if callable(value):
         return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', type(value).__name__)}"
+    if isinstance(value, PathLike):
+        return str(value)
     if isinstance(value, np.generic):
         return value.item()
-    return value if isinstance(value, bool | int | float | str | None) else repr(value)
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))  # an address differs from run to run

@@ -20,7 +20,7 @@ Losses = Mapping[str, Callable[..., Any]]
 class State(NamedTuple):
     params: Any
     optimizer: Any
-    key: jax.Array
+    key: jax.Array  # as plain numbers, which can be saved
 
 
 def loss_terms(
@@ -41,7 +41,7 @@ def make_steps(
     losses: Losses,
     weights: Mapping[str, float],
     optimizer: optax.GradientTransformationExtraArgs,
-) -> Callable[[State, Graphs, Batch, int], tuple[State, dict[str, jax.Array]]]:
+) -> jax.stages.Wrapped:
     """A function that takes one step for each of the first `count` stacked batches.
 
     Several steps share a call because each call pages in its scratch memory anew, which on a CPU can
@@ -50,7 +50,7 @@ def make_steps(
     losses = {name: loss for name, loss in losses.items() if weights[name]}
 
     def step(state: State, graphs: Graphs, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
-        key, dropout_key = jax.random.split(state.key)
+        key, dropout_key = jax.random.split(jax.random.wrap_key_data(state.key))
 
         def total(params: Any) -> tuple[Any, dict[str, jax.Array]]:
             values = loss_terms(model, losses, params, graphs, batch, dropout_key)
@@ -65,7 +65,9 @@ def make_steps(
             grad=gradient,
             value_fn=lambda p: total(p)[0],
         )
-        return State(optax.apply_updates(state.params, updates), optimizer_state, key), values
+        return State(
+            optax.apply_updates(state.params, updates), optimizer_state, jax.random.key_data(key)
+        ), values
 
     @partial(jax.jit, donate_argnums=0)
     def steps(state: State, graphs: Graphs, batches: Batch, count: int) -> tuple[State, dict[str, jax.Array]]:

@@ -1,8 +1,7 @@
 """The raw click logs behind the session data sets, as anonymous sessions."""
 
+from dataclasses import replace
 from pathlib import Path
-
-import pandas as pd
 
 from hgrec_jax.data.columns import choose_columns
 from hgrec_jax.data.formats.files import find_file, layout_of, wrong_format
@@ -20,17 +19,8 @@ def read_diginetica(source: Path) -> Interactions:
     layout = layout_of(path, VIEWS)
     if layout.separator != ";" or (layout.header or [])[3:] != ["timeframe", "eventdate"]:
         raise wrong_format(path, VIEWS)
-    # This first reading is for its errors, which name the line of a bad id or date.
-    read_interactions(path, user=0, item=2, time=4)
-    views = pd.read_csv(path, sep=";", skiprows=layout.skip, header=None, dtype=str, keep_default_na=False)
-    try:
-        # A row has only a day. Its timeframe, the milliseconds since the session began, gives the order.
-        views = views.iloc[views[3].astype("int64").argsort(kind="stable")]
-    except (ValueError, OverflowError) as error:
-        raise HgrecError(
-            f"{path}: a timeframe is not a whole number ({error}); mend or remove its row"
-        ) from error
-    return read_interactions(views[[0, 2, 4]], session=0, item=1, time=2)
+    # A row has only a day. Its timeframe, the milliseconds since the session began, gives the order.
+    return replace(read_interactions(path, user=0, item=2, order=3, time=4), anonymous=True)
 
 
 def read_clicks(source: Path) -> Interactions:

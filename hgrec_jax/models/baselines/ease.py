@@ -1,6 +1,6 @@
 """EASE (Steck, WWW 2019): each item is a ridge regression on the others, in closed form."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import scipy.linalg
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.data.queries import Queries
-from hgrec_jax.errors import HgrecError
+from hgrec_jax.errors import OutOfRoom
 from hgrec_jax.layers import lookup, steps_back
 from hgrec_jax.models.contract import Graphs, Model, among, recent_items
 from hgrec_jax.models.fields import Decay, Positive, Size
@@ -29,13 +29,20 @@ class EASE(Model):
 
     tuned_fields: ClassVar = {"decay": 0.8, "history": 50}
 
-    def graphs(self, train: Interactions) -> Graphs:
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        self._check_size(train)
+        return {}
+
+    def _check_size(self, train: Interactions) -> None:
         needed = _BYTES_AN_ENTRY * train.n_items**2 / 1e9
         if needed > self.max_gigabytes:
-            raise HgrecError(
+            raise OutOfRoom(
                 f"EASE needs about {needed:,.1f} GB for {train.n_items:,} items, and model.max_gigabytes is "
                 f"{self.max_gigabytes:g}; raise that if you have the memory, drop rare items, or use ItemKNN"
             )
+
+    def graphs(self, train: Interactions) -> Graphs:
+        self._check_size(train)
         events = binary_matrix(train.users, train.items, (train.n_users, train.n_items)).astype(np.float32)
         gram = (events.T @ events).toarray()
         gram[np.diag_indices_from(gram)] += self.l2

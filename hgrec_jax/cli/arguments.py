@@ -1,0 +1,146 @@
+"""The commands and their flags."""
+
+import argparse
+import csv
+import io
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+
+from hgrec_jax.cli import commands
+from hgrec_jax.training.defaults import MODELS, SPLITS
+from hgrec_jax.training.run_folder import installed_version
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(prog="hgrec", description="Graph and hypergraph recommenders in JAX.")
+    top.add_argument("--version", action="version", version=installed_version("hgrec_jax"))
+    subparsers = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(command: Callable[[argparse.Namespace], None], about: str) -> ArgumentParser:
+        added = subparsers.add_parser(command.__name__, help=about, description=about, allow_abbrev=False)
+        added.set_defaults(command=command)
+        return added
+
+    inspect = add(commands.inspect, "say what a log holds, and which models it can feed")
+    inspect.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_log(inspect)
+    _add_train(add(commands.train, "train a tuned model on a log, and test it beside two baselines"))
+    _add_recommend(add(commands.recommend, "make lists from a saved model"))
+
+    vectors = add(commands.vectors, "export a saved model's user or item vectors, with their ids")
+    vectors.add_argument("folder", metavar="DIR")
+    vectors.add_argument("of", choices=["users", "items"])
+    _add_output(vectors)
+
+    run = add(commands.run, "train and evaluate an experiment file")
+    run.add_argument("experiment", type=Path, metavar="EXPERIMENT.py")
+    run.add_argument(
+        "--data", metavar="FILE|demo", help="another file of its format, or any log with column flags"
+    )
+    run.add_argument("--out", type=_path, metavar="DIR", help="the run folder (default: runs/EXPERIMENT)")
+    _add_run(run)
+    _add_reading(run)
+    return top
+
+
+def _add_train(train: ArgumentParser) -> None:
+    flag = train.add_argument
+    flag("--model", required=True, metavar="NAME", help=", ".join(MODELS))
+    flag(
+        "--out",
+        required=True,
+        type=_path,
+        metavar="DIR",
+        help="the folder for the model and the run's record",
+    )
+    flag("--refit", action="store_true", help="after the test, train again on all events")
+    flag("--init-from", type=_path, metavar="DIR", help="start from an earlier model, which may be in --out")
+    flag("--split", choices=SPLITS, help="how events are held out (default: by what the log has)")
+    flag("--session-gap", metavar="30min", help="cut users' events into anonymous sessions at idle gaps")
+    _add_seen(train, "left out, but kept for sessions")
+    _add_run(train)
+    _add_log(train)
+
+
+def _add_recommend(recommend: ArgumentParser) -> None:
+    flag = recommend.add_argument
+    flag("folder", metavar="DIR")
+    who = recommend.add_mutually_exclusive_group(required=True).add_argument
+    who("--users", type=_id_list, metavar="A,B", help="user ids; quote one that holds a comma")
+    who("--history", type=_id_list, metavar="X,Y", help="one visitor's item ids, oldest first")
+    who("--all-users", action="store_true", help="every user that the model knows")
+    who("--similar-to", type=_id_list, metavar="X,Y", help="the items most like each of these")
+    flag("-k", type=int, default=20, help="the length of a list (default: 20)")
+    _add_seen(recommend, "as in training")
+    for kind in ("allow", "deny"):
+        either = recommend.add_mutually_exclusive_group().add_argument
+        either(
+            f"--{kind}", type=_path, metavar="FILE", help=f"items to {kind} for all queries, one id a line"
+        )
+        either(f"--{kind}-each", type=_path, metavar="FILE", help="the same by query: rows of query and item")
+    flag("--unknown", choices=["popular", "error"], default="popular", help="what an unknown user gets")
+    flag("--events", nargs="+", metavar="FILE", help="newer events to count, with no retraining")
+    _add_output(recommend)
+    _add_reading(recommend)
+
+
+def _add_seen(command: ArgumentParser, default: str) -> None:
+    either = command.add_mutually_exclusive_group().add_argument
+    about = "lists may hold a user's earlier items, as for repeat purchases"
+    either("--keep-seen", dest="exclude_seen", action="store_false", default=None, help=about)
+    either("--exclude-seen", action="store_true", default=None, help=f"they may not (default: {default})")
+
+
+def _add_run(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("--set", action="append", default=[], metavar="KEY=VALUE", help="such as epochs=5 or model.dim=32")
+    flag(
+        "--restart", action="store_true", help="start again if the folder's unfinished run cannot be resumed"
+    )
+    flag("--json", action="store_true", help="print one JSON object in place of the table")
+
+
+def _add_log(command: ArgumentParser) -> None:
+    command.add_argument("files", nargs="+", metavar="FILE", help="the log: files, a pattern, or demo")
+    _add_reading(command)
+    flag = command.add_argument_group("filters and relations").add_argument
+    flag("--first-visits", action="store_true", help="keep only a user's first event with each item")
+    for side in ("user", "item"):
+        flag(f"--min-{side}-events", type=int, default=1, metavar="N", help=f"drop {side}s with fewer events")
+    flag("--friends", metavar="FILE", help="rows of user and friend")
+    flag("--categories", metavar="FILE", help="rows of item and category")
+    flag("--related-items", metavar="FILE", help="rows of item and item")
+
+
+def _add_reading(command: ArgumentParser) -> None:
+    flag = command.add_argument_group("reading", "A COLUMN is a name, or a position from 0.").add_argument
+    for role in ("user", "item", "time", "session"):
+        flag(f"--{role}", metavar="COLUMN", help=f"the {role} column")
+    flag("--order", metavar="COLUMN", help="numbers that break ties in time")
+    flag("--event", metavar="COLUMN", help="the event type, for --keep-events")
+    flag("--rating", metavar="COLUMN", help="the rating, for --min-rating")
+    flag("--time-format", metavar="FORMAT", help="how times are written, such as %%d/%%m/%%Y")
+    flag("--keep-events", type=_id_list, metavar="A,B", help="keep only rows of these event types")
+    flag("--min-rating", type=float, metavar="N", help="keep only rows with at least this rating")
+    flag("--skip-broken", action="store_true", default=None, help="skip broken rows and count them")
+
+
+def _add_output(command: ArgumentParser) -> None:
+    flag = command.add_argument_group("output").add_argument
+    flag("--out", type=_path, metavar="FILE", help="a .csv or .parquet file (default: standard output)")
+    flag("--excel", action="store_true", help="CSV for Excel: a byte-order mark, and --escape-formulas")
+    about = "put ' before ids that a spreadsheet would run, such as =A1"
+    flag("--escape-formulas", action=argparse.BooleanOptionalAction, help=about)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _id_list(text: str) -> list[str]:
+    """Ids between commas or on lines of their own, as from `$(cat FILE)`."""
+    rows = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
+    if not (ids := [cell for row in rows for cell in row if cell]):
+        raise argparse.ArgumentTypeError("give at least one id")
+    return ids

@@ -1,0 +1,151 @@
+"""What each command does with its arguments."""
+
+import csv
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hgrec_jax import datasets, first_visits, k_core, load, train_and_eval, with_relations
+from hgrec_jax.data.reading import ROLES, Reading, read_log, read_pairs
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.serving import output
+from hgrec_jax.training import defaults, inspection
+from hgrec_jax.training.config import accepts
+from hgrec_jax.training.experiment import read_config, with_changes
+from hgrec_jax.training.result import Result, summary
+
+_READING = (*ROLES, "time_format", "keep_events", "min_rating", "skip_broken")
+
+
+def inspect(args: Namespace) -> None:
+    facts = inspection.inspect(_filtered_log(args))
+    print(json.dumps(facts) if args.json else inspection.as_text(facts))
+
+
+def train(args: Namespace) -> None:
+    model, log = defaults.tuned_model(args.model), _filtered_log(args).log
+    config = defaults.config_for(
+        log, model, args.out, method=args.split, gap=args.session_gap, init_from=args.init_from
+    )
+    config["refit"] = "all" if args.refit else False
+    if args.exclude_seen is not None:
+        config["exclude_seen"] = args.exclude_seen
+    result = train_and_eval(with_changes(config, args.set), args.out, restart=args.restart)
+    _print_result(result, args.out, args.json)
+    defaults.warn_if_beaten(result)
+
+
+def run(args: Namespace) -> None:
+    folder = args.out or Path("runs") / args.experiment.stem
+    with redirect_stdout(sys.stderr):  # what an experiment prints must not spoil the JSON
+        result = train_and_eval(_experiment(args), folder, restart=args.restart)
+    _print_result(result, folder, args.json)
+
+
+def recommend(args: Namespace) -> None:
+    _check_output(args)
+    recommender = load(args.folder)
+    if args.events:
+        recommender = recommender.with_events(_read(args.events, args).log)
+    elif _reading_options(args):
+        raise HgrecError("column flags describe a file; give it with --events FILE")
+    if args.history is not None:
+        labels = ["0"]
+    else:
+        labels = recommender.users if args.all_users else args.users or args.similar_to
+    options = {"k": args.k, "unknown": args.unknown} | {
+        "allow": _item_lists(args.allow, args.allow_each, labels),
+        "deny": _item_lists(args.deny, args.deny_each, labels),
+    }
+    if args.similar_to is not None:
+        return _write([recommender.similar_items(labels, **options)], args)
+    options |= {"users": labels} if args.history is None else {"histories": [args.history]}
+    return _write(recommender.stream(exclude_seen=args.exclude_seen, **options), args)
+
+
+def vectors(args: Namespace) -> None:
+    _check_output(args)
+    recommender = load(args.folder)
+    table = recommender.user_vectors() if args.of == "users" else recommender.item_vectors()
+    _write([table.reset_index()], args)
+
+
+def _reading_options(args: Namespace) -> dict[str, Any]:
+    return {name: value for name in _READING if (value := getattr(args, name)) is not None}
+
+
+def _read(files: list[str], args: Namespace) -> Reading:
+    if files == ["demo"] and not Path("demo").is_file():
+        return read_log(datasets.load("demo"))
+    return read_log(files[0] if len(files) == 1 else files, **_reading_options(args))
+
+
+def _filtered_log(args: Namespace) -> Reading:
+    reading = _read(args.files, args)
+    log, dropped = reading.log, dict(reading.dropped)
+    filters = {"repeats": first_visits} if args.first_visits else {}
+    if max(args.min_user_events, args.min_item_events) > 1:
+        filters["too few events"] = partial(k_core, k=args.min_user_events, items=args.min_item_events)
+    for reason, keep in filters.items():
+        dropped[reason] = len(log) - len(log := keep(log))
+    log = with_relations(log, args.friends, args.categories, args.related_items)
+    return replace(reading, log=log, dropped=dropped)
+
+
+def _experiment(args: Namespace) -> dict[str, Any]:
+    config, options = with_changes(read_config(args.experiment), args.set), _reading_options(args)
+    if options and args.data in (None, "demo"):
+        raise HgrecError("column flags describe a file; give it with --data FILE")
+    if args.data is not None:
+        if not callable(config.get("data")) or not accepts(config["data"], 1):
+            raise HgrecError(f"--data needs the data of {args.experiment} to be a function data(path=None)")
+        source = datasets.load("demo") if args.data == "demo" else args.data
+        config["data"] = partial(config["data"], read_log(source, **options).log if options else source)
+    return config
+
+
+def _print_result(result: Result, folder: Path, as_json: bool) -> None:
+    print(json.dumps(summary(result)) if as_json else result, flush=True)
+    print(f"Saved to {folder}", file=sys.stderr)
+
+
+def _item_lists(for_all: Path | None, for_each: Path | None, labels: list[str]) -> Any:
+    if for_each is not None:
+        return pd.DataFrame(read_pairs(for_each, ("query", "item"), np.array(labels, object)))
+    if for_all is None:
+        return None
+    try:
+        with for_all.open(encoding="utf-8-sig", newline="") as file:
+            rows = [cells for row in csv.reader(file) if (cells := [x.strip() for x in row if x.strip()])]
+    except (OSError, UnicodeDecodeError, csv.Error) as error:
+        raise HgrecError(f"cannot read {for_all}: {error}; give a UTF-8 file with one id a line") from error
+    if any(len(row) > 1 for row in rows):
+        raise HgrecError(
+            f"{for_all} has several columns; give one id a line, or use --allow-each or --deny-each"
+        )
+    return [row[0] for row in rows]
+
+
+def _check_output(args: Namespace) -> None:
+    if args.out is not None:
+        output.check_name(args.out, spreadsheet=args.excel or bool(args.escape_formulas))
+
+
+def _write(parts: Iterable[pd.DataFrame], args: Namespace) -> None:
+    escape = args.excel if args.escape_formulas is None else args.escape_formulas
+    if args.out is not None:
+        output.write_file(args.out, parts, excel=args.excel, escape_formulas=escape)
+    elif sys.stdout.isatty():
+        for part in parts:
+            print(part.to_string(index=False))
+    else:
+        output.write_csv(sys.stdout.buffer, parts, excel=args.excel, escape_formulas=escape)

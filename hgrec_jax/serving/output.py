@@ -1,0 +1,81 @@
+"""Writing tables to CSV or Parquet, one part at a time."""
+
+import codecs
+import csv
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.files import cannot_write, replacing
+
+_ID_COLUMNS = ("query", "item", "user", "source")
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+
+
+def check_name(path: Path, *, spreadsheet: bool) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise HgrecError(
+            f"--out writes CSV or Parquet; give it a name that ends in .csv or .parquet, not {path}"
+        )
+    if spreadsheet and path.suffix.lower() != ".csv":
+        raise HgrecError("--excel and --escape-formulas are for CSV; Parquet keeps ids exactly")
+
+
+def write_file(path: Path, parts: Iterable[pd.DataFrame], *, excel: bool, escape_formulas: bool) -> None:
+    """Replace `path` once all parts are written, if it is absent or holds a table of the same kind."""
+    parts = iter(parts)
+    first = next(parts)
+    _check_replaceable(path, list(first.columns[:2]))
+    with replacing(path) as file:
+        if path.suffix.lower() == ".csv":
+            write_csv(file, itertools.chain([first], parts), excel=excel, escape_formulas=escape_formulas)
+            return
+        # Stated, because an empty part has no types of its own.
+        schema = pa.schema(
+            (name, pa.string() if name in _ID_COLUMNS else pa.from_numpy_dtype(first[name].dtype))
+            for name in first
+        )
+        with pq.ParquetWriter(file, schema) as writer:
+            for part in itertools.chain([first], parts):
+                writer.write_table(pa.Table.from_pandas(_ids_as_text(part), schema, preserve_index=False))
+
+
+def write_csv(file: BinaryIO, parts: Iterable[pd.DataFrame], *, excel: bool, escape_formulas: bool) -> None:
+    """UTF-8, whatever the locale. Excel needs a byte-order mark to see that."""
+    file.write(codecs.BOM_UTF8 * excel)
+    for number, part in enumerate(map(_ids_as_text, parts)):
+        ids = [name for name in part if name in _ID_COLUMNS]
+        # Before Python 3.13 the writer leaves a lone carriage return unquoted, and readers end the row there.
+        # And where a spreadsheet splits at semicolons or tabs, a formula could start after one.
+        risky = r"[\r;\t]" if escape_formulas else r"\r"
+        quote_all = any(part[name].str.contains(risky).any() for name in ids)
+        if escape_formulas:
+            part = part.assign(**{name: part[name].str.replace(_FORMULA, r"'\1", regex=True) for name in ids})
+        quoting = csv.QUOTE_NONNUMERIC if quote_all else csv.QUOTE_MINIMAL
+        file.write(part.to_csv(index=False, header=number == 0, quoting=quoting).encode())
+
+
+def _ids_as_text(part: pd.DataFrame) -> pd.DataFrame:
+    return part.astype({name: "string" for name in part if name in _ID_COLUMNS})
+
+
+def _check_replaceable(path: Path, first_columns: list[str]) -> None:
+    try:
+        if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+            return
+        is_csv = path.suffix.lower() == ".csv"
+        columns = list(pd.read_csv(path, nrows=0)) if is_csv else pq.read_schema(path).names
+    except PermissionError as error:
+        raise cannot_write(path, error) from error
+    except (ValueError, OSError):
+        columns = []
+    if columns[:2] != first_columns:
+        raise HgrecError(
+            f"{path} holds something else and would be overwritten; move it, or choose another name"
+        )

@@ -1,0 +1,148 @@
+"""The progress of an unfinished run, kept after each epoch so that a rerun goes on from there."""
+
+import hashlib
+import json
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from hgrec_jax.data.splits import Split
+from hgrec_jax.errors import CannotResume, HgrecError
+from hgrec_jax.serving.archive import read_archive, write_archive
+from hgrec_jax.serving.saved_model import model_file
+from hgrec_jax.training.config import Settings
+from hgrec_jax.training.run_folder import installed_version, plain
+
+logger = logging.getLogger("hgrec_jax")
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """One training, after its latest epoch. `state` holds bytes, and is empty once the training has ended."""
+
+    program: str
+    state: list[np.ndarray] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_params: Any = None
+    best_epoch: int = 0
+    validation: dict[str, float] = field(default_factory=dict)
+
+
+class Checkpoint:
+    """A run is one training or, with `refit`, two. Each calls `resume` once, and `keep` after each epoch.
+
+    Args:
+        restart: start again from a checkpoint that cannot be resumed, where that would be an error.
+    """
+
+    def __init__(self, file: Path, settings: Settings, restart: bool) -> None:
+        self.file, self._restart = file, restart
+        self._run = _fingerprint(settings)
+        self._versions = {name: installed_version(name) for name in ("hgrec_jax", "jax", "flax", "optax")}
+        self._versions["platform"] = jax.default_backend()
+        self._trainings: list[Progress] = []
+        self._waiting: list[Progress] = []
+        self._same_code = True
+        if file.exists():
+            self._open()
+
+    def _open(self) -> None:
+        try:
+            saved = read_archive(self.file)
+            waiting = [Progress(**progress) for progress in saved["trainings"]]
+        except (HgrecError, KeyError, TypeError):
+            return self._refuse("is damaged or from a newer release")
+        if changed := [key for key, value in saved["run"].items() if self._run.get(key) != value]:
+            return self._refuse(f"is from an unfinished run with other {' and '.join(changed)}")
+        self._waiting, self._same_code = waiting, saved["versions"] == self._versions
+        if not self._same_code:
+            logger.warning(
+                "%s is from other versions, so the result may differ from an unbroken run's", self.file
+            )
+        return None
+
+    def resume(self, program: str, state: Any) -> tuple[Progress, Any]:
+        """The next training's progress and state, which are new if it had not started.
+
+        Args:
+            program: the text of the training step. It shows what a config hides, such as the learning rate
+                inside an optax object, or the body of a loss.
+        """
+        # Some optimizers keep their settings in their state, beside its counters.
+        scalars = [np.asarray(leaf) for leaf in jax.tree.leaves(state) if leaf.ndim == 0]
+        progress = Progress(program=_digest(program, *scalars))
+        if self._waiting and self._same_code and self._waiting[0].program != progress.program:
+            self._refuse("is from an unfinished run with another optimizer, loss or model code")
+        if self._waiting and self._waiting[0].state:
+            leaves, structure = jax.tree.flatten(state)
+            saved = self._waiting[0].state
+            if [part.nbytes for part in saved] != [leaf.nbytes for leaf in leaves]:
+                self._refuse("does not fit this model and optimizer")
+            else:
+                pairs = zip(saved, leaves, strict=True)
+                state = jax.tree.unflatten(
+                    structure, [jax.numpy.array(x.view(like.dtype).reshape(like.shape)) for x, like in pairs]
+                )
+        if self._waiting:
+            self._waiting[0].program = progress.program
+            progress = self._waiting.pop(0)
+            logger.warning("resuming an unfinished run after epoch %d", len(progress.history))
+        self._trainings.append(progress)
+        return progress, state
+
+    def keep(self, state: Any) -> None:
+        """Save the progress that `resume` gave, with this state. None says that the training has ended."""
+        # As bytes, since NumPy's files do not know types such as bfloat16.
+        self._trainings[-1].state = [
+            np.asarray(leaf).reshape(-1).view(np.uint8) for leaf in jax.tree.leaves(state)
+        ]
+        trainings = [vars(progress) for progress in self._trainings]
+        write_archive(self.file, {"run": self._run, "versions": self._versions, "trainings": trainings})
+        self._trainings[-1].state = []  # a view would stop the next step from reusing the memory
+
+    def _refuse(self, cause: str) -> None:
+        if not self._restart:
+            raise CannotResume(
+                f"{self.file} {cause}; undo the change, or start again with --restart (restart=True)"
+            )
+        logger.warning("%s %s, so this run starts again", self.file, cause)
+        self._waiting = []
+
+
+def _fingerprint(settings: Settings) -> dict[str, str]:
+    """By config key, so that a refusal can say what changed."""
+    texts = {key: json.dumps(plain(value), sort_keys=True) for key, value in vars(settings).items()}
+    if settings.init_from is not None:
+        with model_file(settings.init_from).open("rb") as file:
+            texts["init_from"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return texts | {"data": _data_digest(settings.data)}
+
+
+def _data_digest(data: Split) -> str:
+    log = data.log
+    arrays = [
+        log.users,
+        log.items,
+        log.times,
+        log.sessions,
+        log.user_ids,
+        log.item_ids,
+        data.parts,
+        data.test_negatives,
+    ]
+    relations = [part for name in sorted(log.relations) for part in (name, log.relations[name])]
+    return _digest(*arrays, *relations, log.anonymous, data.each_event)
+
+
+def _digest(*parts: Any) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype != object:
+            digest.update(part.tobytes())
+        else:
+            digest.update(json.dumps(part.tolist() if isinstance(part, np.ndarray) else part).encode())
+    return digest.hexdigest()
