@@ -15,18 +15,37 @@ def beside(experiment: str, *models: str, changes: str = "") -> dict[str, Row]:
     return {model: Row(experiment, changes, model) for model in models}
 
 
-AT_10, SESSION = ["hit@10", "ndcg@10"], ["hit@20", "mrr@20"]
+AT_10, SESSION, TOP_N = ["hit@10", "ndcg@10"], ["hit@20", "mrr@20"], ["recall@20", "ndcg@20"]
 SEQUENCE_BASELINES = ("SASRec", "GRU4Rec", "ItemKNN")
 # On sessions, the neural baselines get the size and training that were tuned for DHCN.
 AS_DHCN = "model.dim=96 model.cosine=14 model.dropout=0.2 negatives.shared=2048 negatives.popularity=0.5"
+NO_TIMES = "model.decay=1 model.history=200"
+# On Ciao, the trained baselines get HGCL's batches, and their own regularisation.
+ON_CIAO = "model.cosine=none negatives=4 batch_size=8192 epochs=18"
+
+
+def ciao(ranking: str) -> dict[str, Row]:
+    changes = {
+        "LightGCN": f"{ON_CIAO} learning_rate=0.04 loss_weights.l2=0.008",
+        "MatrixFactorization": f"{ON_CIAO} loss_weights.l2=0.05",
+        "ItemKNN": NO_TIMES,
+    }
+    baselines = {
+        name: Row("hgcl_ciao_tuned", f"{own} {ranking}".strip(), name) for name, own in changes.items()
+    }
+    return {"HGCL": Row("hgcl_ciao_tuned", ranking)} | baselines
+
 
 TABLES = {
     "demo": (AT_10, {"SelfGNN": Row("selfgnn_demo")}),
     "nyc": (
         AT_10,
         {"SelfGNN": Row("selfgnn_gowalla_nyc_tuned")}
-        | beside("selfgnn_gowalla_nyc_tuned", "HyperRec", *SEQUENCE_BASELINES),
+        | beside("selfgnn_gowalla_nyc_tuned", "HyperRec", *SEQUENCE_BASELINES)
+        | {"HGCL": Row("hgcl_gowalla_nyc")}
+        | beside("selfgnn_gowalla_nyc_tuned", "SHT", "LightGCN", "MatrixFactorization", "EASE"),
     ),
+    "nyc_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla_nyc")}),
     "nyc_sampled": (AT_10, {"SelfGNN, paper recipe": Row("selfgnn_gowalla_nyc")}),
     "beauty": (
         AT_10,
@@ -50,4 +69,12 @@ TABLES = {
         | beside("dhcn_yoochoose_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
         | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40"),
     ),
+    "gowalla": (
+        TOP_N,
+        {"SHT": Row("sht_gowalla_tuned"), "LightGCN": Row("lightgcn_gowalla_tuned")}
+        | beside("lightgcn_gowalla_tuned", "MatrixFactorization")
+        | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=NO_TIMES),
+    ),
+    "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | ciao("")),
+    "ciao_full": (AT_10, ciao("eval_negatives=none")),
 }

@@ -15,6 +15,9 @@ def data(path=None):
 config = {
     "data": data,
     "model": hg.models.HGCL.tuned(),
+    "negatives": 4,
+    "batch_size": 8192,
+    "epochs": 18,
     "metrics": ["hit@10", "ndcg@10"],
     "eval_negatives": 99,
     # The recipe was chosen on validation. The paper's protocol trains on all but the test items.

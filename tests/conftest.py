@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import hgrec_jax as hg
+from hgrec_jax.cli import main
 from hgrec_jax.data.samplers import Prefixes
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.layers import dot_scores, lookup
@@ -94,3 +95,28 @@ def ring_config(ring_events):
 @pytest.fixture(scope="session")
 def ring_result(ring_config):
     return hg.train_and_eval(ring_config)
+
+
+@pytest.fixture
+def hgrec(capsys):
+    def call(line, *more):
+        code = main([*line.split(), *more])
+        output = capsys.readouterr()
+        assert code == 0, output.err
+        return output
+
+    return call
+
+
+@pytest.fixture
+def refusal(capsys):
+    """The one line that a command fails with."""
+
+    def call(line, expected=2):
+        code = main(line.split())
+        output = capsys.readouterr()
+        (message,) = output.err.removeprefix("reading\n").splitlines()
+        assert (code, output.out) == (expected, "") and message.startswith("hgrec: error: ")
+        return message
+
+    return call

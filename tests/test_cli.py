@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import hgrec_jax as hg
-from hgrec_jax.cli import main
 
 EXPERIMENT = """\
 import hgrec_jax as hg
@@ -30,31 +29,6 @@ def folder(tmp_path, monkeypatch, ring_events):
     monkeypatch.setattr(sys, "path", list(sys.path))
     ring_events.to_csv("events.csv", index=False)
     Path("popular.py").write_text(EXPERIMENT)
-
-
-@pytest.fixture
-def hgrec(capsys):
-    def call(line, *more):
-        code = main([*line.split(), *more])
-        output = capsys.readouterr()
-        assert code == 0, output.err
-        return output
-
-    return call
-
-
-@pytest.fixture
-def refusal(capsys):
-    """The one line that a command fails with."""
-
-    def call(line):
-        code = main(line.split())
-        output = capsys.readouterr()
-        (message,) = output.err.removeprefix("reading\n").splitlines()
-        assert (code, output.out) == (2, "") and message.startswith("hgrec: error: ")
-        return message
-
-    return call
 
 
 def rows(text):

@@ -66,14 +66,14 @@ class Reference:
     def scores(self, user, history):
         users, items = self.final
         vector = users[user] if user >= 0 else items[history].mean(0)
-        return self.model.cosine * unit(items) @ unit(vector) if self.model.cosine else items @ vector
+        return self.model.score_scale * items @ vector
 
 
 @pytest.mark.parametrize(
     ("fields", "names"),
     [
         ({}, ["friends", "categories"]),
-        ({"gelu": False, "layers": 1, "cosine": 4.0, "sample": 5}, ["related_items", "categories"]),
+        ({"gelu": False, "layers": 1, "score_scale": 4.0, "sample": 5}, ["related_items", "categories"]),
         ({"meta_network": False}, ["friends"]),
     ],
     ids=str,
@@ -113,6 +113,18 @@ def test_no_gradient_flows_into_the_meta_knowledge():
         return run.model.apply(run.params, method=lambda model: model.meta[0](inputs, None).sum())
 
     assert not np.any(jax.grad(matrices)(side.interaction))
+
+
+def test_hidden_targets_leave_the_graph_and_an_items_only_edge_is_no_example():
+    run = Fitted(hg.models.HGCL(dim=4, hide_targets=True), small_log(items=60), batch_size=8)
+    whole, batch = interaction_matrix(run.train), run.batch
+    examples = run.model.examples(run.train).sets.toarray()
+    assert (whole.sum(0) == 1).any()
+    np.testing.assert_array_equal(examples, whole * (whole.sum(0) > 1))
+
+    whole[batch.owners[batch.valid], batch.targets[batch.valid]] = 0
+    graph = run.model.training_graphs(run.graphs, jax.device_put(batch))["interactions"]
+    np.testing.assert_array_equal(hg.graphs.propagate(graph, np.eye(run.train.n_items)), whole)
 
 
 def test_the_item_graph_of_a_category_is_never_formed():

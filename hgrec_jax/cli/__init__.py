@@ -16,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger, handler = logging.getLogger("hgrec_jax"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("hgrec: warning: %(message)s"))
     logger.addHandler(handler)
+    logger.propagate = False  # or a handler that a dependency installs prints each warning again
     try:
         args.command(args)
         sys.stdout.flush()
@@ -35,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     finally:
         logger.removeHandler(handler)
+        logger.propagate = True
     return 0
 
 

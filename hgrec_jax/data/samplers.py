@@ -27,10 +27,14 @@ class Pairs:
 
     Args:
         per_user: instead of every pair once, each pass takes up to this many of each user's, in one batch.
+        among: a flag for each event that may be an example. The default is all.
     """
 
-    def __init__(self, train: Interactions, *, per_user: int | None = None) -> None:
-        self.sets = binary_matrix(train.users, train.items, (train.n_users, train.n_items))
+    def __init__(
+        self, train: Interactions, *, per_user: int | None = None, among: np.ndarray | None = None
+    ) -> None:
+        events = slice(None) if among is None else among
+        self.sets = binary_matrix(train.users[events], train.items[events], (train.n_users, train.n_items))
         self.users, self.per_user = self.sets.nonzero()[0], per_user
 
     def __len__(self) -> int:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from hgrec_jax import losses
 from hgrec_jax.data.batches import Batch
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.relations import relation_matrix
 from hgrec_jax.data.samplers import Pairs, Sampler
@@ -27,7 +28,6 @@ from hgrec_jax.models.contract import (
     Model,
     Term,
     batch_vectors_term,
-    cosine_scaled,
     ranking_term,
     user_or_history,
 )
@@ -76,7 +76,7 @@ class HGCL(Model):
     auxiliary_share: Rate = 0.2
     gelu: bool = True
     history: Size = 50
-    cosine: Positive | None = None
+    score_scale: Positive = 1.0
     start_scale: Positive = 1.0
     # Ablations.
     meta_network: bool = True
@@ -87,7 +87,13 @@ class HGCL(Model):
     hide_targets: bool = False
 
     requires: ClassVar = frozenset({"users"})
-    tuned_fields: ClassVar = {"sample": 1024, "start_scale": 0.1}
+    tuned_fields: ClassVar = {
+        "sample": 512,
+        "start_scale": 0.1,
+        "score_scale": 10.0,
+        "auxiliary_share": 0.45,
+        "hide_targets": True,
+    }
 
     def _relations(self, train: Interactions) -> Graphs:
         names = USER_RELATIONS * self.user_graph + ITEM_RELATIONS * self.item_graph
@@ -108,14 +114,21 @@ class HGCL(Model):
             "l2": losses.squared_norm,
         }
         weights = {"user_contrast": 0.012, "item_contrast": 0.015, "summary": 0.15, "l2": 0.0}
-        return softmax_recipe(train, steps=800, losses=terms, loss_weights=weights)
+        return softmax_recipe(
+            train, steps=500, weight_decay=0.7, learning_rate=0.04, losses=terms, loss_weights=weights
+        )
 
     def graphs(self, train: Interactions) -> Graphs:
         relations = {name: prepare(matrix) for name, matrix in self._relations(train).items()}
         return {"interactions": user_item_graph(train)} | relations
 
     def examples(self, train: Interactions) -> Sampler:
-        return Pairs(train)
+        if not self.hide_targets:
+            return Pairs(train)
+        # With its only edge hidden, an item would look like none that is ever ranked.
+        holders = binary_matrix(train.items, train.users, (train.n_items, train.n_users)).sum(axis=1)
+        shared = holders[train.items] > 1
+        return Pairs(train, among=shared if shared.any() else None)
 
     def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
         if not self.hide_targets:
@@ -187,15 +200,15 @@ class HGCL(Model):
 
     def query_vectors(self, encoded: list[Side], queries: Queries) -> jax.Array:
         users, items = (partial(self._final, encoded, n) for n in (0, 1))
-        return cosine_scaled(user_or_history(self, queries, users, items), self.cosine)
+        return self.score_scale * user_or_history(self, queries, users, items)
 
     def item_vectors(self, encoded: list[Side], items: jax.Array | None = None) -> jax.Array:
-        return cosine_scaled(self._final(encoded, 1, items), self.cosine)
+        return self._final(encoded, 1, items)
 
     def terms(self, encoded: list[Side], batch: Batch) -> dict[str, Term]:
         sides = self._with_means(encoded, self.sample) if self.has_rng("dropout") else encoded
         users = self._final(sides, 0, batch.owners)
-        vectors = cosine_scaled(users, self.cosine)
+        vectors = self.score_scale * users
         terms = {
             "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(sides, items))),
             "l2": batch_vectors_term(batch, users, partial(self._final, sides, 1)),

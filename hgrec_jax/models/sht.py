@@ -72,7 +72,8 @@ class SHT(Model):
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
             train,
-            steps=1200,
+            steps=800,
+            learning_rate=0.01,
             by_user=self.pairs_per_user is not None,
             losses={"solidity": losses.agreement, "l2": losses.squared_norm},
             loss_weights={"solidity": 1e-5, "l2": 0.0},

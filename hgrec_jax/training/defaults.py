@@ -79,9 +79,17 @@ def config_for(
         logger.warning("%s has no model to start from yet, so this run starts from scratch", folder)
         init_from = None
     after = None if init_from is None else Earlier(init_from, model).memory.end
-    baselines = {} if isinstance(model, models.ItemKNN) else {"item-kNN": models.ItemKNN.tuned()}
+    is_knn = isinstance(model, models.ItemKNN)
+    baselines = {} if is_knn else {"item-kNN": _for_log(models.ItemKNN.tuned(), log)}
     data = default_split(log, method, gap, after)
-    return {"data": data, "model": model, "baselines": baselines, "init_from": init_from}
+    return {"data": data, "model": _for_log(model, log), "baselines": baselines, "init_from": init_from}
+
+
+def _for_log(model: Model, log: Interactions) -> Model:
+    """With no times, no event is more recent than another."""
+    if log.times is None and isinstance(model, models.ItemKNN | models.EASE):
+        return model.clone(decay=1.0, history=200)
+    return model
 
 
 def warn_if_beaten(result: Result) -> None:

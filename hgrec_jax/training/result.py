@@ -35,7 +35,8 @@ class Result:
     seconds: float
 
     def __repr__(self) -> str:
-        table = pd.DataFrame({self.model_name: self.metrics} | self.baselines).to_string(float_format="%.4f")
+        others = {name: row for name, row in self.baselines.items() if name != self.model_name.lower()}
+        table = pd.DataFrame({self.model_name: self.metrics} | others).to_string(float_format="%.4f")
         chosen = f"epoch {self.best_epoch} of {len(self.history)}" if self.best_epoch else "no epochs"
         chosen += ", chosen on validation; " if self.best_epoch and self.validation else "; "
         return "\n".join([f"Test metrics ({chosen}{self.seconds:.0f} s)", table, *describe(self.protocol)])

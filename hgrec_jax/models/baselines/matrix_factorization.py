@@ -36,7 +36,9 @@ class MatrixFactorization(Model):
     tuned_fields: ClassVar = {"cosine": 10.0}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        return softmax_recipe(train, steps=1200, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0})
+        return softmax_recipe(
+            train, steps=800, learning_rate=0.02, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0}
+        )
 
     def graphs(self, train: Interactions) -> Graphs:
         return {"interactions": user_item_graph(train)}

@@ -1,0 +1,80 @@
+"""For every model: the evaluator and the recommender agree, and a saved model needs nothing else."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from fitted import RELATIONS, small_frame
+from small_models import EVERY_MODEL, SMALL
+
+import hgrec_jax as hg
+from hgrec_jax.data.splits import TEST
+from hgrec_jax.serving.memory import Memory
+from hgrec_jax.serving.recommender import Recommender
+from hgrec_jax.training.config import resolve
+from hgrec_jax.training.loop import _first_params
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+FRAME = small_frame(users=60, items=40, events=700)
+LISTS_OF_EACH = """\
+import sys, jax, hgrec_jax as hg
+jax.config.update("jax_disable_most_optimizations", True)
+for folder in sys.argv[1:]:
+    model = hg.load(folder)
+    model.recommend(model.users).to_parquet(folder + "/lists.parquet")
+"""
+
+
+def split_of(source):
+    return hg.split(hg.with_relations(hg.read_interactions(source), **RELATIONS))
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, quick_compiles):
+    folder = tmp_path_factory.mktemp("runs")
+    FRAME.to_csv(file := folder / "events.csv", index=False)
+    config = {"data": split_of(file), "epochs": 2, "metrics": ["hit@10", "ndcg@10"]}
+    results = {
+        name: hg.train_and_eval(config | {"model": SMALL[name]}, folder / name) for name in EVERY_MODEL
+    }
+    file.unlink()
+    return folder, config["data"], results
+
+
+@pytest.mark.parametrize("name", EVERY_MODEL)
+def test_the_test_metric_is_that_of_the_recommenders_lists(runs, name):
+    _, data, results = runs
+    targets, served = data.log.to_frame()[data.parts == TEST], results[name].recommender
+    # The recommender as it would be had the test events not happened yet.
+    memory = Memory.of(data.log.select(data.parts != TEST), data.train)
+    lists = Recommender(served._ranker, memory, True).recommend(targets["user"], at=targets["time"])
+    ranks = lists.merge(targets, left_on=["query", "item"], right_on=["user", "item"])["rank"]
+    expected = {"hit@10": len(ranks) / len(targets), "ndcg@10": (1 / np.log2(ranks + 1)).sum() / len(targets)}
+    assert len(ranks) > 0 and results[name].metrics == pytest.approx(expected)
+
+
+def test_a_new_process_gives_the_same_lists_with_the_data_file_deleted(runs):
+    folder, _, results = runs
+    subprocess.run([sys.executable, "-c", LISTS_OF_EACH, *results], cwd=folder, check=True)
+    for name, result in results.items():
+        expected = result.recommender.recommend(result.recommender.users)
+        assert pd.read_parquet(folder / name / "lists.parquet").to_dict("list") == expected.to_dict("list"), (
+            name
+        )
+
+
+@pytest.mark.parametrize("name", [name for name in EVERY_MODEL if hasattr(SMALL[name], "dim")])
+def test_a_warm_start_takes_a_log_whose_users_and_items_have_changed(runs, name):
+    folder, _, results = runs
+    today = FRAME.replace({"user": {20: 500}, "item": {20: 500}})
+    config = {"data": split_of(today), "model": SMALL[name], "init_from": folder / name}
+    settings = resolve(config)
+    train = settings.data.train
+    params = _first_params(settings, SMALL[name].graphs(train), train, 100)["params"]
+    before, tables = results[name].params["params"], [key for key in params if key.startswith("items")]
+    assert tables
+    for key in tables:
+        old = pd.DataFrame(before[key], results[name].recommender.items).drop("20")
+        assert pd.DataFrame(params[key], train.item_ids).drop("500").equals(old), key
