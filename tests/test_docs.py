@@ -1,4 +1,4 @@
-"""A page's Python blocks run in order, in one namespace. So do the README's `hgrec` lines, among them."""
+"""A page's Python blocks run in order, in one namespace. So do its `hgrec` lines, among them."""
 
 import re
 import shlex
@@ -30,7 +30,9 @@ def anchors(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in read(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if re.search("```python|\nhgrec ", read(page))],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -46,7 +48,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         if language == "python":
             # Blank lines, so that a traceback points into the page.
             exec(compile("\n" * text.count("\n", 0, block.start(2)) + code, page, "exec"), namespace)
-        elif page == README and language in ("sh", "bash"):
+        elif language in ("sh", "bash"):
             for line in re.findall(r"^hgrec (.*)", code.replace("\\\n", " "), re.MULTILINE):
                 assert main(shlex.split(line, comments=True)) == 0, line
 

@@ -42,8 +42,10 @@ class Checkpoint:
     def __init__(self, file: Path, settings: Settings, restart: bool) -> None:
         self.file, self._restart = file, restart
         self._run = _fingerprint(settings)
-        self._versions = {name: installed_version(name) for name in ("hgrec_jax", "jax", "flax", "optax")}
-        self._versions["platform"] = jax.default_backend()
+        self._versions = {name: installed_version(name) for name in ("jax", "flax", "optax")}
+        # By its source, since an install from git changes without a new version number.
+        source = [path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+        self._versions |= {"hgrec_jax": _digest(*source), "platform": jax.default_backend()}
         self._trainings: list[Progress] = []
         self._waiting: list[Progress] = []
         self._same_code = True

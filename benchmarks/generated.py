@@ -1,0 +1,62 @@
+"""Large generated logs, and the cost of a call in a process of its own."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import hgrec_jax as hg
+
+
+def events(count: int, users: int, items: int) -> pd.DataFrame:
+    """A year of random events. Every user and item occurs, and a few of each take a large share."""
+    rng = np.random.default_rng(0)
+
+    def skewed(size: int, power: float) -> np.ndarray:
+        return rng.permutation(np.r_[np.arange(size), (size * rng.random(count - size) ** power).astype(int)])
+
+    seconds = np.sort(rng.integers(365 * 86400, size=count)).astype("timedelta64[s]")
+    return pd.DataFrame(
+        {
+            "user": skewed(users, 1.5),
+            "item": skewed(items, 2.5),
+            "time": np.datetime64("2024-01-01") + seconds,
+        }
+    )
+
+
+def log(count: int, users: int, items: int) -> Any:
+    """Those events, with about four friends a user and a hundred categories."""
+    rng = np.random.default_rng(1)
+    friends = pd.DataFrame(rng.integers(users, size=(2 * users, 2)))
+    categories = pd.DataFrame({"item": np.arange(items), "category": rng.integers(100, size=items)})
+    return hg.with_relations(hg.read_interactions(events(count, users, items)), friends, categories)
+
+
+class Measured(NamedTuple):
+    value: Any
+    seconds: float  # with the start of Python and the imports
+    peak_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.0f} s, {self.peak_bytes / 1e9:.1f} GB"
+
+
+def measured(function: Callable[..., Any], *arguments: Any) -> Measured:
+    started = time.perf_counter()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        value, peak = pool.submit(_with_peak, function, *arguments).result()
+        return Measured(value, time.perf_counter() - started, peak)
+
+
+def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    value = function(*arguments)
+    return value, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )

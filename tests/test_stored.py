@@ -1,0 +1,41 @@
+"""What earlier releases stored still opens, and gives what it gave."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from stored_files import lists, unfinished_config
+
+import hgrec_jax as hg
+from hgrec_jax.serving.archive import FORMAT_VERSION, read_archive
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+STORED = Path(__file__).with_name("stored")
+
+
+def assert_same_lists(found, expected):
+    pd.testing.assert_frame_equal(
+        found, expected.reset_index(drop=True), check_dtype=False, rtol=1e-3, atol=1e-5
+    )
+
+
+def test_todays_format_has_a_stored_model_of_every_kind():
+    files = (STORED / f"format_{FORMAT_VERSION}").glob("*.npz")
+    assert {read_archive(file)["model"] for file in files} == set(hg.models.__all__)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(STORED.glob("*/*.npz")), ids=lambda file: str(file.relative_to(STORED))
+)
+def test_a_stored_model_gives_its_lists(file):
+    expected = pd.read_csv(file.with_name("lists.csv"), dtype={"query": str, "item": str})
+    assert_same_lists(lists(hg.load(file)), expected[expected["file"] == file.name].drop(columns="file"))
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
+def test_a_stored_checkpoint_resumes_to_the_stored_run(folder, tmp_path, caplog):
+    shutil.copytree(folder / "unfinished", tmp_path / "run")
+    result = hg.train_and_eval(unfinished_config(folder / "events.csv"), tmp_path / "run")
+    assert "resuming an unfinished run after epoch 1" in caplog.text
+    assert_same_lists(lists(result.recommender), lists(hg.load(folder / "finished")))
