@@ -7,13 +7,11 @@ Each row runs alone in a new process, so that its time and peak memory are its o
 """
 
 import json
-import multiprocessing
 import re
-import resource
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from generated import measured
 from result_rows import TABLES, Row
 
 import hgrec_jax as hg
@@ -35,8 +33,7 @@ def run(row: Row) -> dict:
         config = {key: config[key] for key in PROTOCOL if key in config}
         config["model"] = getattr(hg.models, row.model).tuned()
     result = hg.train_and_eval(with_changes(config, row.changes.split()))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"row": row._asdict()} | summary(result) | {"peak_bytes": peak}
+    return {"row": row._asdict()} | summary(result)
 
 
 def markdown(table: str) -> str:
@@ -76,8 +73,8 @@ def main(names: list[str]) -> None:
         file = summary_file(table, label)
         if {name, table} & set(names) if names else not file.exists():
             print(name, file=sys.stderr)
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                content = pool.submit(run, TABLES[table][1][label]).result()
+            cost = measured(run, TABLES[table][1][label])
+            content = cost.value | {"peak_bytes": cost.peak_bytes}
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(content, indent=1) + "\n")
     PAGE.write_text(with_tables(PAGE.read_text("utf-8")), "utf-8")

@@ -15,11 +15,13 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.LightGCN.tuned(cosine=9.0),
-    "negatives": {"shared": 1024},
-    "batch_size": 8192,
-    "learning_rate": 0.03,
-    "epochs": 8,
+    "model": hg.models.LightGCN(),
+    "loss_weights": {"l2": 0.008},
+    "negatives": {"shared": 128, "groups": 128},
+    "batch_size": 32768,
+    "optimizer": hg.optimizers.adam_cosine,
+    "learning_rate": 0.1,
+    "epochs": 100,
     "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
     # The recipe was chosen on validation. Published scores train on all of train.txt.
     "select": None,

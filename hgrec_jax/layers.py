@@ -22,8 +22,19 @@ def lookup(table: jax.Array, numbers: jax.Array | None) -> jax.Array:
 
 
 def dot_scores(queries: jax.Array, items: jax.Array) -> jax.Array:
-    """`[queries, d]` against shared items `[n, d]`, or against each query's own `[queries, n, d]`."""
-    return queries @ items.T if items.ndim == 2 else (queries[:, None] * items).sum(axis=-1)
+    """`[queries, d]` against shared items `[n, d]`, or against `[groups, n, d]` for equal runs of queries."""
+    if items.ndim == 2:
+        return queries @ items.T
+    if len(items) == len(queries):
+        return (queries[:, None] * items).sum(axis=-1)
+    padded = jnp.pad(queries, ((0, -len(queries) % len(items)), (0, 0)))
+    scores = jnp.einsum("gqd,gnd->gqn", padded.reshape(len(items), -1, queries.shape[1]), items)
+    return scores.reshape(len(padded), -1)[: len(queries)]
+
+
+def for_each_row(by_group: jax.Array, rows: int) -> jax.Array:
+    """From `[groups, ...]` to `[rows, ...]`, with the runs of `dot_scores`."""
+    return jnp.repeat(by_group, -(-rows // len(by_group)), axis=0)[:rows]
 
 
 def steps_back(real: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fitted import Fitted, padded, small_log
+from fitted import Fitted, interaction_matrix, padded, small_log
 from jax.experimental.sparse import BCOO
 from small_models import EVERY_MODEL, SMALL
 
@@ -147,3 +147,17 @@ def test_random_next_items_score_at_chance_and_a_saved_model_gives_the_same_list
     for query in ({"users": ["1", "7", "stranger"]}, {"histories": [["3", "4"], ["5"] * 300]}):
         lists = loaded.recommend(**query)
         assert lists.equals(result.recommender.recommend(**query)) and np.isfinite(lists["score"]).all()
+
+
+@pytest.mark.parametrize("name", ["MatrixFactorization", "HyperRec"])
+def test_negatives_in_groups_score_as_if_each_row_held_its_groups(name):
+    negatives = {"shared": 3, "groups": 6, "popularity": 0.5}
+    run = Fitted(SMALL[name], small_log(), negatives=negatives, losses={"rank": hg.losses.softmax})
+    drawn, rows = run.batch.negatives, len(run.batch.targets)
+    assert drawn.items.shape == (6, 3) and rows % 6
+    own = drawn.items[np.arange(rows) // -(-rows // 6)]
+    seen = interaction_matrix(run.train)[run.batch.owners[:, None], own]
+    np.testing.assert_array_equal(np.unpackbits(drawn.excluded, axis=1, count=3), seen)
+    grouped = jax.jit(run.terms)(run.params)["rank"]
+    run.batch = dataclasses.replace(run.batch, negatives=dataclasses.replace(drawn, items=own))
+    np.testing.assert_allclose(grouped, jax.jit(lambda params: run.terms(params))(run.params)["rank"], 1e-5)

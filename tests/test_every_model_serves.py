@@ -1,5 +1,6 @@
 """For every model: the evaluator and the recommender agree, and a saved model needs nothing else."""
 
+import re
 import subprocess
 import sys
 
@@ -73,7 +74,10 @@ def test_a_warm_start_takes_a_log_whose_users_and_items_have_changed(runs, name)
     settings = resolve(config)
     train = settings.data.train
     params = _first_params(settings, SMALL[name].graphs(train), train, 100)["params"]
-    before, tables = results[name].params["params"], [key for key in params if key.startswith("items")]
+    before, tables = (
+        results[name].params["params"],
+        [key for key in params if re.fullmatch(r"items(_\d+)?", key)],
+    )
     assert tables
     for key in tables:
         old = pd.DataFrame(before[key], results[name].recommender.items).drop("20")

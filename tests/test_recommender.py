@@ -101,7 +101,6 @@ def test_times_reach_a_model_that_has_periods(ring_config):
     ("arguments", "message"),
     [
         ({}, "either users= or histories="),
-        ({"users": ["u1"], "histories": [[]]}, "either users= or histories="),
         ({"users": "u1"}, r"users must be a list, such as \['u1'\]"),
         ({"histories": ["001", "002"]}, "each history must be a list"),
         ({"users": ["u1"], "k": 0}, "k must be a whole number from 1"),

@@ -44,6 +44,9 @@ class Reference:
             layers.append(
                 np.hstack([a @ v for a, v in zip(attention, self.heads(edges @ value), strict=True)])
             )
+            if model.layer_bound:
+                norm = np.linalg.norm(np.linalg.lstsq(layers[0], layers[-1])[0])
+                layers[-1] /= np.hypot(1, norm / model.layer_bound)
         return sum(layers if self.released or not model.layers else layers[1:])
 
     def heads(self, x):
@@ -80,7 +83,7 @@ class Reference:
     "fields",
     [
         {},
-        {"variant": "paper", "heads": 3},
+        {"variant": "paper", "heads": 3, "layer_bound": 1.5},
         {"hyperedge_mixing": False, "meta_network": False, "unit_sums": True, "cosine": 4.0},
         {"layers": 0, "local_layers": 0, "variant": "paper"},
     ],

@@ -122,7 +122,7 @@ def sample(name):
 
 def test_the_movielens_zip_matches_the_csv_module():
     with zipfile.ZipFile(path := sample("ml-latest-small.zip")) as archive:
-        rows = list(csv.DictReader(io.StringIO(archive.read("ml-latest-small/ratings.csv").decode())))
+        rows = list(csv.DictReader(io.StringIO(archive.read("ratings.csv").decode())))
     liked = [
         (row["userId"], row["movieId"], int(row["timestamp"])) for row in rows if float(row["rating"]) >= 4
     ]

@@ -192,7 +192,7 @@ def test_the_test_part_is_scored_once_and_last(run, monkeypatch):
 
     monkeypatch.setattr("hgrec_jax.training.run.Evaluator", Spy)
     run()
-    assert scored == [(VALIDATION, "Dot")] * 3 + [(TEST, "Dot"), (TEST, "Popularity")]
+    assert scored == [(TEST, "Popularity"), *[(VALIDATION, "Dot")] * 3, (TEST, "Dot")]
 
 
 def test_test_events_change_no_parameter(run, ring_config, ring_result):
@@ -212,7 +212,7 @@ def test_a_second_epoch_compiles_nothing(run, monkeypatch, caplog):
 
 def test_the_run_folder(run, tmp_path):
     result = run(tmp_path, losses={"rank": partial(hg.losses.softmax)}, eval_negatives=5)
-    names = {"config.json", "versions.json", "history.csv", "metrics.json", "model.npz"}
+    names = {"config.json", "versions.json", "history.csv", "metrics.json", "model.npz", ".lock"}
     assert {path.name for path in tmp_path.iterdir()} == names
     config, versions, metrics = (
         json.loads((tmp_path / f"{name}.json").read_text()) for name in ("config", "versions", "metrics")

@@ -51,8 +51,8 @@ def signalled(line, function, call, number=signal.SIGKILL):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def lists(folder="model"):
-    return hg.load(folder).recommend(["u0", "u1", "u2"])
+def lists(folder="model", model=None):
+    return hg.load(folder, model=model).recommend(["u0", "u1", "u2"])
 
 
 def test_after_kills_in_training_and_in_saves_a_rerun_gives_the_unbroken_result(hgrec):
@@ -135,10 +135,10 @@ def interrupt(monkeypatch):
 
 def test_a_half_trained_model_never_replaces_a_whole_one(ring_config, interrupt):
     hg.train_and_eval(ring_config, "model")
-    before = lists()
+    before = lists(model=(model := ring_config["model"]))
     half = interrupt(ring_config, before_epoch=2)
-    assert lists().equals(before) and not lists("model/interrupted.npz").equals(before)
-    assert lists("model/interrupted.npz").equals(half.recommend(["u0", "u1", "u2"]))
+    assert lists(model=model).equals(before) and not lists("model/interrupted.npz", model).equals(before)
+    assert lists("model/interrupted.npz", model).equals(half.recommend(["u0", "u1", "u2"]))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ class Negatives:
     """The items that a batch's targets are ranked against.
 
     Attributes:
-        items: `[rows, n]` for each row, `[n]` shared by the batch, or None for the whole catalogue.
+        items: `[n]` shared by the batch, `[groups, n]` for equal runs of rows (a run may be one row),
+            or None for the whole catalogue.
         excluded: `[rows, n / 8]` bits, set where an item is no negative for that row.
         log_rates: `[catalogue]` log of how much likelier than uniform each item is drawn, or None.
     """

@@ -35,11 +35,18 @@ class NegativeSampler:
             return self._for_each_row(rng, rows, int(self.setting))
         if isinstance(self.setting, str):
             return Negatives(excluded=to_bits(self.avoided[rows]))
+        groups = min(self.setting.get("groups", 1), len(rows))
+        size = -(-len(rows) // groups)
         # With replacement, an item's expected count is exactly proportional to its rate.
-        items = rng.choice(self.n_items, self.setting["shared"], replace=self.rates is not None, p=self.rates)
+        count, weighted = self.setting["shared"], self.rates is not None
+        items = np.array(
+            [rng.choice(self.n_items, count, weighted, self.rates) for _ in range(groups)], np.int32
+        )
+        avoided = self.avoided[rows]
+        excluded = [to_bits(avoided[g * size : (g + 1) * size][:, own]) for g, own in enumerate(items)]
         return Negatives(
-            items=items.astype(np.int32),
-            excluded=to_bits(self.avoided[rows][:, items]),
+            items=items[0] if groups == 1 else items,
+            excluded=np.vstack(excluded),
             log_rates=None if self.rates is None else np.log(self.rates * self.n_items).astype(np.float32),
         )
 

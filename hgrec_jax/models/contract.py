@@ -13,7 +13,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Sampler
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.layers import dot_scores, mean_over, steps_back, unit_length
+from hgrec_jax.layers import dot_scores, for_each_row, mean_over, steps_back, unit_length
 from hgrec_jax.models.fields import check_fields
 
 Graphs = dict[str, Any]
@@ -157,10 +157,8 @@ def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -
     positives = score(targets)
     if negatives.log_rates is not None:
         # An item that is drawn more often is pushed down more often: take that back out.
-        positives, scores = (
-            positives - negatives.log_rates[targets],
-            scores - negatives.log_rates[negatives.items],
-        )
+        positives -= negatives.log_rates[targets]
+        scores -= for_each_row(jnp.atleast_2d(negatives.log_rates[negatives.items]), len(scores))
     scores = jnp.concatenate([positives, scores], axis=1)
     labels = jnp.broadcast_to(jnp.arange(scores.shape[1]) == 0, scores.shape)
     allowed = jnp.pad(allowed, ((0, 0), (1, 0)), constant_values=True)
@@ -172,7 +170,9 @@ def batch_vectors_term(batch: Batch, users: jax.Array, items: Vectors) -> Term:
     weights = (batch.valid / jnp.maximum(batch.valid.sum(), 1))[:, None] ** 0.5
     arrays, negatives = [weights * users, weights * items(batch.targets)], batch.negatives.items
     if negatives is not None:
+        share = weights[..., None] if negatives.shape[:-1] == batch.targets.shape else None
+        vectors = items(negatives)
         arrays.append(
-            items(negatives) * (weights[..., None] if negatives.ndim == 2 else 1) / negatives.shape[-1] ** 0.5
+            vectors / negatives.size**0.5 if share is None else vectors * share / negatives.shape[1] ** 0.5
         )
     return Term(*arrays)

@@ -27,6 +27,7 @@ from hgrec_jax.layers import (
     TransformerBlock,
     dot_scores,
     dropout,
+    for_each_row,
     lookup,
     masked_softmax,
     steps_back,
@@ -225,7 +226,7 @@ class HyperRec(Model):
 
         def score(items: jax.Array | None) -> jax.Array:
             if items is not None and items.ndim == 2:
-                return dot_scores(vectors, self.item_vectors(encoded, items, asked))
+                return dot_scores(vectors, self.item_vectors(encoded, for_each_row(items, len(asked)), asked))
             by_period = self.item_vectors(encoded, items, jnp.arange(encoded.dynamic.periods + 1)[:, None])
             by_block = by_period[asked[:: batch.block, 0]]
             blocks = vectors.reshape(-1, batch.block, self.dim)

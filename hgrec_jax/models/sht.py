@@ -58,6 +58,7 @@ class SHT(Model):
     history: Size = 50
     cosine: Positive | None = None
     unit_sums: bool = False
+    layer_bound: Positive | None = None
     # Ablations.
     hyperedge_mixing: bool = True
     meta_network: bool = True
@@ -123,6 +124,8 @@ class SHT(Model):
                 mixing = self.param(f"mixing_{name}_{number}_{round_}", _XAVIER, (self.hyperedges,) * 2)
                 edges += nn.leaky_relu(mixing @ edges, self.slope)
             layer = keys @ (same_head * (hyperedges.T @ edges @ value))
+            if self.layer_bound is not None:
+                layer *= jax.lax.rsqrt(1 + jnp.square(layer).sum() / self.layer_bound**2)
             total += layer
         return Side(raw, local, total, key, hyperedges)
 

@@ -169,8 +169,9 @@ def _check_negatives(negatives: Any) -> None:
     if not isinstance(negatives, Mapping):
         check_value("negatives, unless it is {'shared': n},", negatives, Size | Literal["all"])
         return
-    for key in negatives.keys() - {"shared", "popularity"}:
-        raise unknown_name("key of negatives:", key, ["shared", "popularity"])
+    for key in negatives.keys() - (known := ("shared", "popularity", "groups")):
+        raise unknown_name("key of negatives:", key, known)
+    check_value("negatives.groups", negatives.get("groups", 1), Size)
     check_value("negatives.shared", negatives.get("shared"), Size)
     check_value("negatives.popularity", negatives.get("popularity", 0), Weight)
 
