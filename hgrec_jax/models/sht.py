@@ -20,7 +20,15 @@ from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers import dot_scores, lookup
-from hgrec_jax.models.contract import Graphs, Model, Term, cosine_scaled, ranking_term, user_or_history
+from hgrec_jax.models.contract import (
+    Graphs,
+    Model,
+    Term,
+    batch_vectors_term,
+    cosine_scaled,
+    ranking_term,
+    user_or_history,
+)
 from hgrec_jax.models.fields import Count, Positive, Rate, Size
 from hgrec_jax.models.recipes import softmax_recipe
 
@@ -66,6 +74,7 @@ class SHT(Model):
     solidity_scale: Positive | None = None
     edge_share: Rate = 0.1
     pairs_per_user: Size | None = None
+    l2_on: Literal["parameters", "batch"] = "parameters"
 
     requires: ClassVar = frozenset({"users"})
     tuned_fields: ClassVar = {"dim": 64, "cosine": 10.0, "unit_sums": True, "edge_share": 0.005}
@@ -164,9 +173,14 @@ class SHT(Model):
         assert pairs is not None
         solidity, scores = self.solidity(encoded, pairs.users, pairs.items)
         solidity *= self.solidity_scale or (10 if self.variant == "released" else 1)
-        decayed = [x for name, x in self.variables["params"].items() if not name.startswith("mixing")]
         return {
             "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
             "solidity": Term(scores[:, 0] - scores[:, 1], solidity[:, 0] - solidity[:, 1], where=pairs.valid),
-            "l2": Term(*(leaf for leaf in jax.tree.leaves(decayed) if leaf.ndim > 1)),
+            "l2": self._regularized(encoded, batch),
         }
+
+    def _regularized(self, encoded: tuple[Side, Side], batch: Batch) -> Term:
+        if self.l2_on == "batch":
+            return batch_vectors_term(batch, encoded[0].raw[batch.owners], partial(lookup, encoded[1].raw))
+        decayed = [x for name, x in self.variables["params"].items() if not name.startswith("mixing")]
+        return Term(*(leaf for leaf in jax.tree.leaves(decayed) if leaf.ndim > 1))
