@@ -15,10 +15,10 @@ LAYERS = [
     ["serving"],
     ["evaluation"],
     ["models"],
-    ["layers", "losses", "optimizers"],
+    ["layers", "losses", "optimizers", "devices"],
     ["graphs"],
     ["data"],
-    ["files", "noise"],
+    ["files", "noise", "compile_cache"],
     ["errors"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import jax
 
 from hgrec_jax.cli.arguments import parser
+from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.errors import HgrecError, OutOfRoom
 
 
@@ -17,6 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(logging.Formatter("hgrec: warning: %(message)s"))
     logger.addHandler(handler)
     logger.propagate = False  # or a handler that a dependency installs prints each warning again
+    keep_compiled_programs()
     try:
         args.command(args)
         sys.stdout.flush()

@@ -81,6 +81,7 @@ def _add_recommend(recommend: ArgumentParser) -> None:
         either(f"--{kind}-each", type=_path, metavar="FILE", help="the same by query: rows of query and item")
     flag("--unknown", choices=["popular", "error"], default="popular", help="what an unknown user gets")
     flag("--events", nargs="+", metavar="FILE", help="newer events to count, with no retraining")
+    flag("--mesh", metavar="N|all", help="share the queries among this many devices")
     _add_output(recommend)
     _add_reading(recommend)
 
@@ -99,6 +100,8 @@ def _add_run(command: ArgumentParser) -> None:
         "--restart", action="store_true", help="start again if the folder's unfinished run cannot be resumed"
     )
     flag("--json", action="store_true", help="print one JSON object in place of the table")
+    about = "be process I, from 0, of N that share a mesh; process 0 listens at HOST:PORT"
+    flag("--join", nargs=3, metavar=("HOST:PORT", "I", "N"), help=about)
 
 
 def _add_log(command: ArgumentParser) -> None:

@@ -16,6 +16,7 @@ import pandas as pd
 
 from hgrec_jax import datasets, first_visits, k_core, load, train_and_eval, with_relations
 from hgrec_jax.data.reading import ROLES, Reading, read_log, read_pairs
+from hgrec_jax.devices import join
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.serving import output
 from hgrec_jax.training import defaults, inspection
@@ -32,6 +33,7 @@ def inspect(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    _join(args)
     model, log = defaults.tuned_model(args.model), _filtered_log(args).log
     config = defaults.config_for(
         log, model, args.out, method=args.split, gap=args.session_gap, init_from=args.init_from
@@ -45,6 +47,7 @@ def train(args: Namespace) -> None:
 
 
 def run(args: Namespace) -> None:
+    _join(args)
     folder = args.out or Path("runs") / args.experiment.stem
     with redirect_stdout(sys.stderr):  # what an experiment prints must not spoil the JSON
         result = train_and_eval(_experiment(args), folder, restart=args.restart)
@@ -53,7 +56,7 @@ def run(args: Namespace) -> None:
 
 def recommend(args: Namespace) -> None:
     _check_output(args)
-    recommender = load(args.folder)
+    recommender = load(args.folder, mesh=int(args.mesh) if (args.mesh or "").isdecimal() else args.mesh)
     if args.events:
         recommender = recommender.with_events(_read(args.events, args).log)
     elif _reading_options(args):
@@ -77,6 +80,12 @@ def vectors(args: Namespace) -> None:
     recommender = load(args.folder)
     table = recommender.user_vectors() if args.of == "users" else recommender.item_vectors()
     _write([table.reset_index()], args)
+
+
+def _join(args: Namespace) -> None:
+    if args.join is not None:
+        join(*args.join)
+        args.set = ["mesh=all", *args.set]
 
 
 def _reading_options(args: Namespace) -> dict[str, Any]:

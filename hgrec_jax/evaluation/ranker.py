@@ -1,7 +1,7 @@
 """From a trained model to top-k lists, in bounded memory. The evaluator and the recommender both use it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,12 +12,12 @@ import numpy as np
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import set_bits, spans
 from hgrec_jax.data.queries import NONE, Histories, Queries
+from hgrec_jax.devices import Devices
 from hgrec_jax.evaluation.top_k import masked_top_k
 from hgrec_jax.models.contract import Graphs, Model
 
-Mask = Callable[
-    [np.ndarray], np.ndarray
-]  # from queries' positions to the bits of items that they may not get
+# From queries' positions to the bits of items that they may not get.
+Mask = Callable[[np.ndarray], np.ndarray]
 
 # Blocks of scores this small are reused by the allocator; larger ones are paged in afresh each time.
 _SCORES_AT_ONCE = 2**21
@@ -26,23 +26,41 @@ _ATTENTION_AT_ONCE = 2**17
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ranker:
-    """A model with all that it needs to answer queries. Those it knows nothing about get popular items."""
+    """A model with all that it needs to answer queries. Those it knows nothing about get popular items.
+
+    On a mesh, `params` and `graphs` stay on the host, and `blocks` has the devices' rows of the graphs.
+    """
 
     model: Model
     params: Any
     graphs: Graphs
     period_starts: np.ndarray | None
     popularity: np.ndarray
+    devices: Devices = Devices()
+    blocks: Graphs | None = None
 
     @classmethod
-    def untrained(cls, model: Model, train: Interactions) -> "Ranker":
-        return cls(
-            model=model,
-            params={},
-            graphs=jax.device_put(model.graphs(train)),
-            period_starts=model.period_starts(train),
-            popularity=np.bincount(train.items).astype(np.float32),
+    def untrained(cls, model: Model, train: Interactions, devices: Devices | None = None) -> "Ranker":
+        with (devices := devices or Devices()).on_host():
+            graphs = model.graphs(train)
+        popularity, starts = np.bincount(train.items).astype(np.float32), model.period_starts(train)
+        return cls(model=model, params={}, graphs=graphs, period_starts=starts, popularity=popularity).on(
+            devices
         )
+
+    def on(self, devices: Devices) -> "Ranker":
+        if devices.mesh is None:
+            params, graphs = jax.device_put((self.params, self.graphs))
+            return replace(self, params=params, graphs=graphs, devices=devices, blocks=None)
+        return replace(self, devices=devices, blocks=devices.spread_graphs(self.graphs))
+
+    @property
+    def device_graphs(self) -> Graphs:
+        return self.graphs if self.blocks is None else self.blocks
+
+    @cached_property
+    def _device_params(self) -> Any:
+        return self.devices.copy_to_all(self.params)
 
     @property
     def n_items(self) -> int:
@@ -50,20 +68,20 @@ class Ranker:
 
     @cached_property
     def encoded(self) -> Any:
-        return _encode(self.model, self.params, self.graphs)
+        return self._apply("encode", self.device_graphs)
 
     @cached_property
     def item_vectors(self) -> jax.Array | None:
         """Worked out once for all blocks of queries. None for a model that has no vectors."""
         has_vectors = type(self.model).item_vectors is not Model.item_vectors
-        return _item_vectors(self.model, self.params, self.encoded) if has_vectors else None
+        return self._apply("item_vectors", self.encoded) if has_vectors else None
 
     def query_vectors(self, histories: Histories) -> np.ndarray:
         rows, vectors = [], []
         for block, length in self._blocks(histories):
             rows.append(block)
             queries = histories.take(block).padded(length, self.period_starts)
-            vectors.append(np.asarray(_query_vectors(self.model, self.params, self.encoded, queries)))
+            vectors.append(np.asarray(self._apply("query_vectors", self.encoded, queries)))
         return np.concatenate(vectors)[np.unique(np.concatenate(rows), return_index=True)[1]]
 
     def top_k(
@@ -94,11 +112,14 @@ class Ranker:
                 excluded |= mask(rows[members])
             queries = block.padded(length, self.period_starts)
             vectors = self.item_vectors if self._is_dot_product(queries) else None
-            all_scores = _score(
-                self.model, self.params, self.encoded, vectors, queries, block.cold, self.popularity
-            )
-            items[members], scores[members] = masked_top_k(all_scores, excluded, tie_starts[members], k)
+            known = self._device_params, self.encoded, vectors, self.popularity
+            all_scores = _score(self.model, self.devices, *known, queries, block.cold)
+            best = masked_top_k(all_scores, excluded, tie_starts[members], k)
+            items[members], scores[members] = self.devices.to_host(best)
         return items, scores
+
+    def _apply(self, method: str, *arguments: Any) -> Any:
+        return _apply(self.model, self.devices, method, self._device_params, *arguments)
 
     def _is_dot_product(self, queries: Queries) -> bool:
         """Where items differ by period, `item_vectors` are those of queries after the last one."""
@@ -119,34 +140,33 @@ class Ranker:
         for number, width in enumerate(widths):
             members = order[group[order] == number]
             room = min(_SCORES_AT_ONCE / self.n_items, _ATTENTION_AT_ONCE / width**2)
-            size = int(np.clip(2 ** int(np.log2(room)), 32, 512))
+            size = int(np.clip(2 ** int(np.log2(room)), 32, 512)) * self.devices.count
             for start in range(0, len(members), size):
                 yield np.resize(members[start : start + size], size), width
 
 
-@partial(jax.jit, static_argnums=0)
-def _encode(model: Model, params: Any, graphs: Graphs) -> Any:
-    return model.apply(params, graphs, method="encode")
+@partial(jax.jit, static_argnums=(0, 1, 2))
+@jax.default_matmul_precision("float32")
+def _apply(model: Model, devices: Devices, method: str, params: Any, *arguments: Any) -> Any:
+    return devices.whole(model.apply(params, *arguments, method=method))
 
 
-@partial(jax.jit, static_argnums=0)
-def _item_vectors(model: Model, params: Any, encoded: Any) -> Any:
-    return model.apply(params, encoded, method="item_vectors")
-
-
-@partial(jax.jit, static_argnums=0)
-def _query_vectors(model: Model, params: Any, encoded: Any, queries: Queries) -> Any:
-    return model.apply(params, encoded, queries, method="query_vectors")
-
-
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=(0, 1))
+@jax.default_matmul_precision("float32")
 def _score(
-    model: Model, params: Any, encoded: Any, item_vectors: Any, queries: Queries, cold: Any, popularity: Any
+    model: Model,
+    devices: Devices,
+    params: Any,
+    encoded: Any,
+    item_vectors: Any,
+    popularity: Any,
+    queries: Queries,
+    cold: Any,
 ) -> jax.Array:
-    answer: Any = model.apply(
-        params, encoded, queries, method="score" if item_vectors is None else "query_vectors"
-    )
-    return jnp.where(cold[:, None], popularity, answer if item_vectors is None else answer @ item_vectors.T)
+    method = "score" if item_vectors is None else "query_vectors"
+    answer: Any = model.apply(params, encoded, devices.by_rows(queries), method=method)
+    scores = answer if item_vectors is None else answer @ item_vectors.T
+    return devices.by_rows(jnp.where(cold[:, None], popularity, scores))
 
 
 def _tie_starts(histories: Histories, n_items: int) -> np.ndarray:

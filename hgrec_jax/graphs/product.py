@@ -10,15 +10,22 @@ import numpy as np
 import scipy.sparse
 from flax import struct
 from jax.experimental.sparse import BCOO, BCSR
+from jax.sharding import Mesh, PartitionSpec
 
 from hgrec_jax.errors import HgrecError
 
+ROWS = "rows"  # the one axis of a mesh
+
 
 class _Csr(struct.PyTreeNode):
+    """On a `mesh`, each array is the devices' blocks end to end, and `row_starts` counts within a block."""
+
     values: jax.Array
     rows: jax.Array
     columns: jax.Array
     row_starts: jax.Array
+    n_rows: int = struct.field(pytree_node=False)
+    mesh: Mesh | None = struct.field(pytree_node=False, default=None)
 
 
 class Prepared(struct.PyTreeNode):
@@ -29,7 +36,7 @@ class Prepared(struct.PyTreeNode):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.forward.row_starts.shape[-1] - 1, self.backward.row_starts.shape[-1] - 1
+        return self.forward.n_rows, self.backward.n_rows
 
     @property
     def T(self) -> "Prepared":
@@ -49,6 +56,28 @@ def prepare(matrix: Any) -> Prepared:
         )
     csr = to_scipy(matrix)
     return Prepared(_device_csr(csr), _device_csr(csr.T.tocsr()))
+
+
+def in_row_blocks(matrix: Prepared, mesh: Mesh) -> Prepared:
+    """The same matrix on the host, cut into a block of rows for each device. Zeros pad them to one size."""
+
+    def cut(csr: _Csr) -> _Csr:
+        values, rows, columns, starts = map(np.asarray, jax.tree.leaves(csr))
+        size = -(-csr.n_rows // mesh.size)
+        firsts = size * np.arange(mesh.size)[:, None]
+        starts = starts[np.minimum(firsts + np.arange(size + 1), csr.n_rows)]
+        entries = starts[:, :1] + np.arange((starts[:, -1] - starts[:, 0]).max())
+        real, entries = entries < starts[:, -1:], np.minimum(entries, len(values) - 1)
+        blocks = (
+            np.where(real, values[entries], 0),
+            np.where(real, rows[entries], firsts + size - 1).astype(np.int32),
+            columns[entries],
+            starts - starts[:, :1],
+        )
+        values, rows, columns, starts = (part.ravel() for part in blocks)
+        return csr.replace(values=values, rows=rows, columns=columns, row_starts=starts, mesh=mesh)
+
+    return Prepared(cut(matrix.forward), cut(matrix.backward))
 
 
 def propagate(matrix: Matrix, x: jax.Array) -> jax.Array:
@@ -103,9 +132,9 @@ def to_bcoo(matrix: scipy.sparse.sparray) -> BCOO:
 
 def _device_csr(csr: scipy.sparse.csr_array) -> _Csr:
     rows = np.repeat(np.arange(csr.shape[0]), np.diff(csr.indptr))
-    indices = (jax.device_put(part.astype(np.int32)) for part in (rows, csr.indices, csr.indptr))
+    rows, columns, starts = (jax.device_put(x.astype(np.int32)) for x in (rows, csr.indices, csr.indptr))
     # A copy, because on a CPU the device would share the caller's memory.
-    return _Csr(jax.device_put(csr.data.copy()), *indices)
+    return _Csr(jax.device_put(csr.data.copy()), rows, columns, starts, csr.shape[0])
 
 
 def _gather_and_add(
@@ -117,9 +146,23 @@ def _gather_and_add(
 
 @jax.custom_batching.custom_vmap
 def _csr_product(csr: _Csr, x: jax.Array) -> jax.Array:
-    shape = (len(csr.row_starts) - 1, len(x))
     if len(csr.values) == 0:
-        return jnp.zeros((shape[0], x.shape[1]), x.dtype)
+        return jnp.zeros((csr.n_rows, x.shape[1]), x.dtype)
+    if csr.mesh is None:
+        return _block_product(csr, x)
+
+    def own_block(block: _Csr, x: jax.Array) -> jax.Array:
+        first_row = jax.lax.axis_index(ROWS) * (len(block.row_starts) - 1)
+        return _block_product(block.replace(rows=block.rows - first_row), x)
+
+    # JAX cannot partition the native call, so each device is handed its rows and all of x.
+    rows, whole = PartitionSpec(ROWS), PartitionSpec()
+    product = jax.shard_map(own_block, mesh=csr.mesh, in_specs=(rows, whole), out_specs=rows, check_vma=False)
+    return product(csr, x)[: csr.n_rows]
+
+
+def _block_product(csr: _Csr, x: jax.Array) -> jax.Array:
+    shape = (len(csr.row_starts) - 1, len(x))
     return jax.lax.platform_dependent(
         cpu=lambda: BCSR((csr.values, csr.columns, csr.row_starts), shape=shape) @ x,
         default=lambda: _gather_and_add(csr.values, csr.rows, csr.columns, x, shape[0], in_order=True),

@@ -27,7 +27,6 @@ from hgrec_jax.layers import (
     TransformerBlock,
     dot_scores,
     dropout,
-    for_each_row,
     lookup,
     masked_softmax,
     steps_back,
@@ -206,8 +205,11 @@ class HyperRec(Model):
         return encoded.dynamic.during(items)
 
     def score(self, encoded: Encoded, queries: Queries, items: jax.Array | None = None) -> jax.Array:
-        vectors, asked = self.query_vectors(encoded, queries), _period(encoded, queries)
-        if items is not None and items.ndim == 2:
+        return self._score_at(encoded, self.query_vectors(encoded, queries), _period(encoded, queries), items)
+
+    def _score_at(self, encoded: Encoded, vectors: jax.Array, asked: jax.Array, items: Any) -> jax.Array:
+        """Each query against the items as they are in its period."""
+        if items is not None and items.shape[:-1] == asked.shape:
             return dot_scores(vectors, self.item_vectors(encoded, items, asked[:, None]))
 
         def add_period(scores: jax.Array, period: jax.Array) -> tuple[jax.Array, None]:
@@ -217,18 +219,20 @@ class HyperRec(Model):
 
             return jax.lax.cond((asked == period).any(), added, lambda: scores), None
 
-        empty = jnp.zeros((len(vectors), len(encoded.static if items is None else items)), vectors.dtype)
+        empty = jnp.zeros(
+            (len(vectors), len(encoded.static) if items is None else items.shape[-1]), vectors.dtype
+        )
         return jax.lax.scan(add_period, empty, jnp.arange(encoded.dynamic.periods + 1))[0]
 
     def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
         vectors = by_bucket(partial(self.query_vectors, encoded), batch)
-        asked = _period(encoded, batch.queries)[:, None]
+        asked = _period(encoded, batch.queries)
 
         def score(items: jax.Array | None) -> jax.Array:
             if items is not None and items.ndim == 2:
-                return dot_scores(vectors, self.item_vectors(encoded, for_each_row(items, len(asked)), asked))
+                return self._score_at(encoded, vectors, asked, items)
             by_period = self.item_vectors(encoded, items, jnp.arange(encoded.dynamic.periods + 1)[:, None])
-            by_block = by_period[asked[:: batch.block, 0]]
+            by_block = by_period[asked[:: batch.block]]
             blocks = vectors.reshape(-1, batch.block, self.dim)
             return jnp.einsum("brd,bnd->brn", blocks, by_block).reshape(len(vectors), -1)
 

@@ -17,6 +17,7 @@ from hgrec_jax.data.queries import NONE, Histories, Queries
 from hgrec_jax.data.reading import read_interactions
 from hgrec_jax.data.splits import microseconds
 from hgrec_jax.data.tables import Table
+from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.ranker import Ranker
 from hgrec_jax.graphs.product import to_scipy
@@ -238,7 +239,8 @@ class Recommender:
         if self._ranker.item_vectors is None:
             return self._ranker
         graphs = {"vectors": unit_length(self._ranker.item_vectors)}
-        return replace(self._ranker, model=_Cosine(), params={}, graphs=graphs, period_starts=None)
+        ranker = replace(self._ranker, model=_Cosine(), params={}, graphs=graphs, period_starts=None)
+        return ranker.on(ranker.devices)
 
     def _require_vectors(self) -> None:
         if self._ranker.item_vectors is None:
@@ -253,11 +255,18 @@ class _Cosine(Model):
         return lookup(encoded["vectors"], items)
 
 
-def load(path: str | PathLike[str], *, model: Model | None = None) -> Recommender:
-    """Open a saved model or a run folder. A model from outside this package is passed as `model`."""
+def load(path: str | PathLike[str], *, model: Model | None = None, mesh: Any = None) -> Recommender:
+    """Open a saved model or a run folder.
+
+    Args:
+        model: for a model from outside this package, the one that it was trained as.
+        mesh: devices to share the queries, as in a config. It need not be the one that trained.
+    """
     if not isinstance(model, Model | None):
         raise HgrecError(f"model must be a model object such as YourModel(...), not {model!r}")
-    return Recommender(*read_model(model_file(path), model))
+    with (devices := Devices.of(mesh)).on_host():
+        ranker, memory, exclude_seen = read_model(model_file(path), model)
+    return Recommender(ranker.on(devices), memory, exclude_seen)
 
 
 def _joined(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -51,8 +51,8 @@ def read_model(file: Path, model: Model | None) -> tuple[Ranker, Memory, bool]:
     try:
         ranker = Ranker(
             model=model or _own_model(file, saved["model"], saved["fields"]),
-            params=jax.device_put(saved["params"]),
-            graphs=jax.device_put(saved["graphs"]),
+            params=saved["params"],
+            graphs=saved["graphs"],
             period_starts=saved["period_starts"],
             popularity=saved["popularity"],
         )

@@ -40,7 +40,7 @@ class Checkpoint:
     """
 
     def __init__(self, file: Path, settings: Settings, restart: bool) -> None:
-        self.file, self._restart = file, restart
+        self.file, self._restart, self._writes = file, restart, settings.devices.writes_files
         self._run = _fingerprint(settings)
         self._versions = {name: installed_version(name) for name in ("jax", "flax", "optax")}
         # By its source, since an install from git changes without a new version number.
@@ -98,6 +98,8 @@ class Checkpoint:
 
     def keep(self, state: Any) -> None:
         """Save the progress that `resume` gave, with this state. None says that the training has ended."""
+        if not self._writes:
+            return
         # As bytes, since NumPy's files do not know types such as bfloat16.
         self._trainings[-1].state = [
             np.asarray(leaf).reshape(-1).view(np.uint8) for leaf in jax.tree.leaves(state)

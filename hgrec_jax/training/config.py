@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from hgrec_jax.data.splits import Split
+from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.metrics import parse_metric
 from hgrec_jax.models.contract import Model
@@ -46,6 +47,12 @@ class Settings:
     init_from: str | os.PathLike[str] | None = None
     baselines: Mapping[str, Model] = field(default_factory=dict)
     seed: Seed = 0
+    mesh: Any = None
+    precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
+
+    @property
+    def devices(self) -> Devices:
+        return Devices.of(self.mesh)
 
     def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformationExtraArgs:
         optimizer = self.optimizer
@@ -163,6 +170,7 @@ def _check_values(config: Mapping[str, Any]) -> None:
     if config.get("select") is not None:
         parse_metric(config["select"])
     _check_negatives(config.get("negatives", 1))
+    Devices.of(config.get("mesh"))
 
 
 def _check_negatives(negatives: Any) -> None:

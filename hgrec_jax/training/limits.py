@@ -21,7 +21,7 @@ _SMALLER_BATCH = "lower batch_size or negatives"
 
 def memory_limit() -> int:
     """The bytes of an accelerator, or else of the machine or its container."""
-    if limit := (jax.devices()[0].memory_stats() or {}).get("bytes_limit"):
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
@@ -37,7 +37,7 @@ def check_sizes(settings: Settings, train: Interactions, examples: int, params: 
         max((leaf.size for leaf in leaves), default=0), "numbers in one parameter", _SMALLER_MODEL
     )
     _check_memory(
-        _COPIES * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves),
+        _COPIES * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) // settings.devices.count,
         "the parameters need",
         _SMALLER_MODEL,
     )
@@ -47,7 +47,7 @@ def check_sizes(settings: Settings, train: Interactions, examples: int, params: 
         negatives = min(negatives["shared"], train.n_items)
     scores = min(settings.batch_size, examples) * (train.n_items if negatives == "all" else int(negatives))
     check_index_range(scores, "scores in one step", _SMALLER_BATCH)
-    _check_memory(3 * 4 * scores, "a step's scores need", _SMALLER_BATCH)
+    _check_memory(3 * 4 * scores // settings.devices.count, "a step's scores need", _SMALLER_BATCH)
 
 
 def check_step(compiled: jax.stages.Compiled) -> None:

@@ -17,6 +17,7 @@ from hgrec_jax.data.batches import Batch, placeholder_batch
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.negatives import NegativeSampler
 from hgrec_jax.data.samplers import Sampler
+from hgrec_jax.devices import unpadded
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.evaluation.ranker import Ranker
@@ -48,7 +49,7 @@ def fit(
     on_best: Callable[[Ranker], None] = lambda _: None,
 ) -> Fit:
     """Train, and keep the epoch with the best validation score. Without validation, keep the last."""
-    ranker = Ranker.untrained(settings.model, train)
+    ranker = Ranker.untrained(settings.model, train, settings.devices)
     sampler = settings.model.examples(train)
     select = settings.select or ""
 
@@ -61,7 +62,7 @@ def fit(
         raise HgrecError(f"{type(settings.model).__name__} has examples but its recipe names no losses")
 
     started, epochs = time.perf_counter(), stop_after or settings.epochs
-    trainer = _Trainer(settings, ranker.graphs, train, sampler)
+    trainer = _Trainer(settings, ranker, train, sampler)
     progress = Progress(program="") if checkpoint is None else trainer.resume(checkpoint)
     history = progress.history
     if history:
@@ -78,17 +79,19 @@ def fit(
         while not has_ended():
             epoch = len(history) + 1
             losses = trainer.train_epoch(epoch, bar)
-            scores = validate(replace(ranker, params=trainer.state.params))
+            params = trainer.params()
+            scores = validate(replace(ranker, params=params))
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
             if validation is None or epoch == 1 or scores[select] > progress.validation[select]:
                 # A copy, because the next step overwrites the parameters in place.
-                progress.best_params = jax.tree.map(jnp.copy, trainer.state.params)
+                progress.best_params = jax.tree.map(lambda leaf: leaf.copy(), params)
                 progress.best_epoch, progress.validation = epoch, scores
                 on_best(replace(ranker, params=progress.best_params))
             if checkpoint is not None:
-                checkpoint.keep(None if has_ended() else trainer.state)
+                checkpoint.keep(None if has_ended() else settings.devices.to_host(trainer.state))
             _report(bar, history[-1], settings)
-    best = replace(ranker, params=jax.device_put(progress.best_params))
+    with settings.devices.on_host():
+        best = replace(ranker, params=jax.device_put(progress.best_params))
     return Fit(ranker=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)
 
 
@@ -111,25 +114,39 @@ def _steps_per_pass(settings: Settings, sampler: Sampler) -> int:
 class _Trainer:
     """The state of one training, and the compiled step that moves it on."""
 
-    def __init__(self, settings: Settings, graphs: Graphs, train: Interactions, sampler: Sampler) -> None:
+    def __init__(self, settings: Settings, ranker: Ranker, train: Interactions, sampler: Sampler) -> None:
         self.steps_per_epoch = settings.steps_per_epoch or _steps_per_pass(settings, sampler)
-        self._graphs, self._batches = graphs, partial(batches, settings, train, sampler)
-        params = _first_params(settings, graphs, train, len(sampler))
+        self._graphs, self._batches = ranker.device_graphs, partial(batches, settings, train, sampler)
+        self._devices = devices = settings.devices
+        with devices.on_host():
+            params = _first_params(settings, ranker.graphs, train, len(sampler))
+        self._shapes = jax.eval_shape(lambda tree: tree, params)
         optimizer = settings.make_optimizer(self.steps_per_epoch)
-        key = jax.random.key_data(jax.random.split(jax.random.key(settings.seed))[1])
-        self.state = State(params, jax.jit(optimizer.init)(params), key)
-        self._steps = make_steps(settings.model, settings.losses, settings.loss_weights, optimizer)
+
+        @jax.jit
+        def first_state(params: Any) -> State:
+            key = jax.random.key_data(jax.random.split(jax.random.key(settings.seed))[1])
+            return devices.as_tables(State(params, optimizer.init(params), key))
+
+        self.state = first_state(devices.spread_tables(params))
+        self._steps = make_steps(settings, optimizer, self._shapes)
 
         first = next(stream := self._batches())
         self._stream: Iterator[Batch] = itertools.chain([first], stream)
-        self._lowered = self._steps.lower(self.state, graphs, _stacked([first]), 1)
+        self._lowered = self._steps.lower(self.state, self._graphs, _stacked([first]), 1)
         limits.check_step(self._lowered.compile())
 
     def resume(self, checkpoint: Checkpoint) -> Progress:
-        progress, self.state = checkpoint.resume(self._lowered.as_text(), self.state)
+        with self._devices.on_host():
+            progress, state = checkpoint.resume(self._lowered.as_text(), self.state)
+        if state is not self.state:
+            self.state = self._devices.spread_tables(state)
         if progress.history:
             self._stream = self._batches(len(progress.history) * self.steps_per_epoch)
         return progress
+
+    def params(self) -> Any:
+        return unpadded(self._devices.to_host(self.state.params), self._shapes)
 
     def train_epoch(self, epoch: int, bar: tqdm) -> dict[str, float]:
         """The mean of each loss term."""
@@ -144,7 +161,7 @@ class _Trainer:
             values.append(latest)
             bar.update(len(group))
         _check_finite(values[-1], epoch)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.state.params)):
+        if not _all_finite(self.state.params):
             raise Diverged(
                 f"the gradient of {' or '.join(values[-1])} is not finite in epoch {epoch}; {_ADVICE}"
             )
@@ -175,6 +192,11 @@ class Diverged(HgrecError):
 
 
 _ADVICE = "lower learning_rate, or check the loss function"
+
+
+@jax.jit
+def _all_finite(params: Any) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
 
 
 def _check_finite(values: dict[str, jax.Array], epoch: int) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.splits import TEST, VALIDATION
 from hgrec_jax.errors import HgrecError
@@ -46,9 +47,12 @@ def train_and_eval(
     started = time.perf_counter()
     settings = resolve(config)
     folder = None if workdir is None else Path(workdir).expanduser()
+    file = None if folder is None else folder / run_folder.CHECKPOINT
+    folder = folder if settings.devices.writes_files else None
     best: dict[str, Any] = {}
+    keep_compiled_programs()
     with nullcontext() if folder is None else run_folder.held(folder):
-        checkpoint = None if folder is None else Checkpoint(folder / run_folder.CHECKPOINT, settings, restart)
+        checkpoint = None if file is None else Checkpoint(file, settings, restart)
         try:
             result = _run(settings, checkpoint, lambda train, ranker: best.update(ranker=ranker, train=train))
         except Diverged:
@@ -113,7 +117,7 @@ def _baselines(settings: Settings, train: Interactions, test: Evaluator) -> dict
     for name, model in {"popularity": Popularity(), **settings.baselines}.items():
         if model.examples(train) is not None:
             raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
-        scores[name] = test.evaluate(Ranker.untrained(model, train), settings.metrics)
+        scores[name] = test.evaluate(Ranker.untrained(model, train, settings.devices), settings.metrics)
     return scores
 
 

@@ -1,6 +1,7 @@
 """The one jitted training step."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ import jax.numpy as jnp
 import optax
 
 from hgrec_jax.data.batches import Batch
+from hgrec_jax.devices import Devices, unpadded
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.losses import masked_mean
 from hgrec_jax.models.contract import Graphs, Model, Term
-from hgrec_jax.training.config import accepts
+from hgrec_jax.training.config import Settings, accepts
 
 Losses = Mapping[str, Callable[..., Any]]
 
@@ -37,23 +39,26 @@ def loss_terms(
 
 
 def make_steps(
-    model: Model,
-    losses: Losses,
-    weights: Mapping[str, float],
-    optimizer: optax.GradientTransformationExtraArgs,
+    settings: Settings, optimizer: optax.GradientTransformationExtraArgs, shapes: Any
 ) -> jax.stages.Wrapped:
     """A function that takes one step for each of the first `count` stacked batches.
 
     Several steps share a call because each call pages in its scratch memory anew, which on a CPU can
     cost as much as a step. Terms of weight 0 are not computed.
-    """
-    losses = {name: loss for name, loss in losses.items() if weights[name]}
 
+    Args:
+        shapes: those of the model's parameters. On a mesh, the state's tables have more rows.
+    """
+    model, weights, devices = settings.model, settings.loss_weights, settings.devices
+    losses = {name: loss for name, loss in settings.losses.items() if weights[name]}
+
+    @jax.default_matmul_precision(settings.precision)
     def step(state: State, graphs: Graphs, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
         key, dropout_key = jax.random.split(jax.random.wrap_key_data(state.key))
+        batch = _by_rows(devices, batch)
 
         def total(params: Any) -> tuple[Any, dict[str, jax.Array]]:
-            values = loss_terms(model, losses, params, graphs, batch, dropout_key)
+            values = loss_terms(model, losses, unpadded(params, shapes), graphs, batch, dropout_key)
             return sum(weights[name] * value for name, value in values.items()), values
 
         (value, values), gradient = jax.value_and_grad(total, has_aux=True)(state.params)
@@ -65,9 +70,8 @@ def make_steps(
             grad=gradient,
             value_fn=lambda p: total(p)[0],
         )
-        return State(
-            optax.apply_updates(state.params, updates), optimizer_state, jax.random.key_data(key)
-        ), values
+        params = optax.apply_updates(state.params, updates)
+        return devices.as_tables(State(params, optimizer_state, jax.random.key_data(key))), values
 
     @partial(jax.jit, donate_argnums=0)
     def steps(state: State, graphs: Graphs, batches: Batch, count: int) -> tuple[State, dict[str, jax.Array]]:
@@ -75,11 +79,18 @@ def make_steps(
             state, values = step(carry[0], graphs, jax.tree.map(lambda leaf: leaf[index], batches))
             return state, {name: carry[1][name].at[index].set(value) for name, value in values.items()}
 
-        return jax.lax.fori_loop(
-            0, count, body, (state, dict.fromkeys(losses, jnp.zeros(len(batches.targets))))
-        )
+        empty = dict.fromkeys(losses, jnp.zeros(len(batches.targets)))
+        state, values = jax.lax.fori_loop(0, count, body, (state, empty))
+        return devices.as_tables(state), devices.whole(values)
 
     return steps
+
+
+def _by_rows(devices: Devices, batch: Batch) -> Batch:
+    """Each device takes some of the examples. Shared negatives stay whole."""
+    fields = {name: getattr(batch, name) for name in ("queries", "targets", "owners", "valid", "edge_pairs")}
+    negatives = replace(batch.negatives, excluded=devices.by_rows(batch.negatives.excluded))
+    return replace(batch, **devices.by_rows(fields), negatives=negatives)
 
 
 def _apply_loss(name: str, loss: Callable[..., Any], term: Term) -> jax.Array:

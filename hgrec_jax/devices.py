@@ -1,0 +1,147 @@
+"""Where arrays live: on one device, or with their rows spread over a mesh."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.graphs.product import ROWS, Prepared, in_row_blocks
+
+# A smaller matrix is cheaper to copy to every device than to gather for each use.
+_LEAST_TABLE_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Devices:
+    """With no mesh, every method leaves its arrays as they are, on JAX's default device."""
+
+    mesh: Mesh | None = None
+
+    @classmethod
+    def of(cls, setting: Any) -> "Devices":
+        """From the `mesh` config value."""
+        if setting is None:
+            return cls()
+        if isinstance(setting, Mesh):
+            devices = list(setting.devices.flat)
+        elif isinstance(setting, str) and setting == "all":
+            devices = jax.devices()
+        elif isinstance(setting, Integral) and not isinstance(setting, bool) and int(setting) >= 1:
+            if len(devices := jax.devices()[: int(setting)]) < int(setting):
+                raise HgrecError(
+                    f"mesh asks for {setting} devices and JAX sees {len(devices)}; use mesh='all'"
+                )
+        else:
+            raise HgrecError(
+                f"mesh must be a number of devices, 'all' or a jax.sharding.Mesh, not {setting!r}"
+            )
+        if len({device.process_index for device in devices}) < jax.process_count():
+            raise HgrecError("mesh must have devices of every process that has joined; use mesh='all'")
+        return cls(Mesh(np.array(devices), (ROWS,), axis_types=(AxisType.Auto,)))
+
+    @property
+    def count(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    @property
+    def writes_files(self) -> bool:
+        """Every process of a mesh has the same results, so only the first keeps them."""
+        return self.mesh is None or jax.process_index() == 0
+
+    # Outside jit.
+
+    def on_host(self) -> AbstractContextManager[Any]:
+        """For making what is spread later, which may be too large for any one device."""
+        return nullcontext() if self.mesh is None else jax.default_device(jax.local_devices(backend="cpu")[0])
+
+    def spread_graphs(self, graphs: Any) -> Any:
+        """Each device gets a block of each sparse matrix's rows, and all of any other array."""
+        if (mesh := self.mesh) is None:
+            return jax.device_put(graphs)
+
+        def spread(part: Any) -> Any:
+            if isinstance(part, Prepared):
+                return jax.tree.map(lambda leaf: self._put(leaf, True), in_row_blocks(part, mesh))
+            return self.copy_to_all(part)
+
+        return jax.tree.map(spread, graphs, is_leaf=lambda part: isinstance(part, Prepared))
+
+    def spread_tables(self, tree: Any) -> Any:
+        """Each device gets an equal block of each table's rows, for which zero rows are added."""
+
+        def spread(leaf: Any) -> jax.Array:
+            if not _is_table(leaf):
+                return self._put(leaf, False)
+            return self._put(np.pad(leaf, [(0, -len(leaf) % self.count)] + [(0, 0)] * (leaf.ndim - 1)), True)
+
+        return tree if self.mesh is None else jax.tree.map(spread, tree)
+
+    def copy_to_all(self, tree: Any) -> Any:
+        return tree if self.mesh is None else jax.tree.map(lambda leaf: self._put(leaf, False), tree)
+
+    def to_host(self, tree: Any) -> Any:
+        """Whole NumPy arrays. Every process must call it."""
+
+        def fetch(leaf: jax.Array) -> np.ndarray:
+            if not leaf.is_fully_addressable:
+                leaf = jax.jit(_same, out_shardings=self._sharding(False))(leaf)
+            return np.array(leaf)
+
+        return tree if self.mesh is None else jax.tree.map(fetch, tree)
+
+    # Inside jit.
+
+    def as_tables(self, tree: Any) -> Any:
+        """Keep the layout of `spread_tables`."""
+        return jax.tree.map(lambda leaf: self._keep(leaf, _is_table(leaf)), tree)
+
+    def by_rows(self, tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: self._keep(leaf, True), tree)
+
+    def whole(self, tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: self._keep(leaf, False), tree)
+
+    def _sharding(self, by_rows: bool) -> NamedSharding:
+        assert self.mesh is not None
+        return NamedSharding(self.mesh, PartitionSpec(ROWS) if by_rows else PartitionSpec())
+
+    def _put(self, leaf: Any, by_rows: bool) -> jax.Array:
+        # Every process holds the whole array and takes its own devices' parts, so nothing is sent.
+        whole = np.asarray(leaf)
+        return jax.make_array_from_callback(whole.shape, self._sharding(by_rows), lambda at: whole[at].copy())
+
+    def _keep(self, leaf: Any, by_rows: bool) -> jax.Array:
+        return leaf if self.mesh is None else jax.lax.with_sharding_constraint(leaf, self._sharding(by_rows))
+
+
+def join(address: str, process: str, processes: str) -> None:
+    """Make the devices of several processes one set, as `--join` asks. It must come before any array."""
+    if not (
+        ":" in address and process.isdecimal() and processes.isdecimal() and int(process) < int(processes)
+    ):
+        raise HgrecError("--join takes HOST:PORT, this process's number from 0, and the number of processes")
+    jax.distributed.initialize(
+        address,
+        int(processes),
+        int(process),
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address,
+    )
+
+
+def unpadded(params: Any, shapes: Any) -> Any:
+    """Without the rows that `spread_tables` added."""
+    return jax.tree.map(lambda x, like: x if x.shape == like.shape else x[: like.shape[0]], params, shapes)
+
+
+def _is_table(leaf: Any) -> bool:
+    return np.ndim(leaf) >= 2 and len(leaf) >= _LEAST_TABLE_ROWS
+
+
+def _same(array: jax.Array) -> jax.Array:
+    return array
