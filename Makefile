@@ -11,12 +11,13 @@ EXPERIMENTS := $(sort $(basename $(notdir $(wildcard experiments/[!_]*.py))))
 TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: help exp demo test lint
+.PHONY: help exp demo test lint bench
 
 help:
 	@echo 'make demo    train SelfGNN on a generated log and print recommendations'
 	@echo 'make exp     list the experiments'
 	@echo 'make exp NAME=x [DATA=FILE|demo] [SET="epochs=5 model.dim=32"]'
+	@echo 'make bench   time each model, and rewrite the tables of docs/performance.md'
 	@echo 'make test    run the tests'
 	@echo 'make lint    run ruff and mypy'
 
@@ -39,6 +40,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py
 
 lint: $(READY)
 	$(BIN)/python -m ruff check .

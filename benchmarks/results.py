@@ -12,13 +12,13 @@ import sys
 from pathlib import Path
 
 from generated import measured
+from pages import ROOT, markdown_table, with_tables
 from result_rows import TABLES, Row
 
 import hgrec_jax as hg
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.result import summary
 
-ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
 PROTOCOL = ("data", "metrics", "eval_negatives", "exclude_seen", "select", "refit")
 
@@ -46,7 +46,7 @@ def markdown(table: str) -> str:
     scores = {label: run["metrics"] for label, run in saved.items()}
     scores["Popularity"] = next(iter(saved.values()))["baselines"]["popularity"]
     best = {metric: max(row[metric] for row in scores.values()) for metric in metrics}
-    lines = [["Model", *metrics, "Time", "Memory"], ["---"] * (len(metrics) + 3)]
+    lines = [["Model", *metrics, "Time", "Memory"]]
     for label, row in scores.items():
         cells = [
             ("**{:.4f}**" if row[metric] == best[metric] else "{:.4f}").format(row[metric])
@@ -56,13 +56,7 @@ def markdown(table: str) -> str:
         if label in saved:
             cost = [f"{saved[label]['seconds']:.0f} s", f"{saved[label]['peak_bytes'] / 1e9:.1f} GB"]
         lines.append([label, *cells, *cost])
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-
-
-def with_tables(page: str) -> str:
-    return re.sub(
-        r"(?s)(<!-- table (\w+) -->\n).*?(<!-- end -->)", lambda m: m[1] + markdown(m[2]) + m[3], page
-    )
+    return markdown_table(lines)
 
 
 def main(names: list[str]) -> None:
@@ -77,7 +71,7 @@ def main(names: list[str]) -> None:
             content = cost.value | {"peak_bytes": cost.peak_bytes}
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(content, indent=1) + "\n")
-    PAGE.write_text(with_tables(PAGE.read_text("utf-8")), "utf-8")
+    PAGE.write_text(with_tables(PAGE.read_text("utf-8"), markdown), "utf-8")
 
 
 if __name__ == "__main__":

@@ -5,19 +5,15 @@
 It needs train.txt and test.txt in $HGREC_DATA/gowalla_lightgcn/.
 """
 
-import os
-import platform
-import re
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from generated import hardware, seconds
 
 import hgrec_jax as hg
 from hgrec_jax.data.splits import TEST
@@ -37,20 +33,6 @@ def with_gradient(multiply: Callable[..., jax.Array], matrix: Any, x: jax.Array,
     """The product and its gradient for `upstream`, or else for the product itself, which must come first."""
     product, back = jax.vjp(partial(multiply, matrix), x)
     return product, back(product if upstream is None else upstream)[0]
-
-
-def seconds(run: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    jax.block_until_ready(run())
-    return time.perf_counter() - started
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    host = f"{model[1] if model else platform.machine()}, {cores} cores"
-    return f"{jax.devices()[0].device_kind} ({host}), JAX {jax.__version__}"
 
 
 def compare(graph: Any, x: jax.Array, upstream: Any) -> str:

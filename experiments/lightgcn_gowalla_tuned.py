@@ -15,12 +15,7 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.LightGCN(),
-    "loss_weights": {"l2": 0.008},
-    "negatives": {"shared": 128, "groups": 128},
-    "batch_size": 32768,
-    "optimizer": hg.optimizers.adam_cosine,
-    "learning_rate": 0.1,
+    "model": hg.models.LightGCN.tuned(),
     "epochs": 100,
     "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
     # The recipe was chosen on validation. Published scores train on all of train.txt.

@@ -16,9 +16,7 @@ def data(path=None):
 config = {
     "data": data,
     "model": hg.models.SHT.tuned(),
-    "negatives": {"shared": 1024},
-    "batch_size": 8192,
-    "epochs": 6,
+    "epochs": 120,
     "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
     # The recipe was chosen on validation. Published scores train on all of train.txt.
     "select": None,

@@ -35,7 +35,14 @@ def test_the_results_page_shows_the_saved_runs(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     results = importlib.import_module("results")
     page = results.PAGE.read_text("utf-8")
-    assert results.with_tables(page) == page
+    assert results.with_tables(page, results.markdown) == page
     for table, (_, rows) in results.TABLES.items():
         assert f"<!-- table {table} -->" in page
         assert all(results.summary_file(table, label).exists() for label in rows)
+
+
+def test_the_performance_page_shows_the_saved_figures(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    speed = importlib.import_module("speed")
+    page = speed.PAGE.read_text("utf-8")
+    assert speed.with_tables(page, speed.markdown) == page and page.count("<!-- table ") == 4

@@ -83,7 +83,7 @@ class Reference:
     "fields",
     [
         {},
-        {"variant": "paper", "heads": 3, "layer_bound": 1.5},
+        {"variant": "paper", "heads": 3, "layer_bound": 1.5, "l2_on": "batch"},
         {"hyperedge_mixing": False, "meta_network": False, "unit_sums": True, "cosine": 4.0},
         {"layers": 0, "local_layers": 0, "variant": "paper"},
     ],
@@ -102,10 +102,16 @@ def test_scores_and_loss_terms_match_the_equations(fields):
         for users, items in zip(pairs.users, pairs.items, strict=True)
     ]
     decayed = jax.tree.leaves({name: x for name, x in run.numpy_params.items() if "mixing" not in name})
+    batch, l2 = run.batch, sum((x**2).sum() for x in decayed if x.ndim == 2)
+    if model.l2_on == "batch":
+        users, items = ((run.numpy_params[side] ** 2).sum(1) for side in ("users", "items"))
+        l2 = (users[batch.owners] + items[batch.targets] + items[batch.negatives.items].mean(1))[
+            batch.valid
+        ].mean()
     run.assert_terms(
         rank=np.maximum(0, 1 - run.margins(lambda row: reference.scores(*row[:2]))).mean(),
         solidity=np.maximum(0, 1 - scale * np.prod(differences, axis=1)).sum(),
-        l2=sum((x**2).sum() for x in decayed if x.ndim == 2),
+        l2=l2,
     )
 
 

@@ -130,6 +130,7 @@ class HyperRec(Model):
         return {
             "model": MatrixFactorization(dim=self.dim, parent=None),
             "losses": {"rank": losses.bpr},
+            "loss_weights": {"l2": 0.0},
             "negatives": 1,
             # The released code's Adagrad, whose loss is a sum over 512 pairs.
             "optimizer": optax.chain(optax.scale(512), optax.adagrad(0.05)),

@@ -10,7 +10,7 @@ from hgrec_jax.losses import softmax
 from hgrec_jax.optimizers import adam_cosine
 
 # With a fixed number of whole-graph passes, an epoch's time grows only as the graph does.
-_MOST_STEPS_AN_EPOCH = 128
+_LARGE_LOG, _MOST_STEPS_AN_EPOCH = 900_000, 128
 
 
 def softmax_recipe(
@@ -18,6 +18,8 @@ def softmax_recipe(
     *,
     steps: int,
     by_user: bool = False,
+    batch_scale: float = 5.0,
+    grouped: int | None = None,
     weight_decay: float = 0.1,
     losses: dict[str, Any] | None = None,
     **settings: Any,
@@ -25,12 +27,16 @@ def softmax_recipe(
     """Softmax against shared negatives, with a cosine schedule over about `steps` steps.
 
     A step pays for the whole graph whatever its batch, so the batch grows with the log.
-    With `by_user`, an example is a user and not an event.
+
+    Args:
+        by_user: an example is a user and not an event.
+        batch_scale: the batch is about this many times the square root of the number of examples.
+        grouped: draw this many negatives for every 256 rows. A large log does so anyway, with 256.
     """
     examples = train.n_users if by_user else len(train)
-    batch_size = int(np.clip(2 ** round(np.log2(5 * examples**0.5)), 64, 8192))
-    if examples > 8192 * _MOST_STEPS_AN_EPOCH:
-        batch_size = -(-examples // _MOST_STEPS_AN_EPOCH)
+    batch_size = int(np.clip(2 ** round(np.log2(batch_scale * examples**0.5)), 64, 32768))
+    if examples > _LARGE_LOG:
+        batch_size = max(batch_size, -(-examples // _MOST_STEPS_AN_EPOCH))
     recipe: dict[str, Any] = {
         "losses": {"rank": softmax} | (losses or {}),
         "negatives": {"shared": 1024 if train.n_items < 20_000 else 2048},
@@ -39,6 +45,17 @@ def softmax_recipe(
         "learning_rate": 5e-3,
         "epochs": int(np.clip(round(steps * batch_size / examples), 3, steps // 20)),
     } | settings
-    if batch_size > 8192:
-        recipe["negatives"] = recipe["negatives"] | {"shared": 256, "groups": batch_size // 256}
+    if grouped or examples > _LARGE_LOG:
+        recipe["negatives"] = recipe["negatives"] | {
+            "shared": grouped or 256,
+            "groups": -(-batch_size // 256),
+        }
     return recipe
+
+
+def dot_product_recipe(train: Interactions, **settings: Any) -> dict[str, Any]:
+    """For top-N models whose only regulariser is an L2 on the batch's embeddings.
+
+    They need many passes, and each item must be a negative often, or its vector stays noisy.
+    """
+    return softmax_recipe(train, steps=1000, batch_scale=30, grouped=128, weight_decay=0.0, **settings)

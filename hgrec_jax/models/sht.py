@@ -30,7 +30,7 @@ from hgrec_jax.models.contract import (
     user_or_history,
 )
 from hgrec_jax.models.fields import Count, Positive, Rate, Size
-from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.recipes import dot_product_recipe
 
 _SIDES = ("users", "items")
 _XAVIER = nn.initializers.xavier_uniform()
@@ -77,16 +77,23 @@ class SHT(Model):
     l2_on: Literal["parameters", "batch"] = "parameters"
 
     requires: ClassVar = frozenset({"users"})
-    tuned_fields: ClassVar = {"dim": 64, "cosine": 10.0, "unit_sums": True, "edge_share": 0.005}
+    tuned_fields: ClassVar = {
+        "dim": 64,
+        "local_layers": 3,
+        "unit_sums": True,
+        "layer_bound": 0.5,
+        "l2_on": "batch",
+        "edge_share": 0.005,
+    }
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        return softmax_recipe(
+        on_batch = self.l2_on == "batch"
+        return dot_product_recipe(
             train,
-            steps=800,
-            learning_rate=0.01,
+            learning_rate=0.025 if on_batch else 0.003,
             by_user=self.pairs_per_user is not None,
             losses={"solidity": losses.agreement, "l2": losses.squared_norm},
-            loss_weights={"solidity": 1e-5, "l2": 0.0},
+            loss_weights={"solidity": 1e-5, "l2": 0.128 if on_batch else 5e-6},
         )
 
     def graphs(self, train: Interactions) -> Graphs:

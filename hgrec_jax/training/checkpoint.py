@@ -120,6 +120,7 @@ class Checkpoint:
 def _fingerprint(settings: Settings) -> dict[str, str]:
     """By config key, so that a refusal can say what changed."""
     texts = {key: json.dumps(plain(value), sort_keys=True) for key, value in vars(settings).items()}
+    del texts["on_epoch"]  # it only watches
     if settings.init_from is not None:
         with model_file(settings.init_from).open("rb") as file:
             texts["init_from"] = hashlib.file_digest(file, "sha256").hexdigest()

@@ -47,6 +47,7 @@ class Settings:
     init_from: str | os.PathLike[str] | None = None
     baselines: Mapping[str, Model] = field(default_factory=dict)
     seed: Seed = 0
+    on_epoch: Callable[[dict[str, float]], Any] | None = None
     mesh: Any = None
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
 
@@ -83,6 +84,8 @@ def accepts(function: Callable[..., Any], count: int, **keywords: Any) -> bool:
         inspect.signature(function).bind(*range(count), **keywords)
     except TypeError:
         return False
+    except ValueError:  # some built-in functions, such as print, have no signature
+        pass
     return True
 
 
@@ -153,6 +156,10 @@ def _check_values(config: Mapping[str, Any]) -> None:
             raise HgrecError(f"losses.{name} must be a function such as hg.losses.bpr, not {loss!r}")
     for name, weight in config.get("loss_weights", {}).items():
         check_value(f"loss_weights.{name}", weight, Weight)
+    if config.get("on_epoch") is not None and not (
+        callable(config["on_epoch"]) and accepts(config["on_epoch"], 1)
+    ):
+        raise HgrecError(f"on_epoch must be a function of one epoch's figures, not {config['on_epoch']!r}")
     if not isinstance(config.get("init_from"), str | os.PathLike | None):
         raise HgrecError(f"init_from must be the path of a saved model, not {config['init_from']!r}")
     baselines = config.get("baselines", {})

@@ -90,6 +90,8 @@ def fit(
             if checkpoint is not None:
                 checkpoint.keep(None if has_ended() else settings.devices.to_host(trainer.state))
             _report(bar, history[-1], settings)
+            if settings.on_epoch is not None:
+                settings.on_epoch(dict(history[-1]))
     with settings.devices.on_host():
         best = replace(ranker, params=jax.device_put(progress.best_params))
     return Fit(ranker=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)

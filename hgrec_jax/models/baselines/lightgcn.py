@@ -1,9 +1,10 @@
 """LightGCN (He et al., SIGIR 2020): matrix factorisation, smoothed over the user-item graph."""
 
-from typing import ClassVar
+from typing import Any
 
 import jax
 
+from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
@@ -16,7 +17,8 @@ class LightGCN(MatrixFactorization):
 
     layers: Count = 3
 
-    tuned_fields: ClassVar = {"cosine": 10.0}
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        return super().recipe(train) | {"learning_rate": 0.1, "loss_weights": {"l2": 0.008}}
 
     def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
         graph = normalize(graphs["interactions"])

@@ -1,0 +1,16 @@
+"""The tables in the docs that a benchmark writes."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def markdown_table(rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+
+
+def with_tables(page: str, table: Callable[[str], str]) -> str:
+    """The page with `table(NAME)` between each `<!-- table NAME -->` and `<!-- end -->`."""
+    return re.sub(r"(?s)(<!-- table (\w+) -->\n).*?(<!-- end -->)", lambda m: m[1] + table(m[2]) + m[3], page)
