@@ -56,7 +56,8 @@ def main(python: str, scratch: Path) -> None:
         print(f"{name}, against torch {theirs['torch']} on {theirs['threads']} threads")
         for key in ("step", "epoch", "evaluation"):
             print(
-                f"  {key}: RecBole {theirs[key]:.3f} s, ours {ours[key]:.3f} s, ratio {theirs[key] / ours[key]:.1f}"
+                f"  {key}: RecBole {theirs[key]:.3f} s, ours {ours[key]:.3f} s, "
+                f"ratio {theirs[key] / ours[key]:.1f}"
             )
 
 

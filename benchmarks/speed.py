@@ -26,6 +26,7 @@ from hgrec_jax.training import defaults, loop
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.stream import batches
 
 PAGE, SAVED = ROOT / "docs/performance.md", ROOT / "benchmarks/results/speed"
 MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
@@ -73,7 +74,7 @@ def step_times(config: dict[str, Any]) -> dict[str, Any]:
         lambda: evaluator.evaluate(Ranker(**vars(ranker) | {"params": params}), settings.metrics), 1
     )
 
-    batch = jax.device_put(next(loop.batches(settings, train, sampler)))
+    batch = jax.device_put(next(batches(settings, train, sampler)))
 
     def total(params: Any, graphs: Any) -> Any:
         losses = {name: loss for name, loss in settings.losses.items() if settings.loss_weights[name]}

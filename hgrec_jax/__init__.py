@@ -1,6 +1,6 @@
 """Graph and hypergraph recommenders in JAX."""
 
-from hgrec_jax import graphs, losses, models, optimizers
+from hgrec_jax import graphs, losses, models, optimizers, plots, studies
 from hgrec_jax.data import datasets
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.queries import Queries
@@ -10,12 +10,15 @@ from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.splits import Split, split
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.serving.recommender import load
+from hgrec_jax.studies.compare import compare
+from hgrec_jax.studies.search import search
 from hgrec_jax.training.run import train_and_eval
 
 __all__ = [
     "HgrecError",
     "Queries",
     "Split",
+    "compare",
     "datasets",
     "first_visits",
     "graphs",
@@ -24,9 +27,12 @@ __all__ = [
     "losses",
     "models",
     "optimizers",
+    "plots",
     "read_interactions",
+    "search",
     "sessions",
     "split",
+    "studies",
     "train_and_eval",
     "with_relations",
 ]

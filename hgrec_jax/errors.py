@@ -1,7 +1,9 @@
 """The errors that the library raises for what a user can fix."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class HgrecError(ValueError):
@@ -36,3 +38,12 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> HgrecError:
     nearest = difflib.get_close_matches(str(name), names, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"
     return HgrecError(f"unknown {kind} {name!r}; {hint}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise HgrecError(
+            f"{error.name} is not installed; install hgrec_jax with its [{extra}] extra"
+        ) from error

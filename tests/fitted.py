@@ -10,8 +10,8 @@ import pandas as pd
 import hgrec_jax as hg
 from hgrec_jax.data.batches import placeholder_batch
 from hgrec_jax.training.config import resolve
-from hgrec_jax.training.loop import batches
 from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.stream import batches
 
 
 def small_frame(seed=0, users=12, items=14, events=110):

@@ -1,10 +1,8 @@
 """What holds for every model: pure functions on a caller's own matrices, and no leak between queries."""
 
 import dataclasses
-import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from fitted import Fitted, interaction_matrix, padded, small_log
@@ -12,10 +10,11 @@ from jax.experimental.sparse import BCOO
 from small_models import EVERY_MODEL, SMALL
 
 import hgrec_jax as hg
+from hgrec_jax import testing
 from hgrec_jax.data.splits import TRAIN
 from hgrec_jax.graphs.product import Prepared, to_scipy
 from hgrec_jax.training.config import resolve
-from hgrec_jax.training.loop import batches
+from hgrec_jax.training.stream import batches
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 USERS, ITEMS = 5, 7
@@ -41,11 +40,6 @@ OWN_GRAPHS = {
     "DHCN": {"sessions": random_matrix(0, ITEMS, 9)},
     "HyperRec": {"periods": [random_matrix(t, ITEMS, USERS) for t in range(2)]},
 }
-
-
-@functools.cache
-def fitted(name):
-    return Fitted(SMALL[name], small_log())
 
 
 def test_every_exported_model_is_tested():
@@ -74,34 +68,39 @@ def test_init_and_apply_take_a_callers_bcoo_under_jit_grad_and_vmap(name):
         np.testing.assert_allclose(both[1], one, 1e-2, 1e-3 * np.abs(one).max() + 1e-6, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY_MODEL if hasattr(SMALL[name], "dim")])
-def test_every_parameter_gets_a_gradient(name):
-    run = fitted(name)
-    gradient = run.gradient(*run.settings.losses.keys() - {"l2"})
-    for path, leaf in jax.tree.leaves_with_path(gradient):
-        assert np.isfinite(leaf).all() and np.any(leaf), jax.tree_util.keystr(path)
-
-
 @every_model
-def test_a_querys_scores_depend_on_no_other_query_and_on_no_padding(name):
-    run = fitted(name)
-    together = run.apply(run.params, run.graphs, QUERIES)
-    assert np.ptp(together, axis=1).all()
-    for row, history in enumerate(HISTORIES):
-        for left in (True, False):
-            alone = hg.Queries(users=QUERIES.users[[row]], history=padded([history], 9, left))
-            np.testing.assert_allclose(run.apply(run.params, run.graphs, alone)[0], together[row], 1e-4, 1e-4)
+@pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)
+def test_the_shipped_checks_pass(check, name):
+    check(SMALL[name])
 
 
-@every_model
-def test_scores_of_chosen_items_are_columns_of_the_full_scores(name):
-    run, shared, own = fitted(name), np.array([4, 0, 4]), np.arange(8).reshape(4, 2)
-    everything = np.asarray(run.apply(run.params, run.graphs, QUERIES))
-    chosen = jax.jit(
-        lambda: [run.model.apply(run.params, run.graphs, QUERIES, jnp.array(x)) for x in (shared, own)]
-    )()
-    np.testing.assert_allclose(chosen[0], everything[:, shared], 1e-4, 1e-4)
-    np.testing.assert_allclose(chosen[1], np.take_along_axis(everything, own, 1), 1e-4, 1e-4)
+class ReadsItsBatch(hg.models.MatrixFactorization):
+    def query_vectors(self, encoded, queries):
+        vectors = super().query_vectors(encoded, queries)
+        return vectors + vectors.mean(axis=0)
+
+
+class NormalisesOverCandidates(hg.models.MatrixFactorization):
+    def score(self, encoded, queries, items=None):
+        return jax.nn.log_softmax(super().score(encoded, queries, items))
+
+
+class HasASpare(hg.models.MatrixFactorization):
+    def setup(self):
+        self.spare = self.param("spare", jax.nn.initializers.ones, (2,))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (ReadsItsBatch, "scores otherwise alone"),
+        (NormalisesOverCandidates, "differ from those for all"),
+        (HasASpare, "spare.* gets no gradient"),
+    ],
+)
+def test_the_shipped_checks_catch_faults(model, message):
+    with pytest.raises(AssertionError, match=message):
+        testing.check_model(model(dim=4))
 
 
 def test_a_query_needs_a_user_or_a_history():
@@ -136,26 +135,13 @@ def test_validation_and_test_rows_change_no_graph_and_no_batch(name):
         np.testing.assert_equal(what_training_sees(SMALL[name], fewer), what_training_sees(SMALL[name], data))
 
 
-@every_model
-def test_random_next_items_score_at_chance_and_a_saved_model_gives_the_same_lists(name, tmp_path):
-    log = small_log(users=1500, items=20, events=9000)
-    config = {"data": hg.split(log), "model": SMALL[name], "exclude_seen": False, "metrics": ["hit@5"]}
-    result = hg.train_and_eval(config | {"epochs": 6, "learning_rate": 0.03, "batch_size": 512}, tmp_path)
-    assert abs(result.metrics["hit@5"] - 0.25) < 4 * np.sqrt(0.25 * 0.75 / result.protocol["queries"])
-
-    loaded = hg.load(tmp_path)
-    for query in ({"users": ["1", "7", "stranger"]}, {"histories": [["3", "4"], ["5"] * 300]}):
-        lists = loaded.recommend(**query)
-        assert lists.equals(result.recommender.recommend(**query)) and np.isfinite(lists["score"]).all()
-
-
 @pytest.mark.parametrize("name", ["MatrixFactorization", "HyperRec"])
 def test_negatives_in_groups_score_as_if_each_row_held_its_groups(name):
-    negatives = {"shared": 3, "groups": 6, "popularity": 0.5}
+    negatives = {"shared": 3, "groups": 7, "popularity": 0.5}
     run = Fitted(SMALL[name], small_log(), negatives=negatives, losses={"rank": hg.losses.softmax})
     drawn, rows = run.batch.negatives, len(run.batch.targets)
-    assert drawn.items.shape == (6, 3) and rows % 6
-    own = drawn.items[np.arange(rows) // -(-rows // 6)]
+    assert drawn.items.shape == (7, 3) and rows % 7
+    own = drawn.items[np.arange(rows) // -(-rows // 7)]
     seen = interaction_matrix(run.train)[run.batch.owners[:, None], own]
     np.testing.assert_array_equal(np.unpackbits(drawn.excluded, axis=1, count=3), seen)
     grouped = jax.jit(run.terms)(run.params)["rank"]

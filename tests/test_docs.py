@@ -1,6 +1,7 @@
 """A page's Python blocks run in order, in one namespace. So do its `hgrec` lines, among them."""
 
 import re
+import runpy
 import shlex
 import shutil
 import socket
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 import pytest
 
 import hgrec_jax as hg
+from hgrec_jax import extend, testing
 from hgrec_jax.cli import main
 from hgrec_jax.training.config import KEYS
 
@@ -65,3 +67,31 @@ def test_relative_links_resolve(page):
 
 def test_every_config_key_is_documented():
     assert set(KEYS) <= set(re.findall(r"^\| `(\w+)` \|", read(ROOT / "docs/config.md"), re.MULTILINE))
+
+
+def test_the_example_that_swaps_a_loss(capsys):
+    runpy.run_path(str(ROOT / "examples/swap_a_loss.py"))
+    assert "losses.rank=squared_hinge" in capsys.readouterr().out
+
+
+def test_the_example_loop_learns_and_vmap_repeats_it():
+    found = runpy.run_path(str(ROOT / "examples/own_loop.py"))
+    losses, by_seed = found["losses"], found["by_seed"]
+    assert losses[-1] < losses[0] - 1 and by_seed[0, -1] == pytest.approx(float(losses[-1]), rel=1e-2)
+
+
+def test_every_public_name_is_in_the_reference():
+    modules = [
+        hg,
+        hg.datasets,
+        hg.graphs,
+        hg.losses,
+        hg.models,
+        hg.optimizers,
+        hg.plots,
+        hg.studies,
+        extend,
+        testing,
+    ]
+    listed = set(re.findall(r"`(\w+)[`(]", read(ROOT / "docs/api.md")))
+    assert {name for module in modules for name in module.__all__} <= listed

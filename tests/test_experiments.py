@@ -9,8 +9,8 @@ import pytest
 import hgrec_jax as hg
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config
-from hgrec_jax.training.loop import batches
 from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.stream import batches
 
 ROOT = Path(__file__).parents[1]
 

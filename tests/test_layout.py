@@ -10,6 +10,7 @@ LAYERS = [
     ["__main__"],
     ["cli"],
     ["__init__"],
+    ["plots", "testing", "extend"],
     ["studies"],
     ["training"],
     ["serving"],

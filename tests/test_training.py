@@ -186,9 +186,9 @@ def test_the_test_part_is_scored_once_and_last(run, monkeypatch):
             super().__init__(split, part, *args, **options)
             self.part = part
 
-        def evaluate(self, ranker, metrics):
+        def scores(self, ranker, metrics):
             scored.append((self.part, type(ranker.model).__name__))
-            return super().evaluate(ranker, metrics)
+            return super().scores(ranker, metrics)
 
     monkeypatch.setattr("hgrec_jax.training.run.Evaluator", Spy)
     run()

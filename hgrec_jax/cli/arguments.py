@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hgrec_jax.cli import commands
+from hgrec_jax.cli.compare import compare
 from hgrec_jax.training.defaults import MODELS, SPLITS
 from hgrec_jax.training.run_folder import installed_version
 
@@ -41,7 +42,33 @@ def parser() -> ArgumentParser:
     run.add_argument("--out", type=_path, metavar="DIR", help="the run folder (default: runs/EXPERIMENT)")
     _add_run(run)
     _add_reading(run)
+    _add_compare(add(compare, "run experiments or their variants over seeds, and test their differences"))
     return top
+
+
+def _add_compare(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("experiments", nargs="+", type=Path, metavar="EXPERIMENT.py")
+    flag("--data", metavar="FILE|demo", help="another file of their format, or any log with column flags")
+    flag("--set", action="append", default=[], metavar="KEY=VALUE", help="a change to every experiment")
+    study = command.add_mutually_exclusive_group().add_argument
+    study("--ablations", action="store_true", help="the ablations of the model's paper")
+    study("--sweep", metavar="KEY=A,B", help="each value of one setting, such as model.layers=1,2,3")
+    study("--noise", type=_numbers, metavar="0.1,0.2", help="add these shares of random training events")
+    flag("--seeds", type=int, default=3, metavar="N", help="run seeds 0 to N - 1 (default: 3)")
+    flag(
+        "--reference", metavar="LABEL", help="the row that the others are tested against (default: the first)"
+    )
+    flag("--by", choices=["history", "lifespan"], help="also the first metric for groups of queries")
+    flag("--edges", type=_numbers, metavar="5,20", help="where those groups end (default: the quartiles)")
+    flag("--format", choices=["text", "markdown", "latex"], default="text")
+    flag(
+        "--plot", type=_path, metavar="FILE", help="draw the first metric's intervals, as .png, .svg or .pdf"
+    )
+    flag(
+        "--out", type=_path, metavar="DIR", help="the folder for the runs (default: runs/compare/EXPERIMENT)"
+    )
+    _add_reading(command)
 
 
 def _add_train(train: ArgumentParser) -> None:
@@ -139,6 +166,13 @@ def _add_output(command: ArgumentParser) -> None:
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give numbers between commas, not {text!r}") from None
 
 
 def _id_list(text: str) -> list[str]:

@@ -50,7 +50,7 @@ def run(args: Namespace) -> None:
     _join(args)
     folder = args.out or Path("runs") / args.experiment.stem
     with redirect_stdout(sys.stderr):  # what an experiment prints must not spoil the JSON
-        result = train_and_eval(_experiment(args), folder, restart=args.restart)
+        result = train_and_eval(experiment(args.experiment, args), folder, restart=args.restart)
     _print_result(result, folder, args.json)
 
 
@@ -110,13 +110,13 @@ def _filtered_log(args: Namespace) -> Reading:
     return replace(reading, log=log, dropped=dropped)
 
 
-def _experiment(args: Namespace) -> dict[str, Any]:
-    config, options = with_changes(read_config(args.experiment), args.set), _reading_options(args)
+def experiment(file: Path, args: Namespace) -> dict[str, Any]:
+    config, options = with_changes(read_config(file), args.set), _reading_options(args)
     if options and args.data in (None, "demo"):
         raise HgrecError("column flags describe a file; give it with --data FILE")
     if args.data is not None:
         if not callable(config.get("data")) or not accepts(config["data"], 1):
-            raise HgrecError(f"--data needs the data of {args.experiment} to be a function data(path=None)")
+            raise HgrecError(f"--data needs the data of {file} to be a function data(path=None)")
         source = datasets.load("demo") if args.data == "demo" else args.data
         config["data"] = partial(config["data"], read_log(source, **options).log if options else source)
     return config

@@ -21,6 +21,7 @@ class Holdout:
         seen_targets: how many of all the known targets are also in their query's history.
         users_without_history: users left out because nothing precedes their held-out events.
         negatives: the data set's own sampled negatives, if it has any.
+        facts: for each query, its user's raw id, the events before it, and the days since their first.
     """
 
     histories: Histories
@@ -29,6 +30,7 @@ class Holdout:
     seen_targets: int
     users_without_history: int
     negatives: np.ndarray | None
+    facts: dict[str, np.ndarray]
 
 
 def holdout(split: Split, part: int, known: Interactions) -> Holdout:
@@ -65,7 +67,11 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
         at=None if log.times is None else log.times[events[cuts]],
     )
     own_negatives = split.test_negatives if part == TEST else None
+    facts = {"user": log.user_ids[users], "history": cuts - offsets[users]}
+    if log.times is not None:
+        facts["lifespan"] = (log.times[events[cuts]] - log.times[events[offsets[users]]]) / 86_400e6
     return Holdout(
+        facts=facts,
         histories=histories.without_unknown_items(),
         answers=answers[:, find_ids(log.item_ids, known.item_ids)].sorted_indices(),
         n_targets=np.diff(answers.indptr),

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hgrec_jax.data.holdout import holdout
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import ItemSets, Outside, binary_matrix, to_bits
 from hgrec_jax.data.queries import NONE
 from hgrec_jax.data.splits import Split
-from hgrec_jax.evaluation.metrics import measure, parse_metric
+from hgrec_jax.evaluation.metrics import by_query, measure, parse_metric
 from hgrec_jax.evaluation.ranker import Ranker
 
 # Not the run's seed: every model and every seed must meet the same negatives.
@@ -54,15 +55,18 @@ class Evaluator:
         }
 
     def evaluate(self, ranker: Ranker, metrics: Sequence[str]) -> dict[str, float]:
+        return self.scores(ranker, metrics)[0]
+
+    def scores(self, ranker: Ranker, metrics: Sequence[str]) -> tuple[dict[str, float], pd.DataFrame]:
+        """The metrics, and a row for each query."""
         longest = max(parse_metric(metric)[1] for metric in metrics)
         candidates = self.candidates
         masks = [] if candidates is None else [lambda rows: ~to_bits(candidates[rows])]
         lists, _ = ranker.top_k(self.held.histories, longest, exclude_seen=self.exclude_seen, masks=masks)
         rows = np.repeat(np.arange(len(lists)), lists.shape[1])
         hits = self.held.answers[rows, lists.ravel()].reshape(lists.shape) & (lists != NONE)
-        return {
-            metric: measure(metric, lists, hits, self.held.n_targets, ranker.n_items) for metric in metrics
-        }
+        means = {name: measure(name, lists, hits, self.held.n_targets, ranker.n_items) for name in metrics}
+        return means, pd.DataFrame(self.held.facts | by_query(metrics, hits, self.held.n_targets))
 
 
 def describe(protocol: dict[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
 """Ranking metrics. Each takes `hits[queries, k]`, true where a list holds a target, and the target counts."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -48,3 +48,13 @@ def measure(metric: str, lists: np.ndarray, hits: np.ndarray, n_targets: np.ndar
     if name == "coverage":
         return len(np.setdiff1d(lists[:, :k], [NONE])) / n_items
     return float(_BY_QUERY[name](hits[:, :k], n_targets, k).mean())
+
+
+def by_query(metrics: Iterable[str], hits: np.ndarray, n_targets: np.ndarray) -> dict[str, np.ndarray]:
+    """Each query's value of each metric that has one."""
+    parsed = {metric: parse_metric(metric) for metric in metrics}
+    return {
+        metric: _BY_QUERY[name](hits[:, :k], n_targets, k).astype(float)
+        for metric, (name, k) in parsed.items()
+        if name in _BY_QUERY
+    }

@@ -1,7 +1,5 @@
 """The progress of an unfinished run, kept after each epoch so that a rerun goes on from there."""
 
-import hashlib
-import json
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from hgrec_jax.data.splits import Split
 from hgrec_jax.errors import CannotResume, HgrecError
 from hgrec_jax.serving.archive import read_archive, write_archive
-from hgrec_jax.serving.saved_model import model_file
 from hgrec_jax.training.config import Settings
-from hgrec_jax.training.run_folder import installed_version, plain
+from hgrec_jax.training.identity import digest, fingerprint
+from hgrec_jax.training.run_folder import installed_version
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -41,11 +38,11 @@ class Checkpoint:
 
     def __init__(self, file: Path, settings: Settings, restart: bool) -> None:
         self.file, self._restart, self._writes = file, restart, settings.devices.writes_files
-        self._run = _fingerprint(settings)
+        self._run = fingerprint(settings)
         self._versions = {name: installed_version(name) for name in ("jax", "flax", "optax")}
         # By its source, since an install from git changes without a new version number.
         source = [path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-        self._versions |= {"hgrec_jax": _digest(*source), "platform": jax.default_backend()}
+        self._versions |= {"hgrec_jax": digest(*source), "platform": jax.default_backend()}
         self._trainings: list[Progress] = []
         self._waiting: list[Progress] = []
         self._same_code = True
@@ -76,7 +73,7 @@ class Checkpoint:
         """
         # Some optimizers keep their settings in their state, beside its counters.
         scalars = [np.asarray(leaf) for leaf in jax.tree.leaves(state) if leaf.ndim == 0]
-        progress = Progress(program=_digest(program, *scalars))
+        progress = Progress(program=digest(program, *scalars))
         if self._waiting and self._same_code and self._waiting[0].program != progress.program:
             self._refuse("is from an unfinished run with another optimizer, loss or model code")
         if self._waiting and self._waiting[0].state:
@@ -115,39 +112,3 @@ class Checkpoint:
             )
         logger.warning("%s %s, so this run starts again", self.file, cause)
         self._waiting = []
-
-
-def _fingerprint(settings: Settings) -> dict[str, str]:
-    """By config key, so that a refusal can say what changed."""
-    texts = {key: json.dumps(plain(value), sort_keys=True) for key, value in vars(settings).items()}
-    del texts["on_epoch"]  # it only watches
-    if settings.init_from is not None:
-        with model_file(settings.init_from).open("rb") as file:
-            texts["init_from"] = hashlib.file_digest(file, "sha256").hexdigest()
-    return texts | {"data": _data_digest(settings.data)}
-
-
-def _data_digest(data: Split) -> str:
-    log = data.log
-    arrays = [
-        log.users,
-        log.items,
-        log.times,
-        log.sessions,
-        log.user_ids,
-        log.item_ids,
-        data.parts,
-        data.test_negatives,
-    ]
-    relations = [part for name in sorted(log.relations) for part in (name, log.relations[name])]
-    return _digest(*arrays, *relations, log.anonymous, data.each_event)
-
-
-def _digest(*parts: Any) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype != object:
-            digest.update(part.tobytes())
-        else:
-            digest.update(json.dumps(part.tolist() if isinstance(part, np.ndarray) else part).encode())
-    return digest.hexdigest()

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hgrec_jax import losses
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.models.contract import Model
@@ -46,35 +48,42 @@ def _describe_failure(path: Path, error: Exception) -> str:
 
 
 def with_changes(config: Mapping[str, Any], changes: Iterable[str]) -> dict[str, Any]:
-    """Apply `KEY=VALUE` changes. A dot reaches into the model or a dict, as in `model.dim=32`."""
+    """Apply `KEY=VALUE` changes from the command line."""
+    return with_values(config, dict(map(parse_change, changes)))
+
+
+def parse_change(change: str) -> tuple[str, Any]:
+    path, equals, text = change.partition("=")
+    if not equals:
+        raise HgrecError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}")
+    if path in ("data", "model", "optimizer"):
+        instead = {"data": "use --data", "model": "set its fields, as in model.dim=32"}
+        raise HgrecError(f"--set cannot replace {path}; {instead.get(path, 'edit the experiment file')}")
+    value = re.findall(r"[^\s,'\"\[\]()]+", text) if path == "metrics" else _parse(text)
+    if path == "init_from" and value is not None:  # a folder may be called 2026
+        value = text
+    if path.startswith("losses."):
+        if value not in losses.__all__:
+            raise unknown_name("loss", value, losses.__all__)
+        value = getattr(losses, value)
+    return path, value
+
+
+def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A dot in a key reaches into the model or a dict, as in `model.dim`."""
     config, fields = dict(config), {}
-    for change in changes:
-        path, equals, text = change.partition("=")
-        if not equals:
-            raise HgrecError(f"--set takes KEY=VALUE, such as epochs=5, not {change!r}")
+    for path, value in values.items():
         key, _, inner = path.partition(".")
-        value = re.findall(r"[^\s,'\"\[\]()]+", text) if path == "metrics" else _parse(text)
-        if path == "init_from" and value is not None:  # a folder may be called 2026
-            value = text
-        if path in ("data", "model", "optimizer"):
-            instead = {"data": "use --data", "model": "set its fields, as in model.dim=32"}
-            raise HgrecError(f"--set cannot replace {path}; {instead.get(path, 'edit the experiment file')}")
-        if key == "losses" and inner:
-            if value not in losses.__all__:
-                raise unknown_name("loss", value, losses.__all__)
-            value = getattr(losses, value)
         if not inner:
             config[key] = value
         elif key == "model":
-            if not isinstance(config.get(key), Model):
+            if not isinstance(model := config.get(key), Model):
                 raise HgrecError(
                     f"--set {path} needs a model object, such as hg.models.SelfGNN(), in the config"
                 )
-            if inner not in fields_of(config["model"]):
-                raise unknown_name(
-                    f"field of {type(config['model']).__name__}:", inner, fields_of(config["model"])
-                )
-            fields[inner] = value
+            if inner not in fields_of(model):
+                raise unknown_name(f"field of {type(model).__name__}:", inner, fields_of(model))
+            fields[inner] = value.item() if isinstance(value, np.generic) else value
         else:
             config[key] = {**(config[key] if isinstance(config.get(key), Mapping) else {}), inner: value}
     if fields:

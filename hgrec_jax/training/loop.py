@@ -15,7 +15,6 @@ from tqdm.auto import tqdm
 
 from hgrec_jax.data.batches import Batch, placeholder_batch
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.negatives import NegativeSampler
 from hgrec_jax.data.samplers import Sampler
 from hgrec_jax.devices import unpadded
 from hgrec_jax.errors import HgrecError
@@ -27,6 +26,7 @@ from hgrec_jax.training.checkpoint import Checkpoint, Progress
 from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.init_from import Earlier
 from hgrec_jax.training.step import State, make_steps
+from hgrec_jax.training.stream import batches, steps_per_pass
 
 _STEPS_PER_CALL = 8
 
@@ -97,27 +97,11 @@ def fit(
     return Fit(ranker=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)
 
 
-def batches(settings: Settings, train: Interactions, sampler: Sampler, start: int = 0) -> Iterator[Batch]:
-    """The run's training batches, pass after pass, from step `start`."""
-    negatives = NegativeSampler(train, settings.negatives, avoid_seen=settings.exclude_seen)
-    steps = _steps_per_pass(settings, sampler)
-    for number in itertools.count(start // steps):
-        rng = np.random.default_rng([settings.seed, number])
-        drawn = (
-            replace(batch, negatives=negatives.draw(rng, batch)) for batch in sampler.batches(rng, steps)
-        )
-        yield from itertools.islice(drawn, max(0, start - number * steps), None)
-
-
-def _steps_per_pass(settings: Settings, sampler: Sampler) -> int:
-    return -(-len(sampler) // settings.batch_size)
-
-
 class _Trainer:
     """The state of one training, and the compiled step that moves it on."""
 
     def __init__(self, settings: Settings, ranker: Ranker, train: Interactions, sampler: Sampler) -> None:
-        self.steps_per_epoch = settings.steps_per_epoch or _steps_per_pass(settings, sampler)
+        self.steps_per_epoch = settings.steps_per_epoch or steps_per_pass(settings, sampler)
         self._graphs, self._batches = ranker.device_graphs, partial(batches, settings, train, sampler)
         self._devices = devices = settings.devices
         with devices.on_host():

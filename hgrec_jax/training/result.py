@@ -15,6 +15,7 @@ class Result:
 
     Attributes:
         metrics: the test scores, by names such as "ndcg@10".
+        queries: a row for each test query, with its user, history length, lifespan and scores.
         baselines: the test scores of "popularity" and of the config's baselines, under the same protocol.
         validation: the validation scores of the chosen epoch.
         protocol: the split, the kind of ranking, and counts of what could not be scored.
@@ -25,6 +26,7 @@ class Result:
 
     model_name: str
     metrics: dict[str, float]
+    queries: pd.DataFrame
     baselines: dict[str, dict[str, float]]
     validation: dict[str, float]
     protocol: dict[str, Any]

@@ -93,7 +93,7 @@ def _run(
         chosen = training(train, evaluator(VALIDATION, train), on_best=partial(on_best, train))
         if settings.refit is True:
             chosen = replace(chosen, ranker=training(tested_on, None, chosen.best_epoch).ranker)
-    metrics = test.evaluate(chosen.ranker, settings.metrics)
+    metrics, queries = test.scores(chosen.ranker, settings.metrics)
 
     served_on = data.log if settings.refit == "all" else tested_on
     if settings.refit == "all":
@@ -101,6 +101,7 @@ def _run(
     return Result(
         model_name=type(settings.model).__name__,
         metrics=metrics,
+        queries=queries,
         baselines=baselines,
         validation=chosen.validation,
         protocol=protocol,

@@ -1,0 +1,146 @@
+"""`compare`: configs × seeds on one split."""
+
+import hashlib
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hgrec_jax.errors import FolderBusy, HgrecError, unknown_name
+from hgrec_jax.files import replacing
+from hgrec_jax.models.fields import check_value
+from hgrec_jax.studies.comparison import Comparison, Run
+from hgrec_jax.studies.variants import NoisySplit
+from hgrec_jax.training.config import Seed, Settings, resolve
+from hgrec_jax.training.identity import data_digest, identity
+from hgrec_jax.training.result import summary
+from hgrec_jax.training.run import train_and_eval
+
+logger = logging.getLogger("hgrec_jax")
+
+_KEPT = "queries.parquet"
+
+
+def compare(
+    configs: Mapping[str, Mapping[str, Any]],
+    seeds: Iterable[int] = range(3),
+    *,
+    reference: str | None = None,
+    workdir: str | PathLike[str] | None = None,
+) -> Comparison:
+    """Run each config with each seed, and test each against the reference. See docs/comparing.md.
+
+    Args:
+        configs: by label. All must have the same split and protocol.
+        reference: a label. The default is the first.
+        workdir: where each run leaves its folder. Finished runs there are reused, if nothing has changed.
+    """
+    if (
+        not isinstance(configs, Mapping)
+        or not configs
+        or not all(isinstance(label, str) for label in configs)
+    ):
+        raise HgrecError("compare takes a dict of configs by label, such as {'mine': config}")
+    if not isinstance(seeds, Iterable) or not (seeds := list(dict.fromkeys(seeds))):
+        raise HgrecError(f"seeds must list at least one seed, such as range(3), not {seeds!r}")
+    for seed in seeds:
+        check_value("a seed", seed, Seed)
+    if (reference := next(iter(configs)) if reference is None else reference) not in configs:
+        raise unknown_name("reference", reference, configs)
+    settings = _resolved(configs)
+    metrics = _check_one_protocol(settings)
+
+    runs, failures = [], {}
+    for label, own in settings.items():
+        config, stamp = {**configs[label], "data": own.data}, None
+        for seed in seeds:
+            print(f"{label}, seed {seed}", file=sys.stderr)
+            try:
+                if workdir is not None and stamp is None:
+                    stamp = identity(own)
+                folder = None if workdir is None else Path(workdir).expanduser() / _folder_name(label, seed)
+                runs.append(Run(label, int(seed), *_run(config | {"seed": seed}, folder, stamp)))
+            except FolderBusy:
+                raise
+            except Exception as error:
+                failures[label, seed] = f"{type(error).__name__}: {error}".splitlines()[0]
+                logger.warning("%s failed with seed %d: %s", label, seed, failures[label, seed])
+            else:
+                if not runs[-1].summary["best_epoch"]:  # nothing is trained, so the seed plays no part
+                    break
+    if not runs:
+        raise HgrecError(f"every run failed; the first with {next(iter(failures.values()))}")
+    return Comparison(runs, metrics, reference, failures)
+
+
+def _resolved(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Settings]:
+    """Every config is checked before any runs, and a data function is called once."""
+    settings: dict[str, Settings] = {}
+    loaded: dict[int, Any] = {}
+    for label, config in configs.items():
+        source = id(config.get("data")) if isinstance(config, Mapping) else None
+        try:
+            settings[label] = resolve({**config, "data": loaded[source]} if source in loaded else config)
+        except HgrecError as error:
+            raise type(error)(f"{label}: {error}") from error
+        loaded[id(config["data"])] = settings[label].data
+    return settings
+
+
+def _check_one_protocol(settings: Mapping[str, Settings]) -> list[str]:
+    """Returns the metrics that all have."""
+
+    def protocol(own: Settings) -> dict[str, Any]:
+        return {
+            "data": data_digest(own.data.clean if isinstance(own.data, NoisySplit) else own.data),
+            "eval_negatives": own.eval_negatives,
+            "exclude_seen": own.exclude_seen,
+            "refit": own.refit is True,
+        }
+
+    (first, expected), *others = ((label, protocol(own)) for label, own in settings.items())
+    for label, found in others:
+        if keys := [key for key in expected if found[key] != expected[key]]:
+            raise HgrecError(
+                f"{first!r} and {label!r} differ in {' and '.join(keys)}, "
+                "so their scores cannot be compared; give every config the same"
+            )
+    metrics = [
+        name for name in settings[first].metrics if all(name in own.metrics for own in settings.values())
+    ]
+    if not metrics:
+        raise HgrecError("the configs have no metric in common; give them the same metrics")
+    return metrics
+
+
+def _folder_name(label: str, seed: int) -> str:
+    """Labels that differ only in case or punctuation still get folders of their own."""
+    readable = re.sub(r"[^a-z0-9]+", "_", label.lower())[:40].strip("_")
+    return f"{readable}_{hashlib.sha256(label.encode()).hexdigest()[:6]}/seed_{seed}"
+
+
+def _run(
+    config: dict[str, Any], folder: Path | None, stamp: str | None
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    if folder is not None and (folder / _KEPT).exists():
+        try:
+            queries = pd.read_parquet(folder / _KEPT)
+        except (OSError, ValueError):
+            logger.warning("%s is damaged, so that run starts again", folder / _KEPT)
+        else:
+            kept, queries.attrs = queries.attrs, {}
+            if kept.get("identity") == stamp:
+                return json.loads(kept["summary"]), queries
+    result = train_and_eval(config, folder, restart=True)
+    if folder is not None:
+        queries = result.queries.copy()
+        queries.attrs = {"identity": stamp, "summary": json.dumps(summary(result))}
+        with replacing(folder / _KEPT) as file:
+            queries.to_parquet(file)
+    return summary(result), result.queries

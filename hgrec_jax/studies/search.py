@@ -1,0 +1,148 @@
+"""`search`: settings chosen on validation scores, with Optuna."""
+
+import json
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hgrec_jax.data.splits import VALIDATION
+from hgrec_jax.errors import CannotResume, HgrecError, OutOfRoom, import_extra
+from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.models.fields import Size, check_value
+from hgrec_jax.training import run_folder
+from hgrec_jax.training.config import resolve
+from hgrec_jax.training.experiment import with_values
+from hgrec_jax.training.identity import identity
+from hgrec_jax.training.loop import Diverged, fit
+
+_PROTOCOL = ("data", "eval_negatives", "exclude_seen", "select", "metrics", "refit")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Search:
+    """The best `values`, their validation `score`, the `config` with them, and a table of the `trials`."""
+
+    values: dict[str, Any]
+    score: float
+    config: dict[str, Any]
+    trials: pd.DataFrame
+
+
+def search(
+    config: Mapping[str, Any],
+    space: Mapping[str, Any],
+    trials: int = 20,
+    *,
+    workdir: str | PathLike[str] | None = None,
+) -> Search:
+    """Maximise the config's `select` metric on validation. The test part is never scored.
+
+    Args:
+        space: by config key, such as "model.dim": a list of choices, `(low, high)` or `(low, high, "log")`.
+        trials: how many in all, those of an earlier call with the same `workdir` included.
+    """
+    optuna, base = import_extra("optuna", "search"), resolve(config)
+    check_value("trials", trials, Size)
+    if (select := base.select) is None:
+        raise HgrecError("a search needs a validation metric; set select, as in 'ndcg@10'")
+    config, data = {**config, "data": base.data}, base.data
+    _check_space(config, space)
+    validation = Evaluator(
+        data, VALIDATION, data.train, negatives=base.eval_negatives, exclude_seen=base.exclude_seen
+    )
+
+    def score(trial: Any) -> float:
+        def prune(row: dict[str, float]) -> None:
+            if base.on_epoch is not None:
+                base.on_epoch(row)
+            trial.report(row[select], int(row["epoch"]))
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+        settings = resolve(with_values(config, _suggest(trial, space)) | {"on_epoch": prune})
+        return fit(settings, data.train, validation).validation[select]
+
+    folder = None if workdir is None else Path(workdir).expanduser()
+    with nullcontext() if folder is None else run_folder.held(folder):
+        journal = optuna.storages.journal
+        storage = folder and journal.JournalStorage(journal.JournalFileBackend(str(folder / "search.log")))
+        study = optuna.create_study(
+            study_name="search", storage=storage, direction="maximize", load_if_exists=True
+        )
+        if folder is not None:
+            stamp = json.dumps([identity(base), base.seed, run_folder.plain(space)])
+            if study.user_attrs.get("identity", stamp) != stamp:
+                raise CannotResume(
+                    f"{folder} holds a search with another config or space; choose another folder"
+                )
+            study.set_user_attr("identity", stamp)
+        while (done := sum(map(_has_ended, study.trials))) < trials:
+            # Seeded by its number, so that a resumed search does not draw its first trials again.
+            study.sampler = optuna.samplers.TPESampler(seed=(base.seed + done) % 2**32)
+            study.optimize(lambda trial: _unless_unfit(score, trial), n_trials=1)
+
+    ended = list(filter(_has_ended, study.trials))
+    if not any(trial.state.name == "COMPLETE" for trial in ended):
+        raise HgrecError(f"no trial came to an end; the first failed as {ended[0].user_attrs['error']}")
+    rows = [
+        _suggest(optuna.trial.FixedTrial(t.params), space) | {select: t.value, "state": t.state.name.lower()}
+        for t in ended
+    ]
+    values = _suggest(optuna.trial.FixedTrial(study.best_params), space)
+    return Search(
+        values=values, score=study.best_value, config=with_values(config, values), trials=pd.DataFrame(rows)
+    )
+
+
+def _has_ended(trial: Any) -> bool:
+    """One that was interrupted has not."""
+    return trial.state.name in ("COMPLETE", "PRUNED") or "error" in trial.user_attrs
+
+
+def _unless_unfit(score: Any, trial: Any) -> float:
+    try:
+        return score(trial)
+    except (Diverged, OutOfRoom) as error:
+        trial.set_user_attr("error", str(error))
+        return float("nan")  # Optuna marks the trial as failed, and goes on
+
+
+def _suggest(trial: Any, space: Mapping[str, Any]) -> dict[str, Any]:
+    def one(key: str, options: Any) -> Any:
+        if isinstance(options, list):  # by position, since a choice may be a function
+            return options[trial.suggest_categorical(key, list(range(len(options))))]
+        low, high, *scale = options
+        suggest = trial.suggest_int if isinstance(low, int) and isinstance(high, int) else trial.suggest_float
+        return suggest(key, low, high, log=bool(scale))
+
+    return {key: one(key, options) for key, options in space.items()}
+
+
+def _check_space(config: Mapping[str, Any], space: Mapping[str, Any]) -> None:
+    if not isinstance(space, Mapping) or not space:
+        raise HgrecError("space must be a dict by config key, such as {'model.dim': [32, 64]}")
+    for key, options in space.items():
+        match options:
+            case _ if key in _PROTOCOL:
+                raise HgrecError(
+                    f"{key} is part of the protocol, which every trial must share; remove it from space"
+                )
+            case list([_, *_]):
+                ends = options
+            case tuple((Real() as low, Real() as high, *scale)) if (
+                low <= high and scale in ([], ["log"]) and not (scale and low <= 0)
+            ):
+                ends = [low, high]
+            case _:
+                raise HgrecError(
+                    f"space[{key!r}] must be a list of choices, (low, high), "
+                    f"or (low, high, 'log') with low above 0, not {options!r}"
+                )
+        for value in ends:
+            resolve(with_values(config, {key: value}))

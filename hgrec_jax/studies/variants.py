@@ -1,0 +1,119 @@
+"""Variants of a config: a paper's ablations, the values of one setting, and random edges."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hgrec_jax.data.splits import TRAIN, Split
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.models.fields import Positive, check_value
+from hgrec_jax.training.config import resolve
+from hgrec_jax.training.experiment import with_values
+
+logger = logging.getLogger("hgrec_jax")
+
+Configs = dict[str, dict[str, Any]]
+
+ABLATIONS: dict[str, dict[str, dict[str, Any]]] = {
+    "SelfGNN": {
+        "no denoising": {"loss_weights.denoise": 0},
+        "no personal weights": {"model.personal_weights": False},
+        "no short-term graphs": {"model.intervals": 1},
+        "no interval attention": {"model.interval_attention": False},
+        "no GRU": {"model.gru": False},
+        "no instance level": {"model.instance_level": False},
+    },
+    "DHCN": {
+        "no self-supervision": {"loss_weights.contrast": 0},
+        "hypergraph only": {"model.line_graph": False},
+        # Only in this variant does the line graph score.
+        "line graph only": {"model.hypergraph": False, "model.variant": "dual"},
+        "mean in place of attention": {"model.attention": False},
+    },
+    "HyperRec": {
+        "static embeddings only": {"model.dynamic": "off"},
+        "free embeddings for each period": {"model.dynamic": "free"},
+        "no residual gate": {"model.residual_gate": False},
+        "no dynamic item in the fusion": {"model.fuse_dynamic": False},
+        "no intent in the fusion": {"model.fuse_intent": False},
+        "no dynamic item in the score": {"model.score_dynamic": False},
+    },
+    "SHT": {
+        "no solidity loss": {"loss_weights.solidity": 0},
+        "no local graph": {"model.local_layers": 0},
+        "no transformer": {"model.layers": 0},
+        "no hyperedge mixing": {"model.hyperedge_mixing": False},
+        "one layer": {"model.layers": 1},
+        "no meta network": {"model.meta_network": False},
+    },
+    "HGCL": {
+        "no contrastive loss": {"loss_weights.user_contrast": 0, "loss_weights.item_contrast": 0},
+        "no meta network": {"model.meta_network": False},
+        "no user graph": {"model.user_graph": False},
+        "no item graph": {"model.item_graph": False},
+    },
+}
+
+
+def ablations(config: Mapping[str, Any]) -> Configs:
+    """The config as "full", then each of its paper's ablations that the data allows."""
+    settings = resolve(config)
+    name, config = type(settings.model).__name__, {**config, "data": settings.data}
+    if name not in ABLATIONS:
+        raise HgrecError(f"{name} has no listed ablations; compare configs of your own, or sweep a setting")
+    configs = {"full": config}
+    for label, values in ABLATIONS[name].items():
+        try:
+            resolve(changed := with_values(config, values))
+        except HgrecError as error:
+            logger.warning("the ablation %r is left out: %s", label, error)
+        else:
+            configs[label] = changed
+    return configs
+
+
+def sweep(config: Mapping[str, Any], key: str, values: Iterable[Any]) -> Configs:
+    """A config for each value of one key, such as "learning_rate" or "model.layers"."""
+    return {
+        f"{key}={getattr(value, '__name__', value)}": with_values(config, {key: value}) for value in values
+    }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class NoisySplit(Split):
+    """It has the held-out events of `clean`, so the two may stand in one table."""
+
+    clean: Split
+
+
+def with_noise(config: Mapping[str, Any], shares: Iterable[float] = (0.05, 0.1, 0.25)) -> Configs:
+    """The config as "clean", then with each share of random events added to the training part."""
+    data = resolve(config).data
+    noisy = {f"{100 * share:g}% noise": {**config, "data": _noisy(data, share)} for share in shares}
+    return {"clean": {**config, "data": data}} | noisy
+
+
+def _noisy(data: Split, share: float) -> NoisySplit:
+    """A random event is a copy of a training event, with a uniform item that its user has nowhere."""
+    check_value("a share of noise", share, Positive)
+    log, rng, training = data.log, np.random.default_rng(0), np.flatnonzero(data.parts == TRAIN)
+    copied = rng.choice(training, round(share * len(training)))
+    items = rng.choice(np.unique(log.items[training]), len(copied))
+    pairs = log.users.astype(np.int64) * log.n_items
+    new = ~np.isin(pairs[copied] + items, pairs + log.items)
+    copied, items = copied[new], items[new]
+    rows = np.insert(np.arange(len(log)), copied, copied)
+    columns = {
+        name: x[rows] for name in ("users", "times", "sessions") if (x := getattr(log, name)) is not None
+    }
+    return NoisySplit(
+        log=replace(log, items=np.insert(log.items, copied, items), **columns),
+        parts=data.parts[rows],
+        rule=data.rule,
+        each_event=data.each_event,
+        test_negatives=data.test_negatives,
+        clean=data,
+    )

@@ -1,0 +1,136 @@
+"""The checks that every model of this package passes, for a model of your own.
+
+Each takes a model with small sizes, tries it on a small generated log, and raises AssertionError.
+"""
+
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from hgrec_jax.data.queries import Queries
+from hgrec_jax.data.reading import read_interactions
+from hgrec_jax.data.relations import with_relations
+from hgrec_jax.data.splits import Split, split
+from hgrec_jax.models.contract import Model
+from hgrec_jax.serving.recommender import load
+from hgrec_jax.training.config import resolve
+from hgrec_jax.training.run import train_and_eval
+from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.stream import batches
+
+__all__ = ["CHECKS", "check_model"]
+
+# The first is a prefix of the second, and the third has no user.
+_USERS, _HISTORIES = np.array([0, 0, -1, 4]), [[3, 1], [3, 1, 4, 0], [6], [2, 2, 5, 1, 0, 3, 4]]
+
+
+def queries_stand_alone(model: Model) -> None:
+    """A query's scores depend on no other query, and on no padding on either side."""
+    together = _scores(model, _USERS, _padded(_HISTORIES, 7))
+    assert np.isfinite(together).all(), "a score is not finite"
+    assert np.ptp(together, axis=1).all(), "a query scores every item the same; can it answer with no user?"
+    for row, history in enumerate(_HISTORIES):
+        for left in (True, False):
+            alone = _scores(model, _USERS[[row]], _padded([history], 9, left))
+            message = f"query {row} scores otherwise alone, with padding on the {'left' if left else 'right'}"
+            np.testing.assert_allclose(alone[0], together[row], 1e-4, 1e-4, err_msg=message)
+
+
+def chosen_items_score_as_among_all(model: Model) -> None:
+    """Scores for shared candidates, and for each query's own, are columns of the scores for all items."""
+    queries, shared, own = (_USERS, _padded(_HISTORIES, 7)), np.array([4, 0, 4]), np.arange(8).reshape(4, 2)
+    everything = _scores(model, *queries)
+    for items, expected in ((shared, everything[:, shared]), (own, np.take_along_axis(everything, own, 1))):
+        message = f"scores for items of shape {items.shape} differ from those for all items"
+        np.testing.assert_allclose(_scores(model, *queries, items), expected, 1e-4, 1e-4, err_msg=message)
+
+
+def every_parameter_learns(model: Model) -> None:
+    """Each parameter gets a finite gradient, not all zero, from the terms other than "l2"."""
+    settings = resolve({"data": _random_split(), "model": model, "negatives": 3, "batch_size": 32})
+    if (sampler := model.examples(train := settings.data.train)) is None:
+        return
+    losses = {name: loss for name, loss in settings.losses.items() if name != "l2"}
+
+    def total(params: Any, graphs: Any, batch: Any) -> Any:
+        return sum(loss_terms(model, losses, params, graphs, batch).values())
+
+    gradient = jax.jit(jax.grad(total))(*_untrained(model), next(batches(settings, train, sampler)))
+    for path, leaf in jax.tree.leaves_with_path(gradient):
+        assert np.isfinite(leaf).all(), f"the gradient of {jax.tree_util.keystr(path)} is not finite"
+        assert np.any(leaf), f"{jax.tree_util.keystr(path)} gets no gradient"
+
+
+def trains_without_a_leak_and_saves(model: Model) -> None:
+    """Where next items are random its test score is at chance, and once saved it gives the same lists."""
+    config = {
+        "data": _random_split(1500, 20, 9000),
+        "model": model,
+        "exclude_seen": False,
+        "metrics": ["hit@5"],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        result = train_and_eval(config | {"epochs": 6, "learning_rate": 0.03, "batch_size": 512}, folder)
+        loaded = load(folder, model=model)
+    score, error = result.metrics["hit@5"], np.sqrt(0.25 * 0.75 / result.protocol["queries"])
+    assert abs(score - 0.25) < 4 * error, f"hit@5 is {score:.3f} where chance is 0.25"
+    for users, histories in ((["1", "7", "stranger"], None), (None, [["3", "4"], ["5"] * 300])):
+        lists = loaded.recommend(users, histories=histories)
+        assert lists.equals(result.recommender.recommend(users, histories=histories)), (
+            "saving changes the lists"
+        )
+        assert np.isfinite(lists["score"]).all(), "a listed score is not finite"
+
+
+CHECKS: tuple[Callable[[Model], None], ...] = (
+    queries_stand_alone,
+    chosen_items_score_as_among_all,
+    every_parameter_learns,
+    trains_without_a_leak_and_saves,
+)
+
+
+def check_model(model: Model) -> None:
+    """Run all of `CHECKS`."""
+    for check in CHECKS:
+        check(model)
+
+
+@cache
+def _random_split(users: int = 12, items: int = 14, events: int = 110) -> Split:
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"user": rng.integers(users, size=events), "item": rng.integers(items, size=events)})
+    table["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(360, size=events), "D")
+    # Some users have no friend, and some items no category.
+    friends = pd.DataFrame({"user": [0, 1, 1, 2, 4, 5], "friend": [1, 0, 2, 1, 5, 4]})
+    categories = pd.DataFrame({"item": range(10), "category": list("aaaabbbccc")})
+    return split(with_relations(read_interactions(table), friends, categories))
+
+
+def _untrained(model: Model) -> tuple[Any, Any]:
+    """Parameters far from any initial value, so that no zero bias or unit scale hides a fault, and graphs."""
+    graphs, rng = model.graphs(_random_split().train), np.random.default_rng(1)
+    shapes = jax.eval_shape(
+        model.init, jax.random.key(0), graphs, Queries(users=_USERS, history=_padded(_HISTORIES, 7))
+    )
+    return jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(leaf.dtype), shapes), graphs
+
+
+def _scores(
+    model: Model, users: np.ndarray, history: np.ndarray, items: np.ndarray | None = None
+) -> np.ndarray:
+    return np.asarray(_apply(model, *_untrained(model), Queries(users=users, history=history), items))
+
+
+_apply = jax.jit(lambda model, *arguments: model.apply(*arguments), static_argnums=0)
+
+
+def _padded(rows: list[list[int]], length: int, left: bool = True) -> np.ndarray:
+    return np.array(
+        [np.pad(row, (length - len(row), 0)[:: 1 if left else -1], constant_values=-1) for row in rows]
+    )

@@ -1,0 +1,87 @@
+"""Telling whether two runs are the same run."""
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from hgrec_jax.data.batches import placeholder_batch
+from hgrec_jax.data.splits import Split
+from hgrec_jax.serving.saved_model import model_file
+from hgrec_jax.training.config import Settings
+from hgrec_jax.training.run_folder import installed_version, plain
+from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.stream import batches
+
+
+def identity(settings: Settings) -> str:
+    """A digest of all that decides a run's result, but for its seed.
+
+    It holds the traced programs, since a config hides the rate inside an optax object and the body of a loss.
+    """
+    model, train = settings.model, settings.data.train
+    graphs, queries = model.graphs(train), placeholder_batch().queries
+    params = jax.eval_shape(model.init, jax.random.key(0), graphs, queries)
+    config = {key: text for key, text in fingerprint(settings).items() if key != "seed"}
+
+    def programs(params: Any, graphs: Any, batch: Any) -> Any:
+        key = jax.random.key(0)
+        results = [model.init(key, graphs, batch.queries), model.apply(params, graphs, queries)]
+        if sampler is not None:
+            optimizer, losses = settings.make_optimizer(100), settings.losses
+
+            def total(params: Any) -> Any:
+                return sum(loss_terms(model, losses, params, graphs, batch, key).values())
+
+            value, gradient = jax.value_and_grad(total)(params)
+            extra = {"value": value, "grad": gradient, "value_fn": total}
+            results.append(optimizer.update(gradient, optimizer.init(params), params, **extra))
+        return results
+
+    sampler = model.examples(train)
+    batch = (
+        placeholder_batch() if sampler is None else next(batches(replace(settings, seed=0), train, sampler))
+    )
+    program = jax.jit(programs).lower(params, graphs, batch).as_text()
+    return digest(
+        config, program, installed_version("hgrec_jax"), *map(np.asarray, jax.tree.leaves([graphs, batch]))
+    )
+
+
+def fingerprint(settings: Settings) -> dict[str, str]:
+    """By config key, so that a refusal can say what changed."""
+    texts = {key: json.dumps(plain(value), sort_keys=True) for key, value in vars(settings).items()}
+    del texts["on_epoch"]  # it only watches
+    if settings.init_from is not None:
+        with model_file(settings.init_from).open("rb") as file:
+            texts["init_from"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return texts | {"data": data_digest(settings.data)}
+
+
+def data_digest(data: Split) -> str:
+    log = data.log
+    arrays = [
+        log.users,
+        log.items,
+        log.times,
+        log.sessions,
+        log.user_ids,
+        log.item_ids,
+        data.parts,
+        data.test_negatives,
+    ]
+    relations = [part for name in sorted(log.relations) for part in (name, log.relations[name])]
+    return digest(*arrays, *relations, log.anonymous, data.each_event)
+
+
+def digest(*parts: Any) -> str:
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray) and part.dtype != object:
+            state.update(part.tobytes())
+        else:
+            state.update(json.dumps(part.tolist() if isinstance(part, np.ndarray) else part).encode())
+    return state.hexdigest()
