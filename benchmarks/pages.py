@@ -14,3 +14,8 @@ def markdown_table(rows: list[list[str]]) -> str:
 def with_tables(page: str, table: Callable[[str], str]) -> str:
     """The page with `table(NAME)` between each `<!-- table NAME -->` and `<!-- end -->`."""
     return re.sub(r"(?s)(<!-- table (\w+) -->\n).*?(<!-- end -->)", lambda m: m[1] + table(m[2]) + m[3], page)
+
+
+def processor(hardware: str) -> str:
+    """A word for the table, from the whole description that is kept with a run."""
+    return next((word for word in ("EPYC", "Xeon") if word in hardware), hardware.partition(" (")[0])

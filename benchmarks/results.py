@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from generated import measured
-from pages import ROOT, markdown_table, with_tables
+from generated import hardware, measured
+from pages import ROOT, markdown_table, processor, with_tables
 from result_rows import TABLES, Row
 
 import hgrec_jax as hg
@@ -43,7 +43,7 @@ def run(row: Row, seed: int) -> dict:
         config = {key: config[key] for key in PROTOCOL if key in config}
         config["model"] = getattr(hg.models, row.model).tuned()
     result = hg.train_and_eval(with_changes(config, row.changes.split()) | {"seed": seed})
-    return {"row": row._asdict()} | summary(result)
+    return {"row": row._asdict()} | summary(result) | {"on": hardware()}
 
 
 def markdown(table: str) -> str:
@@ -61,8 +61,9 @@ def markdown(table: str) -> str:
         return mean if len(own) == 1 else f"{mean} ± {half_interval(own):.4f}"
 
     def cost(runs: list[dict]) -> list[str]:
-        seconds, peak = (np.median([run[key] for run in runs]) for key in ("seconds", "peak_bytes"))
-        return [str(len(runs)), f"{seconds:.0f} s", f"{peak / 1e9:.1f} GB"]
+        first = runs[0]
+        time = f"{first['seconds']:.0f} s, {processor(first['on'])}"
+        return [str(len(runs)), time, f"{first['peak_bytes'] / 1e9:.1f} GB"]
 
     lines = [
         [
