@@ -140,7 +140,7 @@ class Ranker:
         for number, width in enumerate(widths):
             members = order[group[order] == number]
             room = min(_SCORES_AT_ONCE / self.n_items, _ATTENTION_AT_ONCE / width**2)
-            size = int(np.clip(2 ** int(np.log2(room)), 32, 512)) * self.devices.count
+            size = int(np.clip(2 ** int(np.log2(room)), 16, 512)) * self.devices.count
             for start in range(0, len(members), size):
                 yield np.resize(members[start : start + size], size), width
 

@@ -53,9 +53,11 @@ def _top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     rows, n_items = scores.shape
     if n_items < 2 * k * _BLOCK:
         return jax.lax.top_k(scores, k)
-    blocks = jnp.pad(scores, ((0, 0), (0, -n_items % _BLOCK)), constant_values=-jnp.inf).reshape(
-        rows, -1, _BLOCK
-    )
-    chosen = jnp.sort(jax.lax.top_k(blocks.max(axis=2), k)[1], axis=1)
-    best, within = jax.lax.top_k(jnp.take_along_axis(blocks, chosen[..., None], axis=1).reshape(rows, -1), k)
-    return best, jnp.take_along_axis(chosen, within // _BLOCK, axis=1) * _BLOCK + within % _BLOCK
+    # The items after the last whole block are always looked at, since padding costs more than all the rest.
+    scores, whole = jax.lax.optimization_barrier(scores), n_items - n_items % _BLOCK
+    maxima = scores[:, :whole].reshape(rows, -1, _BLOCK).max(axis=2)
+    chosen = jnp.sort(jax.lax.top_k(maxima, k)[1], axis=1)
+    inside = (chosen[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1)
+    items = jnp.hstack([inside, jnp.tile(jnp.arange(whole, n_items), (rows, 1))])
+    best, within = jax.lax.top_k(jnp.take_along_axis(scores, items, axis=1), k)
+    return best, jnp.take_along_axis(items, within, axis=1)
