@@ -18,21 +18,21 @@ from hgrec_jax.models.fields import Size
 
 
 def pytest_configure(config):
-    """Many tests compile the same programs. Workers and child processes find the cache in the environment."""
+    """The inputs are tiny, so compiling is most of the suite's time. Child processes inherit all this."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="hgrec-compiled-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-@pytest.fixture(scope="module")
-def quick_compiles():
-    """For tests on tiny inputs, which spend nearly all their time in the compiler's optimiser."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+    for name, value in {
+        "persistent_cache_min_compile_time_secs": 0,
+        "disable_most_optimizations": True,
+    }.items():
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+        jax.config.update(f"jax_{name}", value)
+    # XLA's older code generator compiles in under half the time. An unknown flag would end the process.
+    if jax.__version__.startswith("0.10."):
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ.setdefault("XLA_FLAGS", flags)
 
 
 class Dot(Model):

@@ -69,7 +69,6 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_disable_most_optimizations", True)
     if address := sys.argv[2:]:
         # Gloo would listen wherever this machine's name points.
         gloo = jaxlib._jax.make_gloo_tcp_collectives

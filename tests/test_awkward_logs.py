@@ -8,7 +8,6 @@ from small_models import SMALL
 
 import hgrec_jax as hg
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 TRAINED = ["DHCN", "HyperRec", "SASRec", "GRU4Rec"]
 
 

@@ -19,8 +19,6 @@ from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.significance import half_interval, holm
 from hgrec_jax.studies.variants import ABLATIONS
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 @pytest.fixture(scope="module")
 def configs(ring_config):

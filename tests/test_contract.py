@@ -16,7 +16,6 @@ from hgrec_jax.graphs.product import Prepared, to_scipy
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.stream import batches
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 USERS, ITEMS = 5, 7
 HISTORIES = [[3, 1], [3, 1, 4, 0], [6], [2, 2, 5, 1, 0, 3, 4]]
 QUERIES = hg.Queries(users=np.array([0, 0, -1, 4]), history=padded(HISTORIES))

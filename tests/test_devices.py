@@ -24,8 +24,6 @@ from hgrec_jax.evaluation.top_k import masked_top_k
 from hgrec_jax.training import loop
 from hgrec_jax.training.step import State, make_steps
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def on_devices(count):
     return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}

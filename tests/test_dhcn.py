@@ -10,8 +10,6 @@ from hgrec_jax.data.batches import Batch
 from hgrec_jax.graphs.hypergraph import session_hypergraph, smooth
 from hgrec_jax.models.dhcn import line_graph
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def sessions(**sizes):
     return hg.read_interactions(small_frame(**sizes).rename(columns={"user": "session"}))

@@ -17,11 +17,9 @@ from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.loop import _first_params
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 FRAME = small_frame(users=60, items=40, events=700)
 LISTS_OF_EACH = """\
 import sys, jax, hgrec_jax as hg
-jax.config.update("jax_disable_most_optimizations", True)
 for folder in sys.argv[1:]:
     model = hg.load(folder)
     model.recommend(model.users).to_parquet(folder + "/lists.parquet")
@@ -33,7 +31,7 @@ def split_of(source):
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, quick_compiles):
+def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     FRAME.to_csv(file := folder / "events.csv", index=False)
     config = {"data": split_of(file), "epochs": 2, "metrics": ["hit@10", "ndcg@10"]}

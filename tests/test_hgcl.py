@@ -9,8 +9,6 @@ from scipy.special import erf
 
 import hgrec_jax as hg
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def links(train, name):
     """The whole node × node matrix of a relation, with its self loops."""

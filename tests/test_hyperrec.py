@@ -10,7 +10,6 @@ from jax.experimental.sparse import BCOO
 
 import hgrec_jax as hg
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 SMALL = {"dim": 6, "history": 5, "months": 3}
 
 

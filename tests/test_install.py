@@ -50,9 +50,7 @@ def test_a_wheel_runs_an_experiment_outside_the_checkout(tmp_path, ring_events):
     (work / "checkins.txt.gz").write_bytes(gzip.compress("".join(checkins).encode()))
 
     def hgrec(line):
-        # Compiling is nearly all of this test's time.
-        settings = {"PYTHONPATH": str(site), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-        return call(site / "bin/hgrec", *line.split(), cwd=work, env=os.environ | settings)
+        return call(site / "bin/hgrec", *line.split(), cwd=work, env=os.environ | {"PYTHONPATH": str(site)})
 
     tiny = ["epochs=1", "steps_per_epoch=2", "loss_weights.denoise=0", "model.dim=4", "model.heads=1"]
     tiny += ["model.intervals=2", "model.layers=1", "model.history=4", "model.gru=false"]

@@ -9,8 +9,6 @@ import pytest
 
 import hgrec_jax as hg
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, ring_events):

@@ -7,8 +7,6 @@ import hgrec_jax as hg
 from hgrec_jax.data.splits import VALIDATION
 from hgrec_jax.evaluation import evaluator
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 def not_finite(scores, labels, where):
     return scores.sum() * np.nan

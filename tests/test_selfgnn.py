@@ -7,7 +7,6 @@ from fitted import Fitted, small_log
 
 import hgrec_jax as hg
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 SMALL = {"dim": 8, "heads": 2, "history": 5, "weight_dim": 6, "edge_pairs": 2}
 
 

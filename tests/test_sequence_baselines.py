@@ -8,7 +8,6 @@ from fitted import Fitted, small_log
 import hgrec_jax as hg
 from hgrec_jax.models.baselines import item_knn
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 HISTORIES = [[3, 1, 4], [1, 2, 3, 4, 5, 6, 7], [5, 5], [2]]
 
 

@@ -8,7 +8,6 @@ from fitted import Fitted, interaction_matrix, shapes_in, small_log
 
 import hgrec_jax as hg
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 SMALL = {"dim": 6, "hyperedges": 5, "history": 5}
 
 

@@ -10,7 +10,6 @@ from stored_files import lists, unfinished_config
 import hgrec_jax as hg
 from hgrec_jax.serving.archive import FORMAT_VERSION, read_archive
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 STORED = Path(__file__).with_name("stored")
 
 

@@ -8,7 +8,6 @@ from fitted import Fitted, interaction_matrix, small_log
 
 import hgrec_jax as hg
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
 QUERIES = [(0, [3, 1]), (5, [2]), (-1, [5, 6, 7])]
 
 
