@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -69,18 +70,7 @@ def test_a_mesh_gives_one_devices_losses_metrics_and_lists(spread, alone, name):
 
 def test_a_model_from_one_device_serves_on_three(alone, tmp_path):
     alone["HGCL"].recommender.save(tmp_path)
-    command = [
-        sys.executable,
-        "-m",
-        "hgrec_jax",
-        "recommend",
-        tmp_path,
-        "--all-users",
-        "-k",
-        "3",
-        "--mesh",
-        "3",
-    ]
+    command = [sys.executable, "-m", "hgrec_jax", "recommend", tmp_path, "--all-users", "-k=3", "--mesh=3"]
     lines = subprocess.run(command, env=on_devices(3), capture_output=True, text=True, check=True).stdout
     expected = alone["HGCL"].recommender.recommend(alone["HGCL"].recommender.users, k=3)
     assert [line.split(",")[2] for line in lines.splitlines()[1:]] == expected["item"].tolist()
@@ -164,18 +154,9 @@ def test_a_second_epoch_compiles_nothing(name, monkeypatch, caplog):
 def test_a_run_keeps_its_compiled_programs_in_the_users_cache(ring_events, tmp_path):
     ring_events.to_csv(tmp_path / "events.csv", index=False)
     env = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    env |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "JAX_EXPLAIN_CACHE_MISSES": "1"}
-    command = [
-        sys.executable,
-        "-m",
-        "hgrec_jax",
-        "train",
-        "events.csv",
-        "--model",
-        "popularity",
-        "--out",
-        "m",
-    ]
+    home = str(tmp_path / "home")
+    env |= {"HOME": home, "XDG_CACHE_HOME": home, "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    command = [sys.executable, *shlex.split("-m hgrec_jax train events.csv --model popularity --out m")]
     first, second = (
         subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
         for _ in "12"

@@ -52,19 +52,19 @@ def own_loss(scores, labels, *, where):
 
 
 @pytest.mark.parametrize(
-    "loss",
+    ("loss", "is_softmax"),
     [
-        own_loss,
-        optax.losses.ranking_softmax_loss,
-        optax.losses.softmax_cross_entropy,  # a value for each row
-        optax.losses.sigmoid_binary_cross_entropy,  # a value for each element, and no mask
-        rax.pairwise_logistic_loss,
+        (own_loss, False),
+        (optax.losses.ranking_softmax_loss, True),
+        (optax.losses.softmax_cross_entropy, True),  # a value for each row
+        (optax.losses.sigmoid_binary_cross_entropy, False),  # a value for each element, and no mask
+        (rax.pairwise_logistic_loss, False),
     ],
 )
-def test_any_loss_replaces_a_term(run, ring_result, loss):
+def test_any_loss_replaces_a_term(run, ring_result, loss, is_softmax):
     result = run(losses={"rank": loss})
-    assert result.metrics["hit@3"] > 0.7
-    assert "loss/l2" in result.history and not same(result, ring_result)
+    assert result.metrics["hit@3"] > 0.7 and "loss/l2" in result.history
+    assert np.allclose(result.history["loss/rank"], ring_result.history["loss/rank"], 1e-3) == is_softmax
 
 
 @pytest.mark.parametrize("loss", [optax.losses.softmax_cross_entropy, optax.losses.squared_error])
