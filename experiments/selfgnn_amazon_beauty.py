@@ -2,7 +2,7 @@
 
     make exp NAME=selfgnn_amazon_beauty
 
-Its scores and run time are in docs/results.md.
+We have not run it to the end, so there is no score.
 """
 
 from functools import partial

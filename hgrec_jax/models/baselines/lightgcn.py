@@ -1,15 +1,17 @@
 """LightGCN (He et al., SIGIR 2020): matrix factorisation, smoothed over the user-item graph."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 
+from hgrec_jax import losses
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.contract import Graphs
 from hgrec_jax.models.fields import Count
+from hgrec_jax.models.recipes import dot_product_recipe
 
 
 class LightGCN(MatrixFactorization):
@@ -17,8 +19,12 @@ class LightGCN(MatrixFactorization):
 
     layers: Count = 3
 
+    tuned_fields: ClassVar = {}
+
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        return super().recipe(train) | {"learning_rate": 0.1, "loss_weights": {"l2": 0.008}}
+        return dot_product_recipe(
+            train, learning_rate=0.1, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.008}
+        )
 
     def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
         graph = normalize(graphs["interactions"])

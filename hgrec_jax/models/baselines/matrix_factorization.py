@@ -1,7 +1,7 @@
 """Matrix factorisation, which with the BPR loss is BPR-MF (Rendle et al., UAI 2009)."""
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -23,7 +23,7 @@ from hgrec_jax.models.contract import (
     user_or_history,
 )
 from hgrec_jax.models.fields import Positive, Size
-from hgrec_jax.models.recipes import dot_product_recipe
+from hgrec_jax.models.recipes import softmax_recipe
 
 
 class MatrixFactorization(Model):
@@ -33,9 +33,11 @@ class MatrixFactorization(Model):
     history: Size = 50
     cosine: Positive | None = None
 
+    tuned_fields: ClassVar = {"cosine": 10.0}
+
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        return dot_product_recipe(
-            train, learning_rate=0.05, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.03}
+        return softmax_recipe(
+            train, steps=800, learning_rate=0.02, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0}
         )
 
     def graphs(self, train: Interactions) -> Graphs:
