@@ -188,5 +188,5 @@ def _usable_roles(events: Events, asked: Asked) -> list[str]:
 
 def _ids(events: Events, role: str) -> pd.Series:
     """A column as a Categorical, so that Python holds each id once."""
-    events.db.execute(f'CREATE TYPE {role}_id AS ENUM (SELECT DISTINCT "{role}" FROM events)')
-    return events.db.execute(f'SELECT "{role}"::{role}_id AS id FROM events').df()["id"]
+    column = events.db.sql(f'SELECT "{role}" FROM events').to_arrow_table()[0]
+    return column.dictionary_encode().to_pandas()
