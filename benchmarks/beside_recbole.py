@@ -13,6 +13,7 @@ from pathlib import Path
 
 import optax
 from speed import experiment, step_times
+from speed_tables import keep
 
 import hgrec_jax as hg
 
@@ -52,13 +53,8 @@ def main(python: str, scratch: Path) -> None:
         write_atomic_files(data, scratch / name)
         command = [python, Path(__file__).resolve().with_name("recbole_side.py"), name]
         output = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, check=True).stdout
-        theirs, ours = json.loads(output.splitlines()[-1]), step_times(COMMON | config | {"data": data})
-        print(f"{name}, against torch {theirs['torch']} on {theirs['threads']} threads")
-        for key in ("step", "epoch", "evaluation"):
-            print(
-                f"  {key}: RecBole {theirs[key]:.3f} s, ours {ours[key]:.3f} s, "
-                f"ratio {theirs[key] / ours[key]:.1f}"
-            )
+        ours = step_times(COMMON | config | {"data": data}, with_floor=False)
+        keep("recbole", name, {"theirs": json.loads(output.splitlines()[-1]), "ours": ours})
 
 
 if __name__ == "__main__":

@@ -6,16 +6,17 @@
 Each row runs alone in a new process, with no compiled program kept from an earlier run.
 """
 
-import json
-import sys
+import argparse
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import generated
 import jax
 from floor import floor
-from pages import ROOT, markdown_table, with_tables
+from pages import ROOT
+from speed_tables import MODELS, keep
 from tqdm import tqdm
 
 import hgrec_jax as hg
@@ -26,11 +27,9 @@ from hgrec_jax.training import defaults, loop
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.step import loss_terms
-from hgrec_jax.training.stream import batches
+from hgrec_jax.training.stream import batches, steps_per_pass
 
-PAGE, SAVED = ROOT / "docs/performance.md", ROOT / "benchmarks/results/speed"
-MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
-_TIMED_STEPS = 16
+_TIMED_STEPS, _PROJECTED_FROM = 8, 3
 
 # The papers' data, sizes and batches.
 STEPS = {
@@ -57,7 +56,7 @@ def experiment(name: str, changes: str = "") -> dict[str, Any]:
     return with_changes(read_config(ROOT / f"experiments/{name}.py"), changes.split())
 
 
-def step_times(config: dict[str, Any]) -> dict[str, Any]:
+def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any]:
     """A step includes drawing its batch. An epoch is its steps times that, and is not run."""
     settings = resolve(config)
     model, train = settings.model, settings.data.train
@@ -71,8 +70,12 @@ def step_times(config: dict[str, Any]) -> dict[str, Any]:
     protocol = {"negatives": settings.eval_negatives, "exclude_seen": settings.exclude_seen}
     evaluator, params = Evaluator(settings.data, VALIDATION, train, **protocol), trainer.params()
     evaluation = generated.median_seconds(
-        lambda: evaluator.evaluate(Ranker(**vars(ranker) | {"params": params}), settings.metrics), 1
+        lambda: evaluator.evaluate(replace(ranker, params=params), settings.metrics), 1
     )
+
+    times = {"compile": compiled - started, "step": step, "epoch": steps * step, "evaluation": evaluation}
+    if not with_floor:
+        return times
 
     batch = jax.device_put(next(batches(settings, train, sampler)))
 
@@ -81,7 +84,6 @@ def step_times(config: dict[str, Any]) -> dict[str, Any]:
         return sum(loss_terms(model, losses, params, graphs, batch, jax.random.key(0)).values())
 
     parts = floor(jax.grad(total), params, ranker.graphs, settings.make_optimizer(steps))
-    times = {"compile": compiled - started, "step": step, "epoch": steps * step, "evaluation": evaluation}
     return times | {"floor": parts, "batch_size": settings.batch_size}
 
 
@@ -108,93 +110,44 @@ def targets(name: str) -> dict[str, Any]:
     return found | {"epoch": None, "seconds": None}
 
 
-def scale(name: str) -> dict[str, Any]:
+def scale(name: str, project: bool) -> dict[str, Any]:
     """One epoch of `hgrec train`'s recipe, and the test, with 20 events a user and 100,000 items."""
     model, millions = name.split("_")
     events = int(millions) * 1_000_000
     log, started = generated.log(events, events // 20, 100_000), time.perf_counter()
-    config = {"data": defaults.default_split(log), "model": defaults.tuned_model(model), "epochs": 1}
-    hg.train_and_eval(config | {"select": None})
-    return {"seconds": time.perf_counter() - started}
+    config = {"data": defaults.default_split(log), "model": defaults.tuned_model(model), "select": None}
+    if not project:
+        hg.train_and_eval(config | {"epochs": 1})
+        return {"seconds": time.perf_counter() - started, "projected": False}
+    # Two short epochs, because the first includes compiling.
+    result = hg.train_and_eval(config | {"epochs": 2, "steps_per_epoch": _PROJECTED_FROM})
+    seconds, step = time.perf_counter() - started, result.history["seconds"].diff().iloc[-1] / _PROJECTED_FROM
+    settings = resolve(config)
+    left = steps_per_pass(settings, settings.model.examples(settings.data.train)) - 2 * _PROJECTED_FROM
+    return {"seconds": seconds + left * step, "step": step, "projected": True}
 
 
 ROWS = {"steps": MODELS, "targets": MODELS, "scale": [f"{name}_{n}" for name in MODELS for n in (1, 10)]}
 
 
-def run(table: str, name: str) -> dict[str, Any]:
+def run(table: str, name: str, project: bool) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)
-    return {"steps": steps, "targets": targets, "scale": scale}[table](name) | {"on": generated.hardware()}
+    return {"steps": steps, "targets": targets, "scale": partial(scale, project=project)}[table](name)
 
 
-def saved(table: str) -> dict[str, Any]:
-    files = {name: SAVED / f"{table}_{name.lower()}.json" for name in ROWS[table]}
-    return {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
-
-
-def markdown(table: str) -> str:
-    def ms(seconds: float) -> str:
-        return f"{1000 * seconds:,.0f} ms"
-
-    def cost(run: dict[str, Any] | None) -> str:
-        return "not run" if run is None else f"{run['seconds']:.0f} s, {run['peak_bytes'] / 1e9:.1f} GB"
-
-    def steps_row(run: dict[str, Any]) -> list[str]:
-        times = [
-            f"{run['compile']:.0f} s",
-            ms(run["step"]),
-            f"{run['epoch']:,.0f} s",
-            f"{run['evaluation']:.1f} s",
-        ]
-        return [
-            f"`{run['experiment']}`",
-            f"{run['batch_size']:,}",
-            *times,
-            f"{run['peak_bytes'] / 1e9:.1f} GB",
-        ]
-
-    def floor_row(run: dict[str, Any]) -> list[str]:
-        least = sum(parts := run["floor"].values())
-        return [*map(ms, parts), ms(run["step"] - least), f"{run['step'] / least:.1f}"]
-
-    def targets_row(run: dict[str, Any]) -> list[str]:
-        reached = "not reached" if run["epoch"] is None else f"{run['seconds']:.0f} s, epoch {run['epoch']}"
-        return [f"`{run['experiment']}`", f"{run['metric']} {run['target']}", reached]
-
-    if table == "scale":
-        rows, runs = (
-            [["Model", "1 million events", "10 million events", "Growth in time, memory"]],
-            saved(table),
-        )
-        for name in MODELS:
-            small, large = runs.get(f"{name}_1"), runs.get(f"{name}_10")
-            growth = [
-                f"{large[key] / small[key]:.1f}" for key in ("seconds", "peak_bytes") if small and large
-            ]
-            rows.append([name, cost(small), cost(large), ", ".join(growth)])
-        return markdown_table(rows)
-    source, cells, header = {
-        "steps": ("steps", steps_row, "Experiment|Batch|Compile|Step|Epoch|Evaluation|Memory"),
-        "floor": ("steps", floor_row, "Sparse products|Matrix products|Update|The rest|Step ÷ floor"),
-        "targets": ("targets", targets_row, "Experiment|Validation score|Reached after"),
-    }[table]
-    return markdown_table(
-        [["Model", *header.split("|")], *([name, *cells(run)] for name, run in saved(source).items())]
-    )
-
-
-def main(names: list[str]) -> None:
+def main() -> None:
     rows = {f"{table}/{name}": (table, name) for table in ROWS for name in ROWS[table]}
-    for name in set(names) - {*rows, *ROWS}:
-        sys.exit(f"no row or table {name!r}; the rows are: {', '.join(rows)}")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", default=["steps", "targets"], metavar="TABLE[/ROW]")
+    parser.add_argument("--project", action="store_true", help="scale: time a few steps, and count the rest")
+    args = parser.parse_args()
+    for name in set(args.names) - {*rows, *ROWS}:
+        parser.error(f"no row or table {name!r}; the rows are: {', '.join(rows)}")
     for label, (table, name) in rows.items():
-        if {label, table} & set(names):
-            cost = generated.measured(run, table, name)
-            content = json.dumps(cost.value | {"peak_bytes": cost.peak_bytes}, indent=1)
-            print(label, content, flush=True)
-            SAVED.mkdir(parents=True, exist_ok=True)
-            (SAVED / f"{table}_{name.lower()}.json").write_text(content + "\n")
-            PAGE.write_text(with_tables(PAGE.read_text("utf-8"), markdown), "utf-8")
+        if {label, table} & set(args.names):
+            cost = generated.measured(run, table, name, args.project)
+            keep(table, name, cost.value | {"peak_bytes": cost.peak_bytes})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["steps", "targets"])
+    main()

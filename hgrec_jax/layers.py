@@ -11,7 +11,8 @@ from hgrec_jax import noise
 
 def unit_length(x: jax.Array) -> jax.Array:
     # Clamp the square: a norm's gradient at zero is NaN even when the norm is clamped.
-    return x * jax.lax.rsqrt(jnp.maximum(jnp.square(x).sum(axis=-1, keepdims=True), 1e-12))
+    scale = jax.lax.rsqrt(jnp.maximum(jnp.einsum("...d,...d->...", x, x), 1e-12))
+    return jnp.einsum("...d,...->...d", x, scale)
 
 
 def lookup(table: jax.Array, numbers: jax.Array | None) -> jax.Array:
@@ -26,7 +27,7 @@ def dot_scores(queries: jax.Array, items: jax.Array) -> jax.Array:
     if items.ndim == 2:
         return queries @ items.T
     if len(items) == len(queries):
-        return (queries[:, None] * items).sum(axis=-1)
+        return jnp.einsum("qd,qnd->qn", queries, items)
     padded = jnp.pad(queries, ((0, -len(queries) % len(items)), (0, 0)))
     scores = jnp.einsum("gqd,gnd->gqn", padded.reshape(len(items), -1, queries.shape[1]), items)
     return scores.reshape(len(padded), -1)[: len(queries)]
@@ -50,7 +51,7 @@ def latest(x: jax.Array, real: jax.Array) -> jax.Array:
 
 def mean_over(x: jax.Array, real: jax.Array) -> jax.Array:
     """The mean of `[rows, length, d]` over the real positions, and zeros where there is none."""
-    return (x * real[..., None]).sum(axis=1) / jnp.maximum(real.sum(axis=1, keepdims=True), 1)
+    return jnp.einsum("rk,rkd->rd", real / jnp.maximum(real.sum(axis=1, keepdims=True), 1), x)
 
 
 def masked_softmax(logits: jax.Array, allowed: jax.Array, axis: int = -1) -> jax.Array:
@@ -72,6 +73,13 @@ def shuffled(module: nn.Module, x: jax.Array, real: jax.Array) -> tuple[jax.Arra
     return x[rows][:, columns], real[rows]
 
 
+class Linear(nn.Dense):
+    """`nn.Dense` on one matrix of rows. With more axes, its gradient takes over twice as long on a CPU."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return super().__call__(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], self.features)
+
+
 class SelfAttention(nn.Module):
     """Multi-head dot-product attention over `[rows, length, d]`. The heads are concatenated."""
 
@@ -87,18 +95,21 @@ class SelfAttention(nn.Module):
         """
         if self.layer_norm:
             x = nn.LayerNorm(name="norm")(x)
-        asking = latest(x, allowed) if allowed.ndim == 2 else x
-        linear = partial(nn.Dense, x.shape[-1], use_bias=False, kernel_init=self.start)
-        queries, keys, values = (
-            linear(name=name)(part).reshape(*part.shape[:-1], self.heads, -1)
-            for name, part in (("query", asking), ("key", x), ("value", x))
-        )
-        queries /= queries.shape[-1] ** 0.5
+        dim = x.shape[-1]
+
+        def project(name: str, vectors: jax.Array) -> jax.Array:
+            linear = Linear(dim, use_bias=False, kernel_init=self.start, name=name)
+            return linear(vectors).reshape(*vectors.shape[:-1], self.heads, dim // self.heads)
+
+        queries = project("query", latest(x, allowed) if allowed.ndim == 2 else x) / (dim / self.heads) ** 0.5
         if allowed.ndim == 2:
-            weights = masked_softmax((queries[:, None] * keys).sum(axis=-1), allowed[..., None], axis=1)
-            return (weights[..., None] * values).sum(axis=1).reshape(asking.shape)
-        weights = masked_softmax(jnp.einsum("rqhd,rkhd->rhqk", queries, keys), allowed[:, None])
-        return jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(x.shape)
+            # The key and value matrices meet one vector a row, and not one for each position.
+            key, value = project("key", jnp.eye(dim)), project("value", jnp.eye(dim))
+            logits = jnp.einsum("rhd,rkd->rhk", jnp.einsum("rhc,dhc->rhd", queries, key), x)
+            pooled = jnp.einsum("rhk,rkd->rhd", masked_softmax(logits, allowed[:, None]), x)
+            return jnp.einsum("rhd,dhc->rhc", pooled, value).reshape(len(x), dim)
+        weights = masked_softmax(jnp.einsum("rqhd,rkhd->rhqk", queries, project("key", x)), allowed[:, None])
+        return jnp.einsum("rhqk,rkhd->rqhd", weights, project("value", x)).reshape(x.shape)
 
 
 class TransformerBlock(nn.Module):
@@ -111,7 +122,7 @@ class TransformerBlock(nn.Module):
     def __call__(self, x: jax.Array, allowed: jax.Array) -> jax.Array:
         # Small weights make the block start near the identity.
         start = nn.initializers.normal(0.02)
-        linear = partial(nn.Dense, x.shape[-1], kernel_init=start)
+        linear = partial(Linear, x.shape[-1], kernel_init=start)
         attended = SelfAttention(self.heads, layer_norm=True, start=start, name="attention")(x, allowed)
         x = (latest(x, allowed) if allowed.ndim == 2 else x) + dropout(self, attended, self.dropout)
         hidden = nn.relu(linear(name="hidden")(nn.LayerNorm(name="norm")(x)))
@@ -123,4 +134,4 @@ class Gate(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        return x * nn.sigmoid(nn.Dense(x.shape[-1], name="linear")(x))
+        return x * nn.sigmoid(Linear(x.shape[-1], name="linear")(x))

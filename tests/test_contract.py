@@ -134,13 +134,20 @@ def test_validation_and_test_rows_change_no_graph_and_no_batch(name):
         np.testing.assert_equal(what_training_sees(SMALL[name], fewer), what_training_sees(SMALL[name], data))
 
 
-@pytest.mark.parametrize("name", ["MatrixFactorization", "HyperRec"])
-def test_negatives_in_groups_score_as_if_each_row_held_its_groups(name):
-    negatives = {"shared": 3, "groups": 7, "popularity": 0.5}
-    run = Fitted(SMALL[name], small_log(), negatives=negatives, losses={"rank": hg.losses.softmax})
+@pytest.mark.parametrize(
+    ("name", "groups", "batch_size"),
+    [("MatrixFactorization", 7, 32), ("HyperRec", 7, 32), ("HyperRec", 43, 200)],
+)
+def test_negatives_in_groups_score_as_if_each_row_held_its_groups(name, groups, batch_size):
+    config = {"negatives": {"shared": 3, "groups": groups, "popularity": 0.5}, "batch_size": batch_size}
+    run = Fitted(
+        SMALL[name], small_log(users=60, items=40, events=700), losses={"rank": hg.losses.softmax}, **config
+    )
     drawn, rows = run.batch.negatives, len(run.batch.targets)
-    assert drawn.items.shape == (7, 3) and rows % 7
-    own = drawn.items[np.arange(rows) // -(-rows // 7)]
+    assert drawn.items.shape == (groups, 3) and rows % groups
+    # HyperRec has a shorter way for groups that fit in a block of rows. Here they lie across blocks.
+    assert groups == 7 or run.batch.block % -(-rows // groups) not in (0, run.batch.block)
+    own = drawn.items[np.arange(rows) // -(-rows // groups)]
     seen = interaction_matrix(run.train)[run.batch.owners[:, None], own]
     np.testing.assert_array_equal(np.unpackbits(drawn.excluded, axis=1, count=3), seen)
     grouped = jax.jit(run.terms)(run.params)["rank"]

@@ -82,14 +82,14 @@ def sets_of(sets, known):
         ("ndcg@4", [(1 / log2(3) + 1 / log2(5)) / (1 + 1 / log2(3) + 1 / 2), 1, 0]),
         ("map@2", [(1 / 2) / 2, 1, 0]),
         ("map@4", [(1 / 2 + 2 / 4) / 3, 1, 0]),
-        ("coverage@1", [2 / 8]),
-        ("coverage@4", [5 / 8]),
+        ("coverage@1", 2 / 8),
+        ("coverage@4", 5 / 8),
     ],
 )
 def test_metrics_equal_worked_values(metric, by_query):
     lists = np.array([[0, 1, 2, 3], [4, 1, 2, 0], [0, 1, NONE, NONE]])
     hits = np.array([[0, 1, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]], bool)
-    assert measure(metric, lists, hits, np.array([3, 1, 6]), 8) == pytest.approx(np.mean(by_query))
+    assert measure(metric, lists, hits, np.array([3, 1, 6]), 8) == pytest.approx(by_query)
 
 
 @pytest.mark.parametrize(

@@ -186,9 +186,9 @@ def test_the_test_part_is_scored_once_and_last(run, monkeypatch):
             super().__init__(split, part, *args, **options)
             self.part = part
 
-        def scores(self, ranker, metrics):
+        def _measured(self, ranker, metrics):
             scored.append((self.part, type(ranker.model).__name__))
-            return super().scores(ranker, metrics)
+            return super()._measured(ranker, metrics)
 
     monkeypatch.setattr("hgrec_jax.training.run.Evaluator", Spy)
     run()

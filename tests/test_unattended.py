@@ -159,6 +159,23 @@ def test_a_rerun_refuses_a_change_unless_told_to_restart(ring_config, ring_event
     jax.tree.map(np.testing.assert_array_equal, restarted.params, hg.train_and_eval(changed).params)
 
 
+def test_a_run_keeps_its_sizes_when_a_later_release_retunes_the_recipe(
+    ring_config, ring_result, interrupt, monkeypatch
+):
+    interrupt(ring_config, before_epoch=2)
+    recipe = ring_config["model"].recipe(None) | {"batch_size": 16, "epochs": 7, "negatives": {"shared": 5}}
+    monkeypatch.setattr(type(ring_config["model"]), "recipe", lambda *_: recipe)
+    with pytest.raises(CannotResume, match="other negatives and batch_size and epochs"):
+        hg.train_and_eval(ring_config, "model")  # in one release, this is the user's own change
+
+    monkeypatch.setattr("hgrec_jax.training.checkpoint.digest", lambda *_: "another release's source")
+    with pytest.raises(CannotResume, match="other epochs;"):
+        hg.train_and_eval(ring_config | {"epochs": 7}, "model")
+    jax.tree.map(
+        np.testing.assert_array_equal, hg.train_and_eval(ring_config, "model").params, ring_result.params
+    )
+
+
 def test_init_from_carries_rows_over_by_raw_id(ring_events):
     def trained(events, folder=None, **config):
         config |= {

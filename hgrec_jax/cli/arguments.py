@@ -36,9 +36,7 @@ def parser() -> ArgumentParser:
 
     run = add(commands.run, "train and evaluate an experiment file")
     run.add_argument("experiment", type=Path, metavar="EXPERIMENT.py")
-    run.add_argument(
-        "--data", metavar="FILE|demo", help="another file of its format, or any log with column flags"
-    )
+    _add_data(run)
     run.add_argument("--out", type=_path, metavar="DIR", help="the run folder (default: runs/EXPERIMENT)")
     _add_run(run)
     _add_reading(run)
@@ -49,8 +47,8 @@ def parser() -> ArgumentParser:
 def _add_compare(command: ArgumentParser) -> None:
     flag = command.add_argument
     flag("experiments", nargs="+", type=Path, metavar="EXPERIMENT.py")
-    flag("--data", metavar="FILE|demo", help="another file of their format, or any log with column flags")
-    flag("--set", action="append", default=[], metavar="KEY=VALUE", help="a change to every experiment")
+    _add_data(command)
+    _add_set(command)
     study = command.add_mutually_exclusive_group().add_argument
     study("--ablations", action="store_true", help="the ablations of the model's paper")
     study("--sweep", metavar="KEY=A,B", help="each value of one setting, such as model.layers=1,2,3")
@@ -120,9 +118,19 @@ def _add_seen(command: ArgumentParser, default: str) -> None:
     either("--exclude-seen", action="store_true", default=None, help=f"they may not (default: {default})")
 
 
+def _add_data(command: ArgumentParser) -> None:
+    about = "another file of the experiment's format, or any log with column flags"
+    command.add_argument("--data", metavar="FILE|demo", help=about)
+
+
+def _add_set(command: ArgumentParser) -> None:
+    about = "a change to the config, such as epochs=5 or model.dim=32"
+    command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=about)
+
+
 def _add_run(command: ArgumentParser) -> None:
+    _add_set(command)
     flag = command.add_argument
-    flag("--set", action="append", default=[], metavar="KEY=VALUE", help="such as epochs=5 or model.dim=32")
     flag(
         "--restart", action="store_true", help="start again if the folder's unfinished run cannot be resumed"
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hgrec_jax.data.interactions import Interactions, find_ids
+from hgrec_jax.data.interactions import DAY, Interactions, find_ids
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix, spans
 from hgrec_jax.data.queries import NONE, Histories
 from hgrec_jax.data.splits import PART_NAMES, TEST, Split
@@ -69,7 +69,7 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     own_negatives = split.test_negatives if part == TEST else None
     facts = {"user": log.user_ids[users], "history": cuts - offsets[users]}
     if log.times is not None:
-        facts["lifespan"] = (log.times[events[cuts]] - log.times[events[offsets[users]]]) / 86_400e6
+        facts["lifespan"] = (log.times[events[cuts]] - log.times[events[offsets[users]]]) / DAY
     return Holdout(
         facts=facts,
         histories=histories.without_unknown_items(),

@@ -11,7 +11,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import ItemSets, Outside, binary_matrix, to_bits
 from hgrec_jax.data.queries import NONE
 from hgrec_jax.data.splits import Split
-from hgrec_jax.evaluation.metrics import by_query, measure, parse_metric
+from hgrec_jax.evaluation.metrics import measure, parse_metric
 from hgrec_jax.evaluation.ranker import Ranker
 
 # Not the run's seed: every model and every seed must meet the same negatives.
@@ -55,18 +55,26 @@ class Evaluator:
         }
 
     def evaluate(self, ranker: Ranker, metrics: Sequence[str]) -> dict[str, float]:
-        return self.scores(ranker, metrics)[0]
+        return _means(self._measured(ranker, metrics))
 
     def scores(self, ranker: Ranker, metrics: Sequence[str]) -> tuple[dict[str, float], pd.DataFrame]:
         """The metrics, and a row for each query."""
+        measured = self._measured(ranker, metrics)
+        by_query = {metric: values for metric, values in measured.items() if values.ndim}
+        return _means(measured), pd.DataFrame(self.held.facts | by_query)
+
+    def _measured(self, ranker: Ranker, metrics: Sequence[str]) -> dict[str, np.ndarray]:
         longest = max(parse_metric(metric)[1] for metric in metrics)
         candidates = self.candidates
         masks = [] if candidates is None else [lambda rows: ~to_bits(candidates[rows])]
         lists, _ = ranker.top_k(self.held.histories, longest, exclude_seen=self.exclude_seen, masks=masks)
         rows = np.repeat(np.arange(len(lists)), lists.shape[1])
         hits = self.held.answers[rows, lists.ravel()].reshape(lists.shape) & (lists != NONE)
-        means = {name: measure(name, lists, hits, self.held.n_targets, ranker.n_items) for name in metrics}
-        return means, pd.DataFrame(self.held.facts | by_query(metrics, hits, self.held.n_targets))
+        return {name: measure(name, lists, hits, self.held.n_targets, ranker.n_items) for name in metrics}
+
+
+def _means(measured: dict[str, np.ndarray]) -> dict[str, float]:
+    return {metric: float(values.mean()) for metric, values in measured.items()}
 
 
 def describe(protocol: dict[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
 """Ranking metrics. Each takes `hits[queries, k]`, true where a list holds a target, and the target counts."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -42,19 +42,11 @@ def parse_metric(metric: object) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
-def measure(metric: str, lists: np.ndarray, hits: np.ndarray, n_targets: np.ndarray, n_items: int) -> float:
-    """A metric's mean over the queries or, for coverage, the share of the catalogue in any list."""
+def measure(
+    metric: str, lists: np.ndarray, hits: np.ndarray, n_targets: np.ndarray, n_items: int
+) -> np.ndarray:
+    """Each query's value or, for coverage, one number: the share of the catalogue in any list."""
     name, k = parse_metric(metric)
     if name == "coverage":
-        return len(np.setdiff1d(lists[:, :k], [NONE])) / n_items
-    return float(_BY_QUERY[name](hits[:, :k], n_targets, k).mean())
-
-
-def by_query(metrics: Iterable[str], hits: np.ndarray, n_targets: np.ndarray) -> dict[str, np.ndarray]:
-    """Each query's value of each metric that has one."""
-    parsed = {metric: parse_metric(metric) for metric in metrics}
-    return {
-        metric: _BY_QUERY[name](hits[:, :k], n_targets, k).astype(float)
-        for metric, (name, k) in parsed.items()
-        if name in _BY_QUERY
-    }
+        return np.array(len(np.setdiff1d(lists[:, :k], [NONE])) / n_items)
+    return _BY_QUERY[name](hits[:, :k], n_targets, k).astype(float)

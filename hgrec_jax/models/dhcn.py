@@ -17,7 +17,17 @@ from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.samplers import Prefixes, Sampler
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.hypergraph import Hypergraph, node_count, session_hypergraph, smooth
-from hgrec_jax.layers import Gate, dot_scores, dropout, latest, lookup, mean_over, shuffled, steps_back
+from hgrec_jax.layers import (
+    Gate,
+    Linear,
+    dot_scores,
+    dropout,
+    latest,
+    lookup,
+    mean_over,
+    shuffled,
+    steps_back,
+)
 from hgrec_jax.models.contract import (
     Graphs,
     Model,
@@ -81,6 +91,7 @@ class DHCN(Model):
         return softmax_recipe(
             train,
             steps=800,
+            graph_passes=64,
             weight_decay=0.0,
             negatives={"shared": 2048, "popularity": 0.5},
             losses={"contrast": contrast, "l2": losses.squared_norm},
@@ -95,15 +106,15 @@ class DHCN(Model):
         return Prefixes(train, history=self.history)
 
     def setup(self) -> None:
-        linear = partial(nn.Dense, self.dim, use_bias=False)
+        linear = partial(Linear, self.dim, use_bias=False)
         if self.variant == "dual":
             self.hypergraph_gate, self.line_gate = Gate(), Gate()
             self.hypergraph_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
             self.line_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
         self.position_table = nn.Embed(self.history, self.dim)
-        self.position_mix = nn.Dense(self.dim)
-        self.from_anchor, self.from_item = linear(), nn.Dense(self.dim)
-        self.attention_vector, self.output = nn.Dense(1, use_bias=False), linear(kernel_init=_identity)
+        self.position_mix = Linear(self.dim)
+        self.from_anchor, self.from_item = linear(), Linear(self.dim)
+        self.attention_vector, self.output = Linear(1, use_bias=False), linear(kernel_init=_identity)
 
     @nn.compact
     def encode(self, graphs: Graphs) -> Encoded:
@@ -135,11 +146,14 @@ class DHCN(Model):
         if not self.attention:
             return mean_over(items, real)
         if self.variant == "aaai" if self.positions is None else self.positions:
-            positions = self.position_table(jnp.minimum(steps_back(real), self.history - 1))
-            keys = jnp.tanh(self.position_mix(jnp.concatenate([positions, items], axis=-1)))
+            # W [p; x] + b in two halves, so that the first is worked out once for each position.
+            by_position = self.position_mix(jnp.pad(self.position_table.embedding, ((0, 0), (0, self.dim))))
+            kernel = self.position_mix.variables["params"]["kernel"]
+            by_item = items.reshape(-1, self.dim) @ kernel[self.dim :]
+            keys = jnp.tanh(lookup(by_position, steps_back(real)) + by_item.reshape(items.shape))
         anchor = latest(items, real) if self.variant == "dual" else mean_over(items, real)
         weights = self.attention_vector(nn.sigmoid(self.from_anchor(anchor)[:, None] + self.from_item(keys)))
-        summary = (weights * items).sum(axis=1)
+        summary = jnp.einsum("rk,rkd->rd", weights[..., 0], items)
         return self.output(jnp.hstack([anchor, summary])) if self.variant == "dual" else summary
 
     def _line_start(self, encoded: Encoded, queries: Queries) -> jax.Array:
@@ -204,9 +218,10 @@ def line_graph(batch: Batch, block: int) -> jax.Array:
 
     def links(history: jax.Array, owners: jax.Array) -> jax.Array:
         _, slots = jnp.unique(history, return_inverse=True, size=history.size)
-        holds = jnp.zeros((len(history), history.size))
-        holds = holds.at[jnp.arange(len(history))[:, None], slots].max(1.0 * (history >= 0))
-        shared, sizes = holds @ holds.T, holds.sum(axis=1)
+        distinct = (history >= 0) & ~jnp.tril(history[..., None] == history[:, None], -1).any(axis=-1)
+        holders = jnp.zeros((history.size, len(history)), bool)
+        holders = holders.at[slots, jnp.arange(len(history))[:, None]].set(True)
+        shared, sizes = (holders[slots] & distinct[..., None]).sum(axis=1), distinct.sum(axis=1)
         jaccard = shared / jnp.maximum(sizes[:, None] + sizes - shared, 1)
         alone, itself = (owners[:, None] == owners).sum(axis=0) == 1, jnp.eye(len(history), dtype=bool)
         adjacency = jnp.where(itself, 1, jaccard * alone)

@@ -22,7 +22,7 @@ from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import prepare, propagate
 from hgrec_jax.graphs.relations import ITEM_RELATIONS, USER_RELATIONS, spread
 from hgrec_jax.graphs.weights import hide_edges, normalize
-from hgrec_jax.layers import Gate, dot_scores, lookup, shuffled, unit_length
+from hgrec_jax.layers import Gate, Linear, dot_scores, lookup, shuffled, unit_length
 from hgrec_jax.models.contract import (
     Graphs,
     Model,
@@ -54,11 +54,11 @@ class MetaNetwork(nn.Module):
     def __call__(self, side: Side, nodes: jax.Array | None) -> list[jax.Array]:
         parts = [lookup(view, nodes) for view in (side.auxiliary, side.interaction, side.neighbors)]
         dim = parts[0].shape[-1]
-        knowledge = nn.Dense(dim, name="knowledge")(jax.lax.stop_gradient(jnp.concatenate(parts, axis=-1)))
+        knowledge = Linear(dim, name="knowledge")(jax.lax.stop_gradient(jnp.concatenate(parts, axis=-1)))
         matrices = []
         for name in ("down", "up"):
-            hidden = nn.leaky_relu(nn.Dense(dim * self.rank, name=f"{name}_hidden")(knowledge), 0.25)
-            matrices.append(unit_length(nn.Dense(dim * self.rank, name=f"{name}_output")(hidden)))
+            hidden = nn.leaky_relu(Linear(dim * self.rank, name=f"{name}_hidden")(knowledge), 0.25)
+            matrices.append(unit_length(Linear(dim * self.rank, name=f"{name}_output")(hidden)))
         return matrices
 
 
@@ -115,7 +115,13 @@ class HGCL(Model):
         }
         weights = {"user_contrast": 0.012, "item_contrast": 0.015, "summary": 0.15, "l2": 0.0}
         return softmax_recipe(
-            train, steps=500, weight_decay=0.7, learning_rate=0.04, losses=terms, loss_weights=weights
+            train,
+            steps=500,
+            graph_passes=48,
+            weight_decay=0.7,
+            learning_rate=0.04,
+            losses=terms,
+            loss_weights=weights,
         )
 
     def graphs(self, train: Interactions) -> Graphs:

@@ -23,10 +23,12 @@ from hgrec_jax.graphs.periods import Timeline, active_part, period_hypergraphs
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers import (
+    Linear,
     SelfAttention,
     TransformerBlock,
     dot_scores,
     dropout,
+    for_each_row,
     lookup,
     masked_softmax,
     steps_back,
@@ -56,8 +58,8 @@ class Mixture(nn.Module):
 
     @nn.compact
     def __call__(self, always: jax.Array, *optional: tuple[jax.Array, jax.Array]) -> jax.Array:
-        hidden = nn.Dense(always.shape[-1], use_bias=False, name="hidden")
-        output = nn.Dense(1, use_bias=False, name="output")
+        hidden = Linear(always.shape[-1], use_bias=False, name="hidden")
+        output = Linear(1, use_bias=False, name="output")
         parts = [(always, jnp.ones(always.shape[:-1], bool)), *optional]
         logits = jnp.stack([output(jnp.tanh(hidden(vectors)))[..., 0] for vectors, _ in parts])
         weights = masked_softmax(logits, jnp.stack([present for _, present in parts]), axis=0)
@@ -103,7 +105,9 @@ class HyperRec(Model):
     }
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        return softmax_recipe(train, steps=600, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0})
+        return softmax_recipe(
+            train, steps=600, graph_passes=64, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0}
+        )
 
     def period_starts(self, train: Interactions) -> np.ndarray:
         """Step 1."""
@@ -140,8 +144,8 @@ class HyperRec(Model):
 
     def setup(self) -> None:
         self.gate, self.fusion = Mixture(), Mixture()
-        self.convolutions = [nn.Dense(self.dim, use_bias=False) for _ in range(self.layers)]
-        self.intent = nn.Dense(self.dim, use_bias=False)
+        self.convolutions = [Linear(self.dim, use_bias=False) for _ in range(self.layers)]
+        self.intent = Linear(self.dim, use_bias=False)
         self.positions = self.param("positions", nn.initializers.normal(0.02), (self.history, self.dim))
         self.attention = SelfAttention(self.heads)
         self.transformer = [TransformerBlock(self.heads, self.dropout) for _ in range(self.blocks)]
@@ -225,12 +229,24 @@ class HyperRec(Model):
         )
         return jax.lax.scan(add_period, empty, jnp.arange(encoded.dynamic.periods + 1))[0]
 
+    def _score_groups(
+        self, encoded: Encoded, vectors: jax.Array, by_block: jax.Array, items: jax.Array
+    ) -> jax.Array:
+        """A group of rows that is no longer than a block has only its first and its last row's periods."""
+        rows, asked = len(vectors), jnp.repeat(by_block, len(vectors) // len(by_block))
+        firsts = (size := -(-rows // len(items))) * jnp.arange(len(items))
+        first, last = (asked[jnp.minimum(ends, rows - 1), None] for ends in (firsts, firsts + size - 1))
+        scores = [dot_scores(vectors, self.item_vectors(encoded, items, period)) for period in (first, last)]
+        return jnp.where(asked[:, None] == for_each_row(first, rows), *scores)
+
     def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
         vectors = by_bucket(partial(self.query_vectors, encoded), batch)
         asked = _period(encoded, batch.queries)
 
         def score(items: jax.Array | None) -> jax.Array:
             if items is not None and items.ndim == 2:
+                if 1 < -(-len(vectors) // len(items)) <= batch.block:
+                    return self._score_groups(encoded, vectors, asked[:: batch.block], items)
                 return self._score_at(encoded, vectors, asked, items)
             by_period = self.item_vectors(encoded, items, jnp.arange(encoded.dynamic.periods + 1)[:, None])
             by_block = by_period[asked[:: batch.block]]

@@ -9,8 +9,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.losses import softmax
 from hgrec_jax.optimizers import adam_cosine
 
-# With a fixed number of whole-graph passes, an epoch's time grows only as the graph does.
-_LARGE_LOG, _MOST_STEPS_AN_EPOCH = 900_000, 128
+_LARGE_LOG = 900_000  # examples
 
 
 def softmax_recipe(
@@ -19,6 +18,7 @@ def softmax_recipe(
     steps: int,
     by_user: bool = False,
     batch_scale: float = 5.0,
+    graph_passes: int = 128,
     grouped: int | None = None,
     weight_decay: float = 0.1,
     losses: dict[str, Any] | None = None,
@@ -31,12 +31,14 @@ def softmax_recipe(
     Args:
         by_user: an example is a user and not an event.
         batch_scale: the batch is about this many times the square root of the number of examples.
+        graph_passes: the most steps in an epoch of a large log, whose time then grows only as the graph
+            does. Choose it so that a step's batch costs about as much as its graph.
         grouped: draw this many negatives for every 256 rows. A large log does so anyway, with 256.
     """
     examples = train.n_users if by_user else len(train)
     batch_size = int(np.clip(2 ** round(np.log2(batch_scale * examples**0.5)), 64, 32768))
     if examples > _LARGE_LOG:
-        batch_size = max(batch_size, -(-examples // _MOST_STEPS_AN_EPOCH))
+        batch_size = max(batch_size, -(-examples // graph_passes))
     recipe: dict[str, Any] = {
         "losses": {"rank": softmax} | (losses or {}),
         "negatives": {"shared": 1024 if train.n_items < 20_000 else 2048},
@@ -58,4 +60,6 @@ def dot_product_recipe(train: Interactions, **settings: Any) -> dict[str, Any]:
 
     They need many passes, and each item must be a negative often, or its vector stays noisy.
     """
-    return softmax_recipe(train, steps=1000, batch_scale=30, grouped=128, weight_decay=0.0, **settings)
+    return softmax_recipe(
+        train, steps=1000, batch_scale=30, graph_passes=32, grouped=128, weight_decay=0.0, **settings
+    )

@@ -22,7 +22,7 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import Matrix, propagate
 from hgrec_jax.graphs.weights import drop_edges, hide_edges, normalize
-from hgrec_jax.layers import SelfAttention, dot_scores, dropout, lookup, mean_over, steps_back
+from hgrec_jax.layers import Linear, SelfAttention, dot_scores, dropout, lookup, mean_over, steps_back
 from hgrec_jax.models.contract import Graphs, Model, Term, by_bucket, cosine_scaled, ranking_term
 from hgrec_jax.models.fields import Count, Positive, Rate, Size
 from hgrec_jax.models.recipes import softmax_recipe
@@ -58,7 +58,7 @@ class IntervalLevel(nn.Module):
         nodes, dim = short[0].shape
         queries, keys, values = (
             [project(vectors).reshape(nodes, self.heads, -1) for vectors in short]
-            for project in [nn.Dense(dim, use_bias=False, name=name) for name in ("query", "key", "value")]
+            for project in [Linear(dim, use_bias=False, name=name) for name in ("query", "key", "value")]
         )
         logits = [[(query * key).sum(axis=-1) for key in keys] for query in queries]
         weights = sum(nn.softmax(jnp.stack(row) * (self.heads / dim) ** 0.5, axis=0) for row in logits)
@@ -118,6 +118,7 @@ class SelfGNN(Model):
         return softmax_recipe(
             train,
             steps=400,
+            graph_passes=48,
             by_user=self.last_targets is not None,
             losses={"denoise": losses.agreement, "l2": losses.squared_norm},
             loss_weights={"denoise": 1e-6, "l2": 0.0},
@@ -145,7 +146,7 @@ class SelfGNN(Model):
                 "positions", nn.initializers.xavier_uniform(), (self.history, self.dim)
             )
             self.instance = [SelfAttention(self.heads, self.layer_norm) for _ in range(self.attention_layers)]
-        self.weight_hidden, self.weight_output = nn.Dense(self.weight_dim), nn.Dense(1)
+        self.weight_hidden, self.weight_output = Linear(self.weight_dim), Linear(1)
 
     def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
         if not self.hide_targets:
@@ -206,7 +207,7 @@ class SelfGNN(Model):
         sequence = dropout(self, sequence + lookup(self.positions, back), self.dropout)
         for attention in self.instance:
             sequence += nn.leaky_relu(attention(sequence, real[:, None]), self.slope)
-        return (sequence * real[..., None]).sum(axis=1)
+        return jnp.einsum("rk,rkd->rd", 1.0 * real, sequence)
 
     def _combine(self, long_users: jax.Array, users: jax.Array, from_history: jax.Array | int) -> jax.Array:
         """Step 5: `ē_u + ẽ_u`."""

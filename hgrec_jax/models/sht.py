@@ -19,7 +19,7 @@ from hgrec_jax.data.samplers import Pairs, Sampler
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
-from hgrec_jax.layers import dot_scores, lookup
+from hgrec_jax.layers import Linear, dot_scores, lookup
 from hgrec_jax.models.contract import (
     Graphs,
     Model,
@@ -46,6 +46,8 @@ class Side(NamedTuple):
     hyperedges: jax.Array  # Z: [hyperedges, d]
 
     def final(self, nodes: jax.Array | None) -> jax.Array:
+        if nodes is not None and nodes.ndim > 1:
+            return self.final(nodes.ravel()).reshape(*nodes.shape, -1)
         return lookup(self.local, nodes) @ self.transform
 
 
@@ -103,7 +105,7 @@ class SHT(Model):
         return WithRandomEdges(Pairs(train, per_user=self.pairs_per_user), train, share=self.edge_share)
 
     def setup(self) -> None:
-        dense = partial(nn.Dense, kernel_init=_XAVIER)
+        dense = partial(Linear, kernel_init=_XAVIER)
         self.meta_weights, self.meta_bias = dense(self.dim**2), dense(self.dim)
         self.fixed_map = dense(self.dim)
         self.solidity_hidden, self.solidity_output = dense(self.dim), dense(1, use_bias=False)
@@ -158,12 +160,13 @@ class SHT(Model):
         """Step 6: each edge's solidity `s`, from 0 to 1, and its raw score `ŝ`."""
 
         def adapted(side: Side, nodes: jax.Array) -> jax.Array:
-            keys, mean = side.local[nodes] @ side.key, side.hyperedges.mean(axis=0)
             if not self.meta_network:
-                return nn.leaky_relu(self.fixed_map(keys), self.slope)
-            weights = self.meta_weights(mean).reshape(self.dim, self.dim)
-            return nn.leaky_relu(keys @ weights + self.meta_bias(mean), self.slope)
+                return nn.leaky_relu(self.fixed_map(side.local[nodes] @ side.key), self.slope)
+            mean = side.hyperedges.mean(axis=0)
+            weights = side.key @ self.meta_weights(mean).reshape(self.dim, self.dim)
+            return nn.leaky_relu(side.local[nodes] @ weights + self.meta_bias(mean), self.slope)
 
+        shape, users, items = users.shape, users.ravel(), items.ravel()
         user, item = adapted(encoded[0], users), adapted(encoded[1], items)
         hidden = self.solidity_hidden(jnp.concatenate([user, item], axis=-1))
         if self.variant == "released":
@@ -171,9 +174,8 @@ class SHT(Model):
         else:
             hidden = nn.leaky_relu(hidden + user + item, self.slope)
         tables = [side.local if self.variant == "released" else side.raw for side in encoded]
-        return nn.sigmoid(self.solidity_output(hidden))[..., 0], (tables[0][users] * tables[1][items]).sum(
-            axis=-1
-        )
+        scores = jnp.einsum("ed,ed->e", tables[0][users], tables[1][items])
+        return nn.sigmoid(self.solidity_output(hidden)).reshape(shape), scores.reshape(shape)
 
     def terms(self, encoded: tuple[Side, Side], batch: Batch) -> dict[str, Term]:
         vectors, pairs = self.query_vectors(encoded, batch.queries), batch.edge_pairs

@@ -1,7 +1,9 @@
 """The progress of an unfinished run, kept after each epoch so that a rerun goes on from there."""
 
+import json
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from hgrec_jax.training.identity import digest, fingerprint
 from hgrec_jax.training.run_folder import installed_version
 
 logger = logging.getLogger("hgrec_jax")
+
+_SIZED_BY_RECIPES = ("batch_size", "epochs", "negatives")
 
 
 @dataclass(kw_only=True)
@@ -33,11 +37,16 @@ class Checkpoint:
     """A run is one training or, with `refit`, two. Each calls `resume` once, and `keep` after each epoch.
 
     Args:
+        given: the keys that the user's config sets.
         restart: start again from a checkpoint that cannot be resumed, where that would be an error.
+
+    Attributes:
+        settings: those to run with. A run from another release keeps the sizes that its recipe gave it.
     """
 
-    def __init__(self, file: Path, settings: Settings, restart: bool) -> None:
+    def __init__(self, file: Path, settings: Settings, given: Collection[str], restart: bool) -> None:
         self.file, self._restart, self._writes = file, restart, settings.devices.writes_files
+        self.settings = settings
         self._run = fingerprint(settings)
         self._versions = {name: installed_version(name) for name in ("jax", "flax", "optax")}
         # By its source, since an install from git changes without a new version number.
@@ -47,16 +56,20 @@ class Checkpoint:
         self._waiting: list[Progress] = []
         self._same_code = True
         if file.exists():
-            self._open()
+            self._open(given)
 
-    def _open(self) -> None:
+    def _open(self, given: Collection[str]) -> None:
         try:
             saved = read_archive(self.file)
             waiting = [Progress(**progress) for progress in saved["trainings"]]
         except (HgrecError, KeyError, TypeError):
             return self._refuse("is damaged or from a newer release")
-        if changed := [key for key, value in saved["run"].items() if self._run.get(key) != value]:
+        other_release = saved["versions"]["hgrec_jax"] != self._versions["hgrec_jax"]
+        kept = {key: saved["run"][key] for key in _SIZED_BY_RECIPES if other_release and key not in given}
+        if changed := [key for key, value in saved["run"].items() if (self._run | kept).get(key) != value]:
             return self._refuse(f"is from an unfinished run with other {' and '.join(changed)}")
+        self._run |= kept
+        self.settings = replace(self.settings, **{key: json.loads(text) for key, text in kept.items()})
         self._waiting, self._same_code = waiting, saved["versions"] == self._versions
         if not self._same_code:
             logger.warning(

@@ -52,7 +52,8 @@ def train_and_eval(
     best: dict[str, Any] = {}
     keep_compiled_programs()
     with nullcontext() if folder is None else run_folder.held(folder):
-        checkpoint = None if file is None else Checkpoint(file, settings, restart)
+        checkpoint = None if file is None else Checkpoint(file, settings, config.keys(), restart)
+        settings = settings if checkpoint is None else checkpoint.settings
         try:
             result = _run(settings, checkpoint, lambda train, ranker: best.update(ranker=ranker, train=train))
         except Diverged:

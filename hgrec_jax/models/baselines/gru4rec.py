@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hgrec_jax.layers import dropout
+from hgrec_jax.layers import Linear, dropout
 from hgrec_jax.models.baselines.causal import CausalModel
 
 
@@ -16,7 +16,7 @@ class GRU4Rec(CausalModel):
     tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.3, "history": 20}
 
     def setup(self) -> None:
-        self.from_item = nn.Dense(3 * self.dim)
+        self.from_item = Linear(3 * self.dim)
         self.from_state = self.param("from_state", nn.initializers.orthogonal(), (self.dim, 3 * self.dim))
 
     def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
