@@ -39,7 +39,7 @@ demo: $(READY)
 	$(BIN)/hgrec recommend runs/selfgnn_demo --users u1,u2 -k 5
 
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py

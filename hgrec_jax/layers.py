@@ -108,8 +108,11 @@ class SelfAttention(nn.Module):
             logits = jnp.einsum("rhd,rkd->rhk", jnp.einsum("rhc,dhc->rhd", queries, key), x)
             pooled = jnp.einsum("rhk,rkd->rhd", masked_softmax(logits, allowed[:, None]), x)
             return jnp.einsum("rhd,dhc->rhc", pooled, value).reshape(len(x), dim)
-        weights = masked_softmax(jnp.einsum("rqhd,rkhd->rhqk", queries, project("key", x)), allowed[:, None])
-        return jnp.einsum("rhqk,rkhd->rqhd", weights, project("value", x)).reshape(x.shape)
+        keys, values = project("key", x), project("value", x)
+        if self.heads == 1:  # twice as fast without an axis of size 1
+            return masked_softmax(queries[:, :, 0] @ keys[:, :, 0].mT, allowed) @ values[:, :, 0]
+        weights = masked_softmax(jnp.einsum("rqhd,rkhd->rhqk", queries, keys), allowed[:, None])
+        return jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(x.shape)
 
 
 class TransformerBlock(nn.Module):

@@ -8,6 +8,7 @@ from fitted import Fitted, small_frame
 import hgrec_jax as hg
 from hgrec_jax.data.batches import Batch
 from hgrec_jax.graphs.hypergraph import session_hypergraph, smooth
+from hgrec_jax.graphs.product import to_scipy
 from hgrec_jax.models.dhcn import line_graph
 
 
@@ -116,6 +117,18 @@ def test_both_forms_of_the_hypergraph_give_the_dense_product(sizes, factors):
     log = sessions(**sizes)
     hypergraph, h = session_hypergraph(log), incidence(log)
     assert len(hypergraph) == factors
+    expected = degrees(h, -1) @ h @ degrees(h.T, -1) @ h.T
+    np.testing.assert_allclose(smooth(hypergraph, np.eye(log.n_items)), expected, atol=1e-6)
+
+
+def test_a_hypergraph_in_the_order_of_its_communities_gives_the_dense_product(monkeypatch):
+    monkeypatch.setattr("hgrec_jax.graphs.hypergraph._NODES_TO_REORDER", 0)
+    # Each session keeps to the items of one remainder.
+    frame = small_frame(users=300, items=30, events=3000).rename(columns={"user": "session"})
+    log = hg.read_interactions(frame.assign(item=3 * frame["item"] + frame["session"] % 3))
+    hypergraph, h = session_hypergraph(log), incidence(log)
+    remainders = np.array(log.item_ids, int)[to_scipy(hypergraph[-1]).indices] % 3
+    assert len(hypergraph) == 3 and np.count_nonzero(np.diff(remainders)) < log.n_items / 4
     expected = degrees(h, -1) @ h @ degrees(h.T, -1) @ h.T
     np.testing.assert_allclose(smooth(hypergraph, np.eye(log.n_items)), expected, atol=1e-6)
 

@@ -41,6 +41,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("HGREC_DATA", str(tmp_path / "data"))
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("an example needs the network"))
+    monkeypatch.setattr("hgrec_jax.training.loop.steps_per_pass", lambda *_: 1)  # to run, not to learn
     hg.datasets.load("demo").to_frame().to_csv("events.csv", index=False)
     shutil.copytree(ROOT / "experiments", "experiments")
 

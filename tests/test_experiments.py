@@ -43,6 +43,7 @@ def test_the_results_page_shows_the_saved_runs(monkeypatch):
 
 def test_the_performance_page_shows_the_saved_figures(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    speed = importlib.import_module("speed")
-    page = speed.PAGE.read_text("utf-8")
-    assert speed.with_tables(page, speed.markdown) == page and page.count("<!-- table ") == 4
+    tables = importlib.import_module("speed_tables")
+    page = tables.PAGE.read_text("utf-8")
+    assert tables.with_tables(page, lambda name: tables.markdown_table(tables.TABLES[name]())) == page
+    assert page.count("<!-- table ") == len(tables.TABLES)

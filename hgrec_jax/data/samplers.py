@@ -96,7 +96,7 @@ class Prefixes:
     def batches(self, rng: np.random.Generator, steps: int) -> Iterator[Batch]:
         # Each batch takes its share of every length bucket: little padding, one shape, and no bias.
         events = self.events - rng.integers(self.choices)
-        lengths = _bucket_lengths(self.lengths, least=_LEAST_BUCKET_ROWS * steps)
+        lengths = _bucket_lengths(self.lengths, steps)
         bucket = np.searchsorted(lengths, self.lengths)
         block = 1 if self.period_starts is None else max(1, len(self) // steps // _BLOCKS)
         tables = [self._deal(rng, events[bucket == number], steps, block) for number in range(len(lengths))]
@@ -179,18 +179,20 @@ def prefix_batch(
     return Batch(queries=queries, targets=train.items[events], owners=owners, valid=events != NONE)
 
 
-# A smaller bucket costs more to compile than its shorter histories save.
-_LEAST_BUCKET_ROWS = 64
+# A bucket with neither this many rows nor this many positions costs more to compile than it saves.
+_LEAST_BUCKET_ROWS, _LEAST_BUCKET_POSITIONS = 64, 600
 # Blocks in a batch: enough to mix the periods, few enough that each is a fair matrix product.
 _BLOCKS = 24
 
 
-def _bucket_lengths(lengths: np.ndarray, least: int) -> list[int]:
-    """Upper ends of length buckets, in steps of three times. A bucket under `least` joins the next."""
+def _bucket_lengths(lengths: np.ndarray, steps: int) -> list[int]:
+    """Upper ends of length buckets, in steps of three times. A small bucket joins the next."""
     longest, ends, covered = int(lengths.max()), [], 0
     for end in (3, 9, 27, 81):
         within = int((lengths <= end).sum())
-        if 1.5 * end < longest and within - covered >= least:
+        if 1.5 * end < longest and within - covered >= steps * min(
+            _LEAST_BUCKET_ROWS, _LEAST_BUCKET_POSITIONS / end
+        ):
             ends.append(end)
             covered = within
     return [*ends, longest]

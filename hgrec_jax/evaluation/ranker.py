@@ -1,6 +1,8 @@
 """From a trained model to top-k lists, in bounded memory. The evaluator and the recommender both use it."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -102,7 +104,8 @@ class Ranker:
         histories, k = histories.take(rows), min(k, self.n_items)
         items, scores = np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32)
         tie_starts = _tie_starts(histories, self.n_items)
-        for members, length in self._blocks(histories):
+
+        def answer(members: np.ndarray, length: int) -> None:
             block = histories.take(members)
             excluded = np.zeros((len(block), -(-self.n_items // 8)), np.uint8)
             if exclude_seen:
@@ -116,6 +119,14 @@ class Ranker:
             all_scores = _score(self.model, self.devices, *known, queries, block.cold)
             best = masked_top_k(all_scores, excluded, tie_starts[members], k)
             items[members], scores[members] = self.devices.to_host(best)
+
+        # Two blocks at a time, since parts of each use one core. The first goes alone and encodes the graphs
+        # for all. The devices of a mesh must all take the blocks in one order.
+        blocks = self._blocks(histories)
+        for block in itertools.islice(blocks, 1 if self.devices.mesh is None else None):
+            answer(*block)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda block: answer(*block), blocks))
         return items, scores
 
     def _apply(self, method: str, *arguments: Any) -> Any:

@@ -14,6 +14,8 @@ Hypergraph = Matrix | list[Matrix]
 
 # Writing out a hyperedge's vector and reading it back costs about as much as this many entries.
 _ENTRIES_A_HYPEREDGE = 8
+# With fewer entries a node, reordering costs more than it saves. With fewer nodes, all are in the cache.
+_ENTRIES_TO_REORDER, _NODES_TO_REORDER = 20, 10_000
 
 
 def smooth(hypergraph: Hypergraph, x: jax.Array) -> jax.Array:
@@ -38,8 +40,20 @@ def session_hypergraph(log: Interactions) -> Hypergraph:
     if min(np.square(np.diff(gather.indptr), dtype=np.int64).sum(), log.n_items**2) <= 8 * cost:
         product = (spread @ gather).sorted_indices()
         if product.nnz <= cost:
-            return [prepare(product)]
+            return [prepare(factor) for factor in _by_community(product)]
     return [prepare(spread), prepare(gather)]
+
+
+def _by_community(matrix: scipy.sparse.csr_array) -> list[scipy.sparse.csr_array]:
+    """`Pᵀ (P M Pᵀ) P`, where `P` puts linked nodes side by side, and a product finds them in the cache."""
+    size = matrix.shape[0]
+    if size < _NODES_TO_REORDER or matrix.nnz < _ENTRIES_TO_REORDER * size:
+        return [matrix]
+    labels, links = np.arange(size), matrix - scipy.sparse.diags_array(0.999 * matrix.diagonal())
+    for _ in range(6):  # each node takes the label with the most weight among its neighbours
+        labels = (links @ binary_matrix(np.arange(size), labels, (size, size))).argmax(axis=1)
+    order = scipy.sparse.eye_array(size, dtype=np.float32, format="csr")[np.argsort(labels, kind="stable")]
+    return [order.T, (order @ matrix @ order.T).sorted_indices(), order]
 
 
 def _row_means(matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:

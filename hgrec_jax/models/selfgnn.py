@@ -3,7 +3,7 @@
 The step numbers are those of docs/selfgnn.md.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
@@ -54,18 +54,21 @@ class IntervalLevel(nn.Module):
             return jnp.asarray(sum(short))
         if self.layer_norm:
             short = list(map(nn.LayerNorm(name="norm"), short))
-        # Self-attention, written out over the few intervals: twice as fast as tiny batched matrices.
-        nodes, dim = short[0].shape
+        # Self-attention, written out over the few intervals, since XLA is slow at sums over small axes.
+        dim = short[0].shape[-1]
+        head_of = jnp.repeat(jnp.eye(self.heads), dim // self.heads, axis=0)  # [d, heads]
         queries, keys, values = (
-            [project(vectors).reshape(nodes, self.heads, -1) for vectors in short]
-            for project in [Linear(dim, use_bias=False, name=name) for name in ("query", "key", "value")]
+            list(map(Linear(dim, use_bias=False, name=name), short)) for name in ("query", "key", "value")
         )
-        logits = [[(query * key).sum(axis=-1) for key in keys] for query in queries]
-        weights = sum(nn.softmax(jnp.stack(row) * (self.heads / dim) ** 0.5, axis=0) for row in logits)
-        outputs = (
-            weight[..., None] * value for weight, value in zip(jnp.asarray(weights), values, strict=True)
+        weights = [jnp.zeros(())] * len(short)  # each interval's, summed over the queries
+        for query in queries:
+            logits = [(query * key) @ head_of * (self.heads / dim) ** 0.5 for key in keys]
+            highest = jax.lax.stop_gradient(reduce(jnp.maximum, logits))
+            powers = [jnp.exp(logit - highest) for logit in logits]
+            weights = [weight + power / sum(powers) for weight, power in zip(weights, powers, strict=True)]
+        return jnp.asarray(
+            sum(weight @ head_of.T * value for weight, value in zip(weights, values, strict=True))
         )
-        return jnp.asarray(sum(outputs)).reshape(nodes, dim)
 
 
 class SelfGNN(Model):
