@@ -103,18 +103,20 @@ def test_a_bad_join_is_named(refusal):
     assert "--join takes" in refusal("run x.py --join 127.0.0.1:1 2 2")
 
 
-def exported_step(run, platform):
+ACCELERATORS = ["cuda", "tpu"]
+
+
+def exported_step(run):
     optimizer = optax.with_extra_args_support(optax.adam(0.1))
     state = State(run.params, jax.eval_shape(optimizer.init, run.params), np.zeros(2, np.uint32))
     steps = make_steps(run.settings, optimizer, run.params)
-    return jax.export.export(steps, platforms=[platform])(
+    return jax.export.export(steps, platforms=ACCELERATORS)(
         state, run.graphs, loop._stacked([run.batch]), 1
     ).mlir_module()
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("name", [name for name in SMALL if hasattr(SMALL[name], "dim")])
-def test_the_step_and_the_scorer_lower_for_accelerators(name, platform):
+def test_the_step_and_the_scorer_lower_for_accelerators(name):
     run = Fitted(SMALL[name], small_log())
 
     @jax.jit
@@ -127,16 +129,16 @@ def test_the_step_and_the_scorer_lower_for_accelerators(name, platform):
             score(queries, np.zeros(1, bool)), np.zeros((1, 2), np.uint8), np.zeros(1, int), 3
         )
 
-    scorer = jax.export.export(lists, platforms=[platform])(
+    scorer = jax.export.export(lists, platforms=ACCELERATORS)(
         run.params, run.graphs, placeholder_batch().queries
     )
-    for program in (exported_step(run, platform), scorer.mlir_module()):
+    for program in (exported_step(run), scorer.mlir_module()):
         assert "stablehlo" in program and "cpu_csr" not in program and "callback" not in program
 
 
 def test_precision_reaches_the_matrix_products():
     exact, reduced = (
-        exported_step(Fitted(SMALL["SASRec"], small_log(), precision=precision), "tpu")
+        exported_step(Fitted(SMALL["SASRec"], small_log(), precision=precision))
         for precision in ("float32", "bfloat16")
     )
     assert "HIGHEST" in exact and "HIGHEST" not in reduced

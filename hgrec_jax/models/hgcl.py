@@ -197,6 +197,8 @@ class HGCL(Model):
 
     def _final(self, sides: list[Side], n: int, nodes: jax.Array | None) -> jax.Array:
         """Step 4."""
+        if nodes is not None and nodes.size > len(sides[n].interaction):  # so it repeats nodes
+            return lookup(self._final(sides, n, None), nodes)
         if nodes is not None and nodes.ndim > 1:
             return self._final(sides, n, nodes.ravel()).reshape(*nodes.shape, self.dim)
         interaction, share = lookup(sides[n].interaction, nodes), self.auxiliary_share

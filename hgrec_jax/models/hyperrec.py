@@ -236,8 +236,8 @@ class HyperRec(Model):
         rows, asked = len(vectors), jnp.repeat(by_block, len(vectors) // len(by_block))
         firsts = (size := -(-rows // len(items))) * jnp.arange(len(items))
         first, last = (asked[jnp.minimum(ends, rows - 1), None] for ends in (firsts, firsts + size - 1))
-        scores = [dot_scores(vectors, self.item_vectors(encoded, items, period)) for period in (first, last)]
-        return jnp.where(asked[:, None] == for_each_row(first, rows), *scores)
+        early, late = (dot_scores(vectors, self.item_vectors(encoded, items, at)) for at in (first, last))
+        return jnp.where(asked[:, None] == for_each_row(first, rows), early, late)
 
     def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
         vectors = by_bucket(partial(self.query_vectors, encoded), batch)
