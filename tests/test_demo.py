@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from hgrec_jax.data.clock import DAY, SECOND
 from hgrec_jax.data.demo import demo
 from hgrec_jax.data.filters import first_visits, k_core
-from hgrec_jax.data.interactions import DAY, SECOND, find_ids
+from hgrec_jax.data.interactions import find_ids
 from hgrec_jax.data.splits import TEST, TRAIN, split
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import hgrec_jax as hg
-from hgrec_jax.data.filters import spare_items
+from hgrec_jax.data.draws import spare_items
 from hgrec_jax.data.relations import relation_matrix
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION
 

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import hgrec_jax as hg
+from hgrec_jax.data.clock import DAY
 from hgrec_jax.data.holdout import holdout
-from hgrec_jax.data.interactions import DAY, from_columns
+from hgrec_jax.data.interactions import from_columns
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION
 
 

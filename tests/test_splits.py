@@ -3,8 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from hgrec_jax.data.clock import DAY
 from hgrec_jax.data.filters import first_visits, k_core
-from hgrec_jax.data.interactions import DAY, from_columns
+from hgrec_jax.data.interactions import from_columns
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION, split
 from hgrec_jax.errors import HgrecError
 
@@ -153,6 +154,7 @@ def test_cutting_time_matches_a_loop_over_users(seed):
         (lambda log: k_core(log, 4), "leaves no events"),
         (lambda log: split(log_of("Ax1 Ay2")), "no validation events"),
         (lambda log: split(log_of("Ax Ay Az", timed=False)), "needs event times"),
+        (lambda log: split(log, max_users=0.5), "max_users must be a whole number"),
         (lambda log: split(log, "rndom"), "did you mean 'random'"),
         (lambda log: split(log, "time", tset=0.1), "did you mean 'test'"),
         (lambda log: split(log, "random", test=20), "between 0 and 1"),

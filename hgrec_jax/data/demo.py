@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from hgrec_jax.data.interactions import DAY, SECOND, Interactions, from_columns
+from hgrec_jax.data.clock import DAY, SECOND
+from hgrec_jax.data.interactions import Interactions, from_columns
 
 N_USERS, N_CATEGORIES, CATEGORY_SIZE = 600, 16, 25
 N_ITEMS = N_CATEGORIES * CATEGORY_SIZE

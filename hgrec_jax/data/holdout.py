@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hgrec_jax.data.interactions import DAY, Interactions, find_ids
+from hgrec_jax.data.clock import DAY
+from hgrec_jax.data.interactions import Interactions, find_ids
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix, spans
 from hgrec_jax.data.queries import NONE, Histories
 from hgrec_jax.data.splits import PART_NAMES, TEST, Split

@@ -10,8 +10,7 @@ import pandas as pd
 
 from hgrec_jax.errors import HgrecError, check_index_range
 
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
+NO_EVENTS = "the log has no events; it needs at least one row of user and item"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -101,7 +100,7 @@ def from_columns(
     Events at the same time are sorted by `ties`.
     """
     if len(items) == 0:
-        raise HgrecError("the log has no events; it needs at least one row of user and item")
+        raise HgrecError(NO_EVENTS)
     check_index_range(len(items), "events", "read a shorter span of the log")
     user_numbers, user_ids = number_ids(users)
     item_numbers, item_ids = number_ids(items)

@@ -23,6 +23,13 @@ def load_pickle(path: Path) -> Any:
         raise HgrecError(f"{path}: cut off, damaged or not a pickle; get the file again") from error
 
 
+def load_matrix(path: Path) -> sparse.sparray:
+    matrix = load_pickle(path)
+    if not sparse.issparse(matrix):
+        raise HgrecError(f"{path} holds a {type(matrix).__name__}; it must hold one SciPy sparse matrix")
+    return matrix
+
+
 class _Rebuilt:
     """A matrix built anew from its stored arrays, and checked: SciPy's kernels trust their indices."""
 

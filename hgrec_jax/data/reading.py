@@ -12,11 +12,11 @@ import pandas as pd
 from scipy import sparse
 
 from hgrec_jax.data.columns import Column
-from hgrec_jax.data.interactions import Interactions, from_columns
+from hgrec_jax.data.interactions import NO_EVENTS, Interactions, from_columns
 from hgrec_jax.data.item_sets import binary_matrix
-from hgrec_jax.data.pickles import load_pickle
+from hgrec_jax.data.pickles import load_matrix
 from hgrec_jax.data.screening import Screen
-from hgrec_jax.data.sources import NO_EVENTS, Asked, Events, as_number
+from hgrec_jax.data.sources import Asked, Events, as_number
 from hgrec_jax.data.tables import Table, opened
 from hgrec_jax.data.times import read_times
 from hgrec_jax.errors import HgrecError
@@ -74,9 +74,7 @@ def read_log(source: Any, *, skip_broken: bool = False, **options: Any) -> Readi
     if isinstance(source, Interactions):
         return Reading(log=source)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".pkl":
-        path, source = source, load_pickle(Path(source).expanduser())
-        if not sparse.issparse(source):
-            raise HgrecError(f"{path} holds a {type(source).__name__}; it must hold one SciPy sparse matrix")
+        source = load_matrix(Path(source).expanduser())
     if sparse.issparse(source) or any(kind.__name__ == "BCOO" for kind in type(source).__mro__):
         if any(value is not None for value in options.values()):
             raise HgrecError("a matrix is users x items and has no columns to name; pass it alone")

@@ -16,7 +16,7 @@ from scipy import sparse
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.data.reading import read_pairs
-from hgrec_jax.data.tables import Table
+from hgrec_jax.data.tables import Table, naming
 from hgrec_jax.errors import HgrecError
 
 if TYPE_CHECKING:
@@ -62,10 +62,8 @@ def with_relations(
         if table is None:
             continue
         ids, (first, second) = _ids(log, name), COLUMNS[name]
-        try:
+        with naming(name):
             relations[name] = pairs = read_pairs(table, COLUMNS[name], ids)
-        except HgrecError as error:
-            raise HgrecError(f"{name}: {error}") from None
         if not _number(log, name, pairs)[1].any():
             raise HgrecError(
                 f"{name}: no pair matches the log, whose {first}s look like {ids[0]!r}; the columns must be "

@@ -111,8 +111,7 @@ class Prefixes:
         events = rng.permutation(events)
         periods = period_of(self.train.require_times("periods")[events], self.period_starts)
         blocks = np.vstack([_in_rows(events[periods == period], block) for period in np.unique(periods)])
-        dealt = deal(rng, np.arange(len(blocks)), steps)
-        return np.where(dealt[..., None] == NONE, NONE, blocks[dealt]).reshape(steps, -1)
+        return _deal_rows(rng, blocks, steps).reshape(steps, -1)
 
 
 class Streams:
@@ -134,8 +133,7 @@ class Streams:
         place = rng.permutation(train.n_users)[train.users[self.events]]
         width = min(self.width, max(1, len(self) // steps))
         lines = _in_rows(self.events[np.argsort(place, kind="stable")], width)
-        for dealt in deal(rng, np.arange(len(lines)), steps):
-            events = np.where(dealt[:, None] == NONE, NONE, lines[dealt])
+        for events in _deal_rows(rng, lines, steps):
             yield Batch(
                 queries=Queries(history=np.where(events == NONE, NONE, train.items[events - 1])),
                 targets=train.items[events].ravel(),
@@ -147,6 +145,12 @@ class Streams:
 def deal(rng: np.random.Generator, examples: np.ndarray, steps: int) -> np.ndarray:
     """Shuffle the examples into `steps` rows, as evenly as they go, padded with NONE."""
     return _in_rows(rng.permutation(examples), steps).T
+
+
+def _deal_rows(rng: np.random.Generator, rows: np.ndarray, steps: int) -> np.ndarray:
+    """The same for whole rows of examples: `[steps, rows of a step, width]`."""
+    dealt = deal(rng, np.arange(len(rows)), steps)
+    return np.where(dealt[..., None] == NONE, NONE, rows[dealt])
 
 
 def _in_rows(examples: np.ndarray, width: int) -> np.ndarray:

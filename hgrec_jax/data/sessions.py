@@ -1,13 +1,11 @@
 """Anonymous sessions: a log whose "users" are sessions."""
 
-import re
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from hgrec_jax.data.clock import duration
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 
@@ -56,20 +54,3 @@ def sessions(log: Interactions, gap: str | timedelta | None = None) -> Interacti
 def session_ids(count: int) -> np.ndarray:
     """Ids from 0, zero-padded so that their order as text is their order as numbers."""
     return np.char.zfill(np.arange(count).astype(str), len(str(count - 1))).astype(object)
-
-
-def is_duration(value: Any) -> bool:
-    """Text needs a unit: pandas would read a bare number as nanoseconds."""
-    if isinstance(value, str):
-        return re.match(r"[\d.]+ ?[a-zA-Z]", value) is not None
-    return isinstance(value, timedelta | np.timedelta64)
-
-
-def duration(value: Any) -> int:
-    """A length of time in microseconds."""
-    try:
-        if is_duration(value) and (length := pd.Timedelta(value)) > pd.Timedelta(0):
-            return length // pd.Timedelta(1, "us")
-    except (ValueError, OverflowError):
-        pass
-    raise HgrecError(f'{value!r} is not a positive length of time; use "30min", "7 days" or a timedelta')

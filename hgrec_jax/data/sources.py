@@ -16,11 +16,11 @@ import pandas as pd
 import pyarrow as pa
 
 from hgrec_jax.data.columns import Column, choose_columns
+from hgrec_jax.data.interactions import NO_EVENTS
 from hgrec_jax.data.layout import Layout, find_layout, is_gzip, open_text
 from hgrec_jax.errors import HgrecError
 
 Asked = Mapping[str, Column | None]
-NO_EVENTS = "the log has no events; it needs at least one row of user and item"
 _ROWS_FOR_KEYS = 1000
 
 

@@ -8,11 +8,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from hgrec_jax.data.filters import pruned_around_test, random_pairs, spare_items
+from hgrec_jax.data.clock import duration, is_duration, iso, microseconds
+from hgrec_jax.data.draws import pruned_around_test, random_pairs, spare_items
 from hgrec_jax.data.interactions import Interactions, from_columns
-from hgrec_jax.data.sessions import duration, is_duration
 from hgrec_jax.errors import HgrecError, unknown_name
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
@@ -87,6 +86,8 @@ def leave_last_out(
         users = users[times[log.offsets[users + 1] - 2] > start]
         rule += f"; only events after {iso(start)} are held out"
     if max_users is not None and max_users < len(users):
+        if not isinstance(max_users, Integral) or max_users < 1:
+            raise HgrecError(f"max_users must be a whole number from 1, or None for all, not {max_users!r}")
         users = np.random.default_rng(seed).choice(users, max_users, replace=False)
         rule += f"; {max_users:,} users drawn with seed {seed}"
     parts = np.full(len(log), TRAIN, np.int8)
@@ -283,23 +284,6 @@ def _start_of_latest_sessions(ends: np.ndarray, extent: Any, part: str) -> int:
             f"end from {iso(ends.min())} to {iso(ends.max())}; hold out less or use more data"
         )
     return start
-
-
-def microseconds(dates: Any) -> np.ndarray:
-    """ISO dates or datetimes as a log's times. Without an offset they are UTC."""
-    try:
-        stamps = pd.to_datetime(list(dates), utc=True, format="ISO8601")
-    except (ValueError, TypeError):
-        stamps = pd.DatetimeIndex([pd.NaT])
-    if stamps.hasnans:
-        raise HgrecError(
-            f"cannot read {list(dates)[:3]} as times; use datetimes or ISO text such as 2024-03-31"
-        )
-    return stamps.as_unit("us").asi8
-
-
-def iso(time: int) -> str:
-    return pd.Timestamp(time, unit="us").isoformat() + "Z"
 
 
 def _share(value: Any) -> float:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hgrec_jax.data.clock import microseconds
 from hgrec_jax.data.interactions import Interactions, find_ids
 from hgrec_jax.data.item_sets import spans
 from hgrec_jax.data.queries import NONE, Histories
-from hgrec_jax.data.splits import microseconds
 from hgrec_jax.errors import HgrecError
 
 logger = logging.getLogger("hgrec_jax")

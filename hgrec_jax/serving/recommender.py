@@ -12,10 +12,10 @@ import jax
 import numpy as np
 import pandas as pd
 
+from hgrec_jax.data.clock import microseconds
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.queries import NONE, Histories, Queries
 from hgrec_jax.data.reading import read_interactions
-from hgrec_jax.data.splits import microseconds
 from hgrec_jax.data.tables import Table
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError

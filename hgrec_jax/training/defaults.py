@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from hgrec_jax import models
+from hgrec_jax.data.clock import iso
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.sessions import sessions
-from hgrec_jax.data.splits import Split, iso, split
+from hgrec_jax.data.splits import Split, split
 from hgrec_jax.errors import unknown_name
 from hgrec_jax.models.contract import Model
 from hgrec_jax.serving.saved_model import MODEL_FILE

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from hgrec_jax.data.clock import DAY, iso
 from hgrec_jax.data.filters import first_visits, k_core
-from hgrec_jax.data.interactions import DAY, Interactions
+from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.reading import Reading
 from hgrec_jax.data.sessions import sessions
-from hgrec_jax.data.splits import Split, iso
+from hgrec_jax.data.splits import Split
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.defaults import MODELS, default_split

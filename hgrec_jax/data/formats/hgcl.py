@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hgrec_jax.data.filters import spare_items
+from hgrec_jax.data.draws import spare_items
 from hgrec_jax.data.formats.files import pairs_as_text
 from hgrec_jax.data.interactions import from_columns
 from hgrec_jax.data.pickles import load_pickle

@@ -6,9 +6,10 @@ from scipy import sparse
 
 from hgrec_jax.data.formats.files import published_split
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.pickles import load_pickle
+from hgrec_jax.data.pickles import load_matrix
 from hgrec_jax.data.reading import read_interactions
 from hgrec_jax.data.splits import Split
+from hgrec_jax.data.tables import naming
 from hgrec_jax.errors import HgrecError
 
 # Training, test and, where there is one, validation.
@@ -20,7 +21,7 @@ def read_matrices(source: Path) -> Interactions | Split:
     """The split in a folder, or in the folder of one of its files. A file of another name is a log."""
     if source.is_file():
         if source.name not in SHT + SSLREC:
-            return _to_log(source, _load(source))
+            return _to_log(source, load_matrix(source))
         folder, names = source.parent, SHT if source.name in SHT else SSLREC
     else:
         folder, names = source, SSLREC if any((source / name).is_file() for name in SSLREC) else SHT
@@ -28,22 +29,13 @@ def read_matrices(source: Path) -> Interactions | Split:
         raise HgrecError(
             f"put {' and '.join(missing)}, pickled SciPy matrices, in {folder}; they are not downloaded"
         )
-    matrices = {folder / name: _load(folder / name) for name in names if (folder / name).is_file()}
+    matrices = {folder / name: load_matrix(folder / name) for name in names if (folder / name).is_file()}
     if len({matrix.shape for matrix in matrices.values()}) > 1:
         shapes = ", ".join(f"{path.name} is {matrix.shape}" for path, matrix in matrices.items())
         raise HgrecError(f"{folder}: {shapes}; the parts of one split must have the same shape")
     return published_split(*(_to_log(path, matrix) for path, matrix in matrices.items()))
 
 
-def _load(path: Path) -> sparse.sparray:
-    matrix = load_pickle(path)
-    if not sparse.issparse(matrix):
-        raise HgrecError(f"{path} holds a {type(matrix).__name__}; it must hold one SciPy sparse matrix")
-    return matrix
-
-
 def _to_log(path: Path, matrix: sparse.sparray) -> Interactions:
-    try:
+    with naming(path):
         return read_interactions(matrix)
-    except HgrecError as error:
-        raise HgrecError(f"{path}: {error}") from None

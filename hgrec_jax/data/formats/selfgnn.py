@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.interactions import DAY, Interactions, from_columns
+from hgrec_jax.data.clock import DAY
+from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.pickles import load_pickle
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION, Split
 from hgrec_jax.errors import HgrecError

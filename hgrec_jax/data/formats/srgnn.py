@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from hgrec_jax.data.interactions import SECOND, Interactions, from_columns
+from hgrec_jax.data.clock import SECOND
+from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.item_sets import spans
 from hgrec_jax.data.pickles import load_pickle
 from hgrec_jax.data.sessions import session_ids
