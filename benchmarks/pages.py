@@ -16,6 +16,10 @@ def with_tables(page: str, table: Callable[[str], str]) -> str:
     return re.sub(r"(?s)(<!-- table (\w+) -->\n).*?(<!-- end -->)", lambda m: m[1] + table(m[2]) + m[3], page)
 
 
+def rewrite(page: Path, table: Callable[[str], str]) -> None:
+    page.write_text(with_tables(page.read_text("utf-8"), table), "utf-8")
+
+
 def processor(hardware: str) -> str:
     """A word for the table, from the whole description that is kept with a run."""
     return next((word for word in ("EPYC", "Xeon") if word in hardware), hardware.partition(" (")[0])

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from generated import hardware
-from pages import ROOT, markdown_table, with_tables
+from pages import ROOT, markdown_table, processor, rewrite
 
 PAGE, SAVED = ROOT / "docs/performance.md", ROOT / "benchmarks/results/speed"
 MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
@@ -19,8 +19,11 @@ def keep(table: str, name: str, run: Run) -> None:
     print(f"{table}/{name}", content, flush=True)
     SAVED.mkdir(parents=True, exist_ok=True)
     (SAVED / f"{table}_{name.lower()}.json").write_text(content + "\n")
-    page = with_tables(PAGE.read_text("utf-8"), lambda table: markdown_table(TABLES[table]()))
-    PAGE.write_text(page, "utf-8")
+    rewrite(PAGE, markdown)
+
+
+def markdown(table: str) -> str:
+    return markdown_table(TABLES[table]())
 
 
 def saved(table: str, names: list[str] = MODELS) -> dict[str, Run]:
@@ -37,10 +40,11 @@ def _memory(run: Run) -> str:
 
 
 def _steps() -> Rows:
-    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "Memory"]]
+    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "Memory", "On"]]
     for name, run in saved("steps").items():
         times = [_time(run[key]) for key in ("compile", "step", "epoch", "evaluation")]
-        rows.append([name, f"`{run['experiment']}`", f"{run['batch_size']:,}", *times, _memory(run)])
+        what = [name, f"`{run['experiment']}`", f"{run['batch_size']:,}"]
+        rows.append([*what, *times, _memory(run), processor(run["on"])])
     return rows
 
 
@@ -53,10 +57,11 @@ def _floor() -> Rows:
 
 
 def _targets() -> Rows:
-    rows = [["Model", "Experiment", "Validation score", "Reached after"]]
+    rows = [["Model", "Experiment", "Validation score", "Reached after", "On"]]
     for name, run in saved("targets").items():
         reached = "not reached" if run["epoch"] is None else f"{_time(run['seconds'])}, epoch {run['epoch']}"
-        rows.append([name, f"`{run['experiment']}`", f"{run['metric']} {run['target']}", reached])
+        score = f"{run['metric']} {run['target']}"
+        rows.append([name, f"`{run['experiment']}`", score, reached, processor(run["on"])])
     return rows
 
 
@@ -81,7 +86,7 @@ def _recbole() -> Rows:
 
 
 def _scale() -> Rows:
-    rows = [["Model", "1 million events", "10 million events", "Growth in time, memory"]]
+    rows = [["Model", "1 million events", "10 million events", "Growth in time, memory", "On"]]
     for name in MODELS:
         runs = list(saved("scale", [f"{name}_1", f"{name}_10"]).values())
         if len(runs) == 2:
@@ -90,7 +95,7 @@ def _scale() -> Rows:
                 for run in runs
             ]
             growth = [f"{runs[1][key] / runs[0][key]:.1f}" for key in ("seconds", "peak_bytes")]
-            rows.append([name, *costs, ", ".join(growth)])
+            rows.append([name, *costs, ", ".join(growth), processor(runs[1]["on"])])
     return rows
 
 
