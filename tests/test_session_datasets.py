@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import hgrec_jax as hg
+from hgrec_jax.data.clock import SECOND
 from hgrec_jax.data.holdout import holdout
-from hgrec_jax.data.interactions import SECOND
 from hgrec_jax.data.pickles import load_pickle
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION
 
