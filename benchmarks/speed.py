@@ -27,9 +27,9 @@ from hgrec_jax.training import defaults, loop
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.step import loss_terms
-from hgrec_jax.training.stream import batches, steps_per_pass
+from hgrec_jax.training.stream import batches
 
-_TIMED_STEPS, _PROJECTED_FROM = 8, 3
+_TIMED_STEPS = 8
 
 # The papers' data, sizes and batches.
 STEPS = {
@@ -42,7 +42,7 @@ STEPS = {
     "SHT": ("sht_gowalla", ""),
     "HGCL": ("hgcl_ciao", ""),
 }
-# Our recipes, each with a validation score near its best.
+# Our recipes, each with a round validation score that a usable model reaches.
 TARGETS = {
     "SelfGNN": ("selfgnn_amazon_beauty_tuned", "hit@10", 0.08),
     "DHCN": ("dhcn_diginetica_tuned", "hit@20", 0.5),
@@ -110,42 +110,34 @@ def targets(name: str) -> dict[str, Any]:
     return found | {"epoch": None, "seconds": None}
 
 
-def scale(name: str, project: bool) -> dict[str, Any]:
+def scale(name: str) -> dict[str, Any]:
     """One epoch of `hgrec train`'s recipe, and the test, with 20 events a user and 100,000 items."""
     model, millions = name.split("_")
     events = int(millions) * 1_000_000
     log, started = generated.log(events, events // 20, 100_000), time.perf_counter()
     config = {"data": defaults.default_split(log), "model": defaults.tuned_model(model), "select": None}
-    if not project:
-        hg.train_and_eval(config | {"epochs": 1})
-        return {"seconds": time.perf_counter() - started, "projected": False}
-    # Two short epochs, because the first includes compiling.
-    result = hg.train_and_eval(config | {"epochs": 2, "steps_per_epoch": _PROJECTED_FROM})
-    seconds, step = time.perf_counter() - started, result.history["seconds"].diff().iloc[-1] / _PROJECTED_FROM
-    settings = resolve(config)
-    left = steps_per_pass(settings, settings.model.examples(settings.data.train)) - 2 * _PROJECTED_FROM
-    return {"seconds": seconds + left * step, "step": step, "projected": True}
+    hg.train_and_eval(config | {"epochs": 1})
+    return {"seconds": time.perf_counter() - started}
 
 
 ROWS = {"steps": MODELS, "targets": MODELS, "scale": [f"{name}_{n}" for name in MODELS for n in (1, 10)]}
 
 
-def run(table: str, name: str, project: bool) -> dict[str, Any]:
+def run(table: str, name: str) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)
-    return {"steps": steps, "targets": targets, "scale": partial(scale, project=project)}[table](name)
+    return {"steps": steps, "targets": targets, "scale": scale}[table](name)
 
 
 def main() -> None:
     rows = {f"{table}/{name}": (table, name) for table in ROWS for name in ROWS[table]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", default=["steps", "targets"], metavar="TABLE[/ROW]")
-    parser.add_argument("--project", action="store_true", help="scale: time a few steps, and count the rest")
     args = parser.parse_args()
     for name in set(args.names) - {*rows, *ROWS}:
         parser.error(f"no row or table {name!r}; the rows are: {', '.join(rows)}")
     for label, (table, name) in rows.items():
         if {label, table} & set(args.names):
-            cost = generated.measured(run, table, name, args.project)
+            cost = generated.measured(run, table, name)
             keep(table, name, cost.value | {"peak_bytes": cost.peak_bytes})
 
 

@@ -90,10 +90,7 @@ def _scale() -> Rows:
     for name in MODELS:
         runs = list(saved("scale", [f"{name}_1", f"{name}_10"]).values())
         if len(runs) == 2:
-            costs = [
-                f"{run['seconds'] / 60:.1f} min{' (projected)' * run['projected']}, {_memory(run)}"
-                for run in runs
-            ]
+            costs = [f"{run['seconds'] / 60:.1f} min, {_memory(run)}" for run in runs]
             growth = [f"{runs[1][key] / runs[0][key]:.1f}" for key in ("seconds", "peak_bytes")]
             rows.append([name, *costs, ", ".join(growth), processor(runs[1]["on"])])
     return rows

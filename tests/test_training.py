@@ -290,3 +290,14 @@ def test_changes_reach_keys_fields_and_terms():
         "negatives": "all",
     }
     assert config == {"model": hg.models.SelfGNN(), "loss_weights": {"l2": 1}}
+
+
+@pytest.mark.parametrize("name", ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL", "LightGCN"])
+def test_a_larger_log_gets_larger_batches_and_no_more_passes_over_its_graph(name):
+    def sizes(events):
+        train = replace(hg.datasets.load("demo"), items=np.broadcast_to(0, events))
+        recipe = getattr(hg.models, name).tuned().recipe(train)
+        negatives = recipe["negatives"]
+        return -(-events // recipe["batch_size"]), negatives["shared"]
+
+    assert sizes(10**7) == sizes(10**9) and sizes(10**7)[0] <= 96

@@ -106,7 +106,7 @@ class HyperRec(Model):
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
-            train, steps=600, graph_passes=64, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0}
+            train, steps=600, graph_passes=96, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0}
         )
 
     def period_starts(self, train: Interactions) -> np.ndarray:
