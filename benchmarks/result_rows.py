@@ -78,3 +78,23 @@ TABLES = {
     "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | ciao("")),
     "ciao_full": (AT_10, ciao("eval_negatives=none")),
 }
+ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label, row in rows.items()}
+
+ROWS |= {
+    "ablations/no denoising": ROWS["nyc/SelfGNN"]._replace(changes="loss_weights.denoise=0"),
+    "ablations/static embeddings": ROWS["nyc/HyperRec"]._replace(changes="model.dynamic=off"),
+    "ablations/no solidity": ROWS["nyc/SHT"]._replace(changes="loss_weights.solidity=0"),
+    "ablations/no contrast": ROWS["ciao/HGCL"]._replace(
+        changes="loss_weights.user_contrast=0 loss_weights.item_contrast=0"
+    ),
+    "ablations/no meta network": ROWS["ciao/HGCL"]._replace(changes="model.meta_network=false"),
+}
+# Each paper's headline part, with the row that has it and the row that does not.
+ABLATIONS = {
+    "SelfGNN's denoising": ("nyc/SelfGNN", "ablations/no denoising"),
+    "DHCN's self-supervision": ("diginetica/S²-DHCN, aaai", "diginetica/DHCN, aaai"),
+    "HyperRec's dynamic embeddings": ("nyc/HyperRec", "ablations/static embeddings"),
+    "SHT's solidity loss": ("nyc/SHT", "ablations/no solidity"),
+    "HGCL's contrast": ("ciao/HGCL", "ablations/no contrast"),
+    "HGCL's meta network": ("ciao/HGCL", "ablations/no meta network"),
+}

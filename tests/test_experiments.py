@@ -31,19 +31,30 @@ def test_an_experiment_takes_the_demo_log(path):
     assert {name: value.shape for name, value in values.items()} == dict.fromkeys(settings.loss_weights, ())
 
 
-def test_the_results_page_shows_the_saved_runs(monkeypatch):
+@pytest.fixture
+def benchmark_module(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    results = importlib.import_module("results")
-    page = results.PAGE.read_text("utf-8")
-    assert results.with_tables(page, results.markdown) == page
-    for table, (_, rows) in results.TABLES.items():
-        assert f"<!-- table {table} -->" in page
-        assert all(results.summary_file(table, label).exists() for label in rows)
+    return importlib.import_module
 
 
-def test_the_performance_page_shows_the_saved_figures(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    tables = importlib.import_module("speed_tables")
+@pytest.mark.parametrize("name", ["result_tables", "speed_tables"])
+def test_a_page_shows_the_saved_figures(name, benchmark_module):
+    tables = benchmark_module(name)
     page = tables.PAGE.read_text("utf-8")
-    assert tables.with_tables(page, lambda name: tables.markdown_table(tables.TABLES[name]())) == page
-    assert page.count("<!-- table ") == len(tables.TABLES)
+    assert benchmark_module("pages").with_tables(page, tables.markdown) == page
+    assert all(f"<!-- table {table} -->" in page for table in tables.TABLES)
+
+
+def test_every_row_has_a_run_of_its_own_settings(benchmark_module):
+    for name, row in benchmark_module("result_rows").ROWS.items():
+        runs = benchmark_module("result_tables").saved(name)
+        assert runs and all(run["row"] == row._asdict() for run in runs), name
+
+
+def test_an_ablation_is_paired_by_seed(benchmark_module, monkeypatch):
+    tables = benchmark_module("result_tables")
+    scores = {"nyc/whole": [0.3, 0.5, 0.7], "ablations/ablated": [0.2, 0.3, 0.4]}
+    monkeypatch.setattr(tables, "ABLATIONS", {"part": tuple(scores)})
+    monkeypatch.setattr(tables, "saved", lambda row: [{"metrics": {"ndcg@10": x}} for x in scores[row]])
+    # The gains are 0.1, 0.2 and 0.3, and 4.3027 × 0.1 / √3 = 0.2484.
+    assert "| 0.3000 | +0.2000 ± 0.2484 | 3 |" in tables.markdown("ablations")

@@ -1,0 +1,68 @@
+"""The saved runs, and the tables of docs/results.md that show them."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+from pages import ROOT, markdown_table, processor
+from result_rows import ABLATIONS, TABLES
+
+from hgrec_jax.studies.significance import half_interval
+
+PAGE = ROOT / "docs/results.md"
+
+
+def summary_file(row: str, seed: int | str = 0) -> Path:
+    table, label = row.split("/")
+    name = re.sub(r"\W+", "_", label.lower()).strip("_")
+    return ROOT / "benchmarks/results" / table / f"{name}.seed_{seed}.json"
+
+
+def saved(row: str) -> list[dict]:
+    pattern = summary_file(row, "*")
+    return [json.loads(file.read_text()) for file in sorted(pattern.parent.glob(pattern.name))]
+
+
+def markdown(table: str) -> str:
+    return markdown_table(_ablations() if table == "ablations" else _scores(table))
+
+
+def _with_interval(form: str, by_seed: np.ndarray) -> str:
+    mean = form.format(by_seed.mean())
+    return mean if len(by_seed) == 1 else f"{mean} ± {half_interval(by_seed):.4f}"
+
+
+def _scores(table: str) -> list[list[str]]:
+    metrics, labels = TABLES[table]
+    rows = {label: runs for label in labels if (runs := saved(f"{table}/{label}"))}
+    scores = {label: [run["metrics"] for run in runs] for label, runs in rows.items()}
+    if rows:
+        scores["Popularity"] = [next(iter(rows.values()))[0]["baselines"]["popularity"]]
+
+    def cell(label: str, metric: str) -> str:
+        own = np.array([run[metric] for run in scores[label]])
+        best = max(np.mean([run[metric] for run in runs]) for runs in scores.values())
+        return _with_interval("**{:.4f}**" if own.mean() == best else "{:.4f}", own)
+
+    def cost(label: str) -> list[str]:
+        if label not in rows:
+            return [""] * 3
+        first = rows[label][0]
+        time = f"{first['seconds']:.0f} s, {processor(first['on'])}"
+        return [str(len(rows[label])), time, f"{first['peak_bytes'] / 1e9:.1f} GB"]
+
+    lines = [[label, *(cell(label, metric) for metric in metrics), *cost(label)] for label in scores]
+    return [["Model", *metrics, "Seeds", "Time", "Memory"], *lines]
+
+
+def _ablations() -> list[list[str]]:
+    lines = [["Part", "On", "Metric", "Without it", "Gain from it", "Seeds"]]
+    for part, (whole, ablated) in ABLATIONS.items():
+        table = whole.split("/")[0]
+        metric = TABLES[table][0][-1]
+        if by_seed := list(zip(saved(whole), saved(ablated), strict=False)):
+            having, lacking = np.array([[run["metrics"][metric] for run in pair] for pair in by_seed]).T
+            scores = [f"{lacking.mean():.4f}", _with_interval("{:+.4f}", having - lacking)]
+            lines.append([part, f"`{table}`", metric, *scores, str(len(by_seed))])
+    return lines
