@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from generated import median_seconds
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
+from measuring import median_seconds
 
 from hgrec_jax.graphs.product import Prepared, propagate
 

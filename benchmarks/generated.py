@@ -1,24 +1,11 @@
-"""Large generated logs, and ways to measure a call."""
+"""Large generated logs."""
 
-import multiprocessing
-import os
-import platform
-import re
-import resource
-import statistics
-import sys
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 import hgrec_jax as hg
-from hgrec_jax.training.run_folder import installed_version
 
 
 def events(count: int, users: int, items: int) -> pd.DataFrame:
@@ -44,46 +31,3 @@ def log(count: int, users: int, items: int) -> Any:
     friends = pd.DataFrame(rng.integers(users, size=(2 * users, 2)))
     categories = pd.DataFrame({"item": np.arange(items), "category": rng.integers(100, size=items)})
     return hg.with_relations(hg.read_interactions(events(count, users, items)), friends, categories)
-
-
-class Measured(NamedTuple):
-    value: Any
-    seconds: float  # with the start of Python and the imports
-    peak_bytes: int
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.0f} s, {self.peak_bytes / 1e9:.1f} GB"
-
-
-def measured(function: Callable[..., Any], *arguments: Any) -> Measured:
-    started = time.perf_counter()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        value, peak = pool.submit(_with_peak, function, *arguments).result()
-        return Measured(value, time.perf_counter() - started, peak)
-
-
-def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
-    value = function(*arguments)
-    return value, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-
-
-def seconds(run: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    jax.block_until_ready(run())
-    return time.perf_counter() - started
-
-
-def median_seconds(run: Callable[[], Any], repeats: int = 5) -> float:
-    """After one call that is not counted, since it compiles."""
-    return statistics.median([seconds(run) for _ in range(1 + repeats)][1:])
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    versions = ", ".join(f"{name} {installed_version(name)}" for name in ("jax", "flax", "optax", "numpy"))
-    host = f"{model[1] if model else platform.machine()}, {cores} cores"
-    return f"{jax.devices()[0].device_kind} ({host}), Python {platform.python_version()}, {versions}"

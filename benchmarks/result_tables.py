@@ -15,7 +15,7 @@ PAGE = ROOT / "docs/results.md"
 
 def summary_file(row: str, seed: int | str = 0) -> Path:
     table, label = row.split("/")
-    name = re.sub(r"\W+", "_", label.lower()).strip("_")
+    name = re.sub(r"\W+", "_", label.lower().replace("²", "2")).strip("_")
     return ROOT / "benchmarks/results" / table / f"{name}.seed_{seed}.json"
 
 
@@ -63,6 +63,6 @@ def _ablations() -> list[list[str]]:
         metric = TABLES[table][0][-1]
         if by_seed := list(zip(saved(whole), saved(ablated), strict=False)):
             having, lacking = np.array([[run["metrics"][metric] for run in pair] for pair in by_seed]).T
-            scores = [f"{lacking.mean():.4f}", _with_interval("{:+.4f}", having - lacking)]
+            scores = [f"{lacking.mean():.4f}", _with_interval("{:+z.4f}", having - lacking)]
             lines.append([part, f"`{table}`", metric, *scores, str(len(by_seed))])
     return lines

@@ -10,7 +10,7 @@ import argparse
 import json
 import sys
 
-from generated import hardware, measured
+from measuring import hardware, measured
 from pages import ROOT, rewrite
 from result_rows import ROWS, Row
 from result_tables import PAGE, markdown, saved, summary_file

@@ -15,6 +15,7 @@ from pathlib import Path
 import duckdb
 import generated
 import pyarrow.parquet as pq
+from measuring import measured
 
 import hgrec_jax as hg
 from hgrec_jax.cli import main as hgrec
@@ -52,14 +53,14 @@ def query_milliseconds(folder: Path) -> dict[str, float]:
 def main(names: list[str], folder: Path) -> None:
     for name in names:
         if name == "read":
-            generated.measured(write_log, file := folder / "log.csv")
-            print(f"10 million rows of CSV, read and split: {generated.measured(read_and_split, file)}")
+            measured(write_log, file := folder / "log.csv")
+            print(f"10 million rows of CSV, read and split: {measured(read_and_split, file)}")
             continue
-        generated.measured(save_model, name, folder)
+        measured(save_model, name, folder)
         file = folder / "lists.parquet"
-        lists = generated.measured(hgrec, ["recommend", str(folder), "--all-users", "--out", str(file)])
+        lists = measured(hgrec, ["recommend", str(folder), "--all-users", "--out", str(file)])
         assert lists.value == 0 and pq.read_metadata(file).num_rows == 20 * USERS
-        queries = generated.measured(query_milliseconds, folder).value
+        queries = measured(query_milliseconds, folder).value
         print(
             f"{name}: all lists {lists}; one query",
             ", ".join(f"{ms:.1f} ms for {q}" for q, ms in queries.items()),

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from generated import hardware, seconds
+from measuring import hardware, seconds
 
 import hgrec_jax as hg
 from hgrec_jax.data.splits import TEST

@@ -15,6 +15,7 @@ from typing import Any
 import generated
 import jax
 from floor import floor
+from measuring import measured, median_seconds
 from pages import ROOT
 from speed_tables import MODELS, keep
 from tqdm import tqdm
@@ -65,11 +66,11 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
     trainer = loop._Trainer(settings, ranker, train, sampler)
     compiled = time.perf_counter()
     steps, trainer.steps_per_epoch = trainer.steps_per_epoch, _TIMED_STEPS
-    step = generated.median_seconds(partial(trainer.train_epoch, 1, tqdm(disable=True)), 3) / _TIMED_STEPS
+    step = median_seconds(partial(trainer.train_epoch, 1, tqdm(disable=True)), 3) / _TIMED_STEPS
 
     protocol = {"negatives": settings.eval_negatives, "exclude_seen": settings.exclude_seen}
     evaluator, params = Evaluator(settings.data, VALIDATION, train, **protocol), trainer.params()
-    evaluation = generated.median_seconds(
+    evaluation = median_seconds(
         lambda: evaluator.evaluate(replace(ranker, params=params), settings.metrics), 1
     )
 
@@ -137,7 +138,7 @@ def main() -> None:
         parser.error(f"no row or table {name!r}; the rows are: {', '.join(rows)}")
     for label, (table, name) in rows.items():
         if {label, table} & set(args.names):
-            cost = generated.measured(run, table, name)
+            cost = measured(run, table, name)
             keep(table, name, cost.value | {"peak_bytes": cost.peak_bytes})
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from generated import hardware
+from measuring import hardware
 from pages import ROOT, markdown_table, processor, rewrite
 
 PAGE, SAVED = ROOT / "docs/performance.md", ROOT / "benchmarks/results/speed"

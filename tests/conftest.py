@@ -15,6 +15,7 @@ from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.layers import dot_scores, lookup
 from hgrec_jax.models.contract import Model, Term, ranking_term
 from hgrec_jax.models.fields import Size
+from hgrec_jax.training import loop
 
 
 def pytest_configure(config):
@@ -95,6 +96,26 @@ def ring_config(ring_events):
 @pytest.fixture(scope="session")
 def ring_result(ring_config):
     return hg.train_and_eval(ring_config)
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """A run that Ctrl-C stops. It gives the best recommender so far."""
+
+    def run(config, folder, before_epoch):
+        original = loop._Trainer.train_epoch
+
+        def train_epoch(self, epoch, bar):
+            if epoch == before_epoch:
+                raise KeyboardInterrupt
+            return original(self, epoch, bar)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
+            patch.setattr(loop._Trainer, "train_epoch", train_epoch)
+            hg.train_and_eval(config, folder)
+        return caught.value.recommender
+
+    return run
 
 
 @pytest.fixture

@@ -1,16 +1,15 @@
 import gzip
 import hashlib
-import os
 import pickle
 import threading
 import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import numpy as np
 import pooch
 import pytest
+from real_data import real
 from scipy import sparse
 
 from hgrec_jax.data import datasets
@@ -18,7 +17,6 @@ from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION
 from hgrec_jax.errors import HgrecError
 
-REAL_DATA = Path(os.environ.get("HGREC_DATA", ""))
 CHECKINS = b"0\t2010-10-12T00:00:00Z\t40.6\t-73.7\t23\n0\t2010-10-11T00:00:00Z\t40.7\t-73.9\t16\n"
 PACKED = gzip.compress(CHECKINS)
 
@@ -207,9 +205,7 @@ def test_lightgcn_says_which_files_to_put_where(home):
 
 
 def test_the_real_lightgcn_split_has_its_published_size():
-    if not (REAL_DATA / "gowalla_lightgcn").exists():
-        pytest.skip("HGREC_DATA lacks gowalla_lightgcn")
-    data = datasets.load("gowalla_lightgcn", REAL_DATA / "gowalla_lightgcn")
+    data = datasets.load("gowalla_lightgcn", real("gowalla_lightgcn"))
     assert (data.log.n_users, data.log.n_items) == (29_858, 40_981)
     assert ((data.parts != TEST).sum(), (data.parts == TEST).sum()) == (810_128, 217_242)
 
@@ -290,8 +286,6 @@ def test_a_selfgnn_folder_that_lacks_a_file(tmp_path):
     ],
 )
 def test_real_sets_have_their_published_sizes(name, file, sizes, core_events):
-    if not (REAL_DATA / file).exists():
-        pytest.skip(f"HGREC_DATA lacks {file}")
-    log = datasets.load(name, REAL_DATA / file)
+    log = datasets.load(name, real(file))
     assert (len(log), log.n_users, log.n_items) == sizes
     assert len(k_core(first_visits(log), 5)) == core_events

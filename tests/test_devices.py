@@ -76,17 +76,9 @@ def test_a_model_from_one_device_serves_on_three(alone, tmp_path):
     assert [line.split(",")[2] for line in lines.splitlines()[1:]] == expected["item"].tolist()
 
 
-def test_a_run_on_a_mesh_resumes_to_the_unbroken_result(ring_config, ring_result, tmp_path, monkeypatch):
-    config, train_epoch = ring_config | {"mesh": 1}, loop._Trainer.train_epoch
-
-    def stop(trainer, epoch, bar):
-        if epoch == 2:
-            raise KeyboardInterrupt
-        return train_epoch(trainer, epoch, bar)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop._Trainer, "train_epoch", stop)
-        hg.train_and_eval(config, tmp_path)
+def test_a_run_on_a_mesh_resumes_to_the_unbroken_result(ring_config, ring_result, tmp_path, interrupt):
+    config = ring_config | {"mesh": 1}
+    interrupt(config, tmp_path, before_epoch=2)
     result = hg.train_and_eval(config, tmp_path)
     np.testing.assert_allclose(result.history["loss/rank"], ring_result.history["loss/rank"], 1e-4)
 

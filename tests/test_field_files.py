@@ -1,4 +1,3 @@
-import os
 import pickle
 from pathlib import Path
 
@@ -6,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.io
 from jax.experimental.sparse import BCOO
+from real_data import real
 from scipy import sparse
 
 import hgrec_jax as hg
@@ -13,7 +13,6 @@ from hgrec_jax.data.pickles import load_pickle
 from hgrec_jax.data.relations import relation_matrix
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION
 
-REAL_DATA = Path(os.environ.get("HGREC_DATA", ""))
 TRAINING = np.array([[1, 1, 1, 0], [1, 1, 0, 1], [0, 1, 1, 1]])
 TRAINING_PAIRS = ["0:0", "0:1", "0:2", "1:0", "1:1", "1:3", "2:1", "2:2", "2:3"]
 HEADER = "item_id:token\tuser_id:token\trating:float\ttimestamp:float\n"
@@ -29,12 +28,6 @@ def cell(row, column):
 
 def dump(path, contents):
     path.write_bytes(pickle.dumps(contents))
-
-
-def real(name):
-    if not (REAL_DATA / name).exists():
-        pytest.skip(f"HGREC_DATA lacks {name}")
-    return REAL_DATA / name
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.dok_array, BCOO.fromdense])

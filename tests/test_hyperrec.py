@@ -10,7 +10,7 @@ from jax.experimental.sparse import BCOO
 
 import hgrec_jax as hg
 
-SMALL = {"dim": 6, "history": 5, "months": 3}
+SIZES = {"dim": 6, "history": 5, "months": 3}
 
 
 def quarter_matrices(log):
@@ -77,7 +77,7 @@ class Reference:
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields, negatives):
-    model = hg.models.HyperRec(**SMALL | fields)
+    model = hg.models.HyperRec(**SIZES | fields)
     config = {"losses": {"rank": hg.losses.bpr}, "negatives": negatives, "batch_size": 100}
     run = Fitted(model, small_log(), **config)
     reference = Reference(model, run.numpy_params, quarter_matrices(run.train))
@@ -103,7 +103,7 @@ def test_scores_and_loss_terms_match_the_equations(fields, negatives):
 
 
 def test_whole_matrices_give_the_same_scores_and_the_targets_own_period_adds_nothing():
-    run = Fitted(hg.models.HyperRec(**SMALL), small_log())
+    run = Fitted(hg.models.HyperRec(**SIZES), small_log())
     matrices, queries = quarter_matrices(run.train), run.batch.queries
 
     def scores(matrices):
@@ -129,9 +129,9 @@ def test_periods_are_calendar_months_in_utc_and_empty_ones_join_the_next():
 
 def test_item_drift_gives_the_dynamic_embedding_of_each_period_with_the_item():
     data = hg.split(small_log())
-    result = hg.train_and_eval({"data": data, "model": hg.models.HyperRec(**SMALL, layers=1), "epochs": 1})
+    result = hg.train_and_eval({"data": data, "model": hg.models.HyperRec(**SIZES, layers=1), "epochs": 1})
     params = jax.tree.map(np.float64, result.params["params"])
-    reference = Reference(hg.models.HyperRec(**SMALL, layers=1), params, quarter_matrices(data.train))
+    reference = Reference(hg.models.HyperRec(**SIZES, layers=1), params, quarter_matrices(data.train))
     item = list(data.train.item_ids).index("7")
     quarters = [t for t, vectors in enumerate(reference.dynamic) if item in vectors]
 

@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 import rax
+from dense import sigmoid
 
 from hgrec_jax import losses
 
@@ -22,10 +23,6 @@ def rows_of(scores, labels, where):
 
 def margins(*arrays):
     return np.concatenate([positive - negatives for positive, negatives in rows_of(*arrays)])
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
 
 
 def info_nce(first, second, where, temperature=0.2):

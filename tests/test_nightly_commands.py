@@ -116,7 +116,7 @@ def test_vectors_are_written_with_their_ids(hgrec, ring_events):
     ("line", "message"),
     [
         ("train events.csv --model selfgn --out other", "did you mean 'selfgnn'"),
-        ("train events.csv --model ease --out other --init-from model", "holds a ItemKNN"),
+        ("train events.csv --model ease --out other --init-from model", "holds the model ItemKNN"),
         ("recommend model --all-users --out events.csv", "would be overwritten"),
         ("recommend model --users nobody --unknown error --out lists.csv", "such as 'nobody'"),
         ("recommend model --users u1 --allow events.csv", "--allow-each"),

@@ -1,9 +1,9 @@
 import os
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
+from real_data import real
 from scipy import sparse
 
 from hgrec_jax.data.pickles import load_pickle
@@ -75,8 +75,5 @@ def test_a_missing_file(tmp_path):
 
 
 def test_real_samples():
-    samples = Path(os.environ.get("HGREC_DATA", ""), "samples")
-    if not all((samples / name).exists() for name in ("coo_matrix.pkl", "selfgnn_tst_int")):
-        pytest.skip("HGREC_DATA lacks the pickles in samples/")
-    assert load_pickle(samples / "coo_matrix.pkl").tocsr().shape == (25_557, 19_747)
-    assert sum(item is not None for item in load_pickle(samples / "selfgnn_tst_int")) == 10_000
+    assert load_pickle(real("samples/coo_matrix.pkl")).tocsr().shape == (25_557, 19_747)
+    assert sum(item is not None for item in load_pickle(real("samples/selfgnn_tst_int"))) == 10_000

@@ -3,12 +3,12 @@ import os
 import subprocess
 import sys
 from datetime import datetime
-from pathlib import Path
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+from real_data import real
 
 from hgrec_jax.data.reading import read_interactions
 from hgrec_jax.errors import HgrecError
@@ -256,9 +256,7 @@ def test_a_log_passes_through(read):
     ],
 )
 def test_real_samples_match_a_plain_split_of_their_lines(name, options, separator, owner, item):
-    path = Path(os.environ.get("HGREC_DATA", ""), "samples", name)
-    if not path.exists():
-        pytest.skip(f"HGREC_DATA lacks samples/{name}")
+    path = real(f"samples/{name}")
     rows = [line.split(separator) for line in path.read_text().splitlines()[0 if options else 1 :]]
     found = sorted(event[:2] for event in events(read_interactions(path, **options)))
     assert found == sorted((row[owner], row[item]) for row in rows)

@@ -7,7 +7,7 @@ from fitted import Fitted, small_log
 
 import hgrec_jax as hg
 
-SMALL = {"dim": 8, "heads": 2, "history": 5, "weight_dim": 6, "edge_pairs": 2}
+SIZES = {"dim": 8, "heads": 2, "history": 5, "weight_dim": 6, "edge_pairs": 2}
 
 
 def gru(p, inputs):
@@ -90,7 +90,7 @@ def interval_matrices(log, count):
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields):
-    model = hg.models.SelfGNN(**SMALL | fields)
+    model = hg.models.SelfGNN(**SIZES | fields)
     run = Fitted(model, small_log(), losses={"rank": hg.losses.hinge})
     reference = Reference(model, run.numpy_params, interval_matrices(run.train, model.intervals))
 
@@ -111,7 +111,7 @@ def test_scores_and_loss_terms_match_the_equations(fields):
 
 
 def test_denoising_sends_no_gradient_into_the_long_term_score():
-    run = Fitted(hg.models.SelfGNN(**SMALL, gru=False, layers=0, intervals=2), small_log())
+    run = Fitted(hg.models.SelfGNN(**SIZES, gru=False, layers=0, intervals=2), small_log())
     gradient = run.gradient("denoise")
     assert not np.any(gradient["item_level"]["value"]["kernel"])
     assert np.any(gradient["items_0"]) and np.any(gradient["weight_output"]["kernel"])

@@ -1,13 +1,12 @@
 import csv
 import gzip
 import json
-import os
 import pickle
 from collections import Counter, defaultdict
-from pathlib import Path
 
 import numpy as np
 import pytest
+from real_data import real
 
 import hgrec_jax as hg
 from hgrec_jax.data.clock import SECOND
@@ -19,13 +18,6 @@ TRAINING = [[number, number + 1] for number in range(1, 13)]
 # Sessions that repeat, and that start as another does, must stay apart.
 TESTS = [[1, 2, 3], [1, 2], [1, 2], [1, 2, 3, 99], [5, 5, 5]]
 VIEWS = "sessionId;userId;itemId;timeframe;eventdate\n"
-
-
-def real(name):
-    path = Path(os.environ.get("HGREC_DATA", "")) / name
-    if not path.exists():
-        pytest.skip(f"HGREC_DATA lacks {name}")
-    return path
 
 
 def sequences(log):
@@ -120,9 +112,7 @@ def test_diginetica_views_are_ordered_by_timeframe(tmp_path):
 
 def test_the_diginetica_sample_matches_a_loop_over_its_rows():
     path, views = real("samples/diginetica_item_views.csv"), defaultdict(list)
-    for session, _, item, timeframe, day in list(csv.reader(path.read_text().splitlines(), delimiter=";"))[
-        1:
-    ]:
+    for session, _, item, timeframe, day in csv.reader(path.read_text().splitlines()[1:], delimiter=";"):
         views[session].append((int(timeframe), int(item), day))
     kept = [sorted(session) for session in views.values() if len(session) > 1]
     counts = Counter(item for session in kept for _, item, _ in session)

@@ -8,7 +8,7 @@ from fitted import Fitted, interaction_matrix, shapes_in, small_log
 
 import hgrec_jax as hg
 
-SMALL = {"dim": 6, "hyperedges": 5, "history": 5}
+SIZES = {"dim": 6, "hyperedges": 5, "history": 5}
 
 
 class Reference:
@@ -89,7 +89,7 @@ class Reference:
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields):
-    model = hg.models.SHT(**SMALL | fields, edge_share=0.5)
+    model = hg.models.SHT(**SIZES | fields, edge_share=0.5)
     run = Fitted(model, small_log(), losses={"rank": hg.losses.hinge})
     reference = Reference(model, run.numpy_params, interaction_matrix(run.train))
     queries = [(0, [3, 1]), (5, [2]), (-1, [5, 6, 7])]
@@ -124,7 +124,7 @@ def test_no_array_has_both_the_nodes_and_the_hyperedges():
 
 
 def test_the_solidity_table_has_each_training_edge_by_raw_id():
-    data, model = hg.split(small_log()), hg.models.SHT(**SMALL)
+    data, model = hg.split(small_log()), hg.models.SHT(**SIZES)
     result = hg.train_and_eval({"data": data, "model": model, "epochs": 1})
     matrix, train = interaction_matrix(data.train), data.train
     reference = Reference(model, jax.tree.map(np.float64, result.params["params"]), matrix)

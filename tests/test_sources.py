@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import os
 import zipfile
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from real_data import real
 
 import hgrec_jax as hg
 from hgrec_jax.data.pickles import load_pickle
@@ -113,15 +113,8 @@ def test_a_mostly_broken_file_is_not_skipped_through():
         events(written("log.csv", "user,item,time\na,b,1\na,,2\nb,,3\n"), skip_broken=True)
 
 
-def sample(name):
-    path = Path(os.environ.get("HGREC_DATA", ""), "samples", name)
-    if not path.exists():
-        pytest.skip(f"HGREC_DATA lacks samples/{name}")
-    return path
-
-
 def test_the_movielens_zip_matches_the_csv_module():
-    with zipfile.ZipFile(path := sample("ml-latest-small.zip")) as archive:
+    with zipfile.ZipFile(path := real("samples/ml-latest-small.zip")) as archive:
         rows = list(csv.DictReader(io.StringIO(archive.read("ratings.csv").decode())))
     liked = [
         (row["userId"], row["movieId"], int(row["timestamp"])) for row in rows if float(row["rating"]) >= 4
@@ -131,14 +124,14 @@ def test_the_movielens_zip_matches_the_csv_module():
 
 
 def test_the_pickled_matrix_matches_its_own_entries():
-    matrix = load_pickle(path := sample("coo_matrix.pkl"))
+    matrix = load_pickle(path := real("samples/coo_matrix.pkl"))
     assert pairs(hg.read_interactions(path)) == sorted(
         set(zip(*map(map, [str] * 2, matrix.nonzero()), strict=True))
     )
 
 
 def test_diginetica_sessions_follow_the_timeframe():
-    with (path := sample("diginetica_item_views.csv")).open() as file:
+    with (path := real("samples/diginetica_item_views.csv")).open() as file:
         rows = list(csv.DictReader(file, delimiter=";"))
     rows.sort(key=lambda row: (row["session_id"], row["eventdate"], int(row["timeframe"])))
     assert [event[:2] for event in events(path)] == [(row["session_id"], row["item_id"]) for row in rows]

@@ -14,7 +14,7 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.errors import CannotResume, FolderBusy
-from hgrec_jax.training import loop, run_folder
+from hgrec_jax.training import run_folder
 
 # SASRec has dropout, so its random key must resume too.
 FLAGS = "--set epochs=4 --set model.dim=8 --set model.history=4 --set model.blocks=1 --set patience=none"
@@ -115,28 +115,10 @@ def test_a_second_run_on_a_folder_is_turned_away(ring_config, refusal):
     hg.train_and_eval(ring_config, "model")
 
 
-@pytest.fixture
-def interrupt(monkeypatch):
-    def run(config, before_epoch):
-        original = loop._Trainer.train_epoch
-
-        def train_epoch(self, epoch, bar):
-            if epoch == before_epoch:
-                raise KeyboardInterrupt
-            return original(self, epoch, bar)
-
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
-            patch.setattr(loop._Trainer, "train_epoch", train_epoch)
-            hg.train_and_eval(config, "model")
-        return caught.value.recommender
-
-    return run
-
-
 def test_a_half_trained_model_never_replaces_a_whole_one(ring_config, interrupt):
     hg.train_and_eval(ring_config, "model")
     before = lists(model=(model := ring_config["model"]))
-    half = interrupt(ring_config, before_epoch=2)
+    half = interrupt(ring_config, "model", before_epoch=2)
     assert lists(model=model).equals(before) and not lists("model/interrupted.npz", model).equals(before)
     assert lists("model/interrupted.npz", model).equals(half.recommend(["u0", "u1", "u2"]))
 
@@ -151,7 +133,7 @@ def test_a_half_trained_model_never_replaces_a_whole_one(ring_config, interrupt)
 )
 def test_a_rerun_refuses_a_change_unless_told_to_restart(ring_config, ring_events, interrupt, change, cause):
     config = ring_config | {"optimizer": optax.adam(0.01)}
-    interrupt(config, before_epoch=2)
+    interrupt(config, "model", before_epoch=2)
     changed = config | change(ring_events)
     with pytest.raises(CannotResume, match=f"{cause}.*--restart"):
         hg.train_and_eval(changed, "model")
@@ -162,7 +144,7 @@ def test_a_rerun_refuses_a_change_unless_told_to_restart(ring_config, ring_event
 def test_a_run_keeps_its_sizes_when_a_later_release_retunes_the_recipe(
     ring_config, ring_result, interrupt, monkeypatch
 ):
-    interrupt(ring_config, before_epoch=2)
+    interrupt(ring_config, "model", before_epoch=2)
     recipe = ring_config["model"].recipe(None) | {"batch_size": 16, "epochs": 7, "negatives": {"shared": 5}}
     monkeypatch.setattr(type(ring_config["model"]), "recipe", lambda *_: recipe)
     with pytest.raises(CannotResume, match="other negatives and batch_size and epochs"):

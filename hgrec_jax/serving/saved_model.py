@@ -75,9 +75,9 @@ def read_model(file: Path, model: Model | None) -> tuple[Ranker, Memory, bool]:
 def _own_model(file: Path, name: str, fields: dict[str, Any] | None) -> Model:
     if fields is None:
         raise HgrecError(
-            f"{file} holds a {name}, which is not part of hgrec_jax; "
+            f"{file} holds the model {name}, which is not part of hgrec_jax; "
             f"open it with hg.load(path, model={name}(...))"
         )
     if name not in models.__all__ or fields.keys() - fields_of(getattr(models, name)()).keys():
-        raise HgrecError(f"{file} holds a {name} from a newer release; upgrade hgrec_jax")
+        raise HgrecError(f"{file} holds the model {name} from a newer release; upgrade hgrec_jax")
     return getattr(models, name)(**fields)

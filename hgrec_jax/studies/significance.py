@@ -1,7 +1,7 @@
 """Intervals over seeds, and paired tests over users."""
 
 import numpy as np
-import scipy.stats
+import scipy  # it loads scipy.stats on first use, which spares every other command a second
 
 LEVEL = 0.05
 

@@ -35,7 +35,7 @@ class Earlier:
             raise damaged(self._file) from error
         if name != type(model).__name__:
             raise HgrecError(
-                f"init_from: {self._file} holds a {name}, not a {type(model).__name__}; leave it out"
+                f"init_from: {self._file} holds the model {name}, not {type(model).__name__}; leave it out"
             )
 
     def carry_over(self, params: Any, train: Interactions) -> Any:
