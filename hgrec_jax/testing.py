@@ -5,7 +5,7 @@ Each takes a model with small sizes, tries it on a small generated log, and rais
 
 import tempfile
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import jax
@@ -112,6 +112,7 @@ def _random_split(users: int = 12, items: int = 14, events: int = 110) -> Split:
     return split(with_relations(read_interactions(table), friends, categories))
 
 
+@lru_cache(maxsize=1)
 def _untrained(model: Model) -> tuple[Any, Any]:
     """Parameters far from any initial value, so that no zero bias or unit scale hides a fault, and graphs."""
     graphs, rng = model.graphs(_random_split().train), np.random.default_rng(1)

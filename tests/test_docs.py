@@ -31,17 +31,22 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+@pytest.fixture
+def short_epochs(monkeypatch):
+    """The examples are here to run, not to learn."""
+    monkeypatch.setattr("hgrec_jax.training.loop.steps_per_pass", lambda *_: 1)
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if re.search("```python|\nhgrec ", read(page))],
     ids=lambda page: page.name,
 )
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, short_epochs):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HGREC_DATA", str(tmp_path / "data"))
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("an example needs the network"))
-    monkeypatch.setattr("hgrec_jax.training.loop.steps_per_pass", lambda *_: 1)  # to run, not to learn
     hg.datasets.load("demo").to_frame().to_csv("events.csv", index=False)
     shutil.copytree(ROOT / "experiments", "experiments")
 
@@ -70,7 +75,7 @@ def test_every_config_key_is_documented():
     assert set(KEYS) <= set(re.findall(r"^\| `(\w+)` \|", read(ROOT / "docs/config.md"), re.MULTILINE))
 
 
-def test_the_example_that_swaps_a_loss(capsys):
+def test_the_example_that_swaps_a_loss(capsys, short_epochs):
     runpy.run_path(str(ROOT / "examples/swap_a_loss.py"))
     assert "losses.rank=squared_hinge" in capsys.readouterr().out
 
