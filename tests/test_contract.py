@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from fitted import Fitted, interaction_matrix, padded, small_log
 from jax.experimental.sparse import BCOO
-from scipy import sparse
 from small_models import EVERY_MODEL, SMALL
 
 import hgrec_jax as hg
@@ -26,7 +25,7 @@ every_model = pytest.mark.parametrize("name", EVERY_MODEL)
 def random_matrix(seed, rows, columns):
     dense = np.random.default_rng(seed).random((rows, columns)) < 0.4
     dense[1], dense[:, 2] = False, False  # nodes of degree 0
-    return BCOO.from_scipy_sparse(sparse.coo_array(np.float32(dense)))  # fromdense compiles for seconds
+    return hg.graphs.incidence(*dense.nonzero(), dense.shape)
 
 
 OWN_GRAPHS = {
