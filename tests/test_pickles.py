@@ -21,7 +21,7 @@ def load(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("protocol", range(6))
 def test_containers_and_arrays(load, protocol):
     plain = {np.int64(1): [None, 2.5, "a", (1, 2)], "set": {3}}
     arrays = [DENSE, DENSE.T, np.array([1, None]), np.empty(0)]
@@ -31,14 +31,26 @@ def test_containers_and_arrays(load, protocol):
 
 
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_matrix, sparse.coo_matrix, sparse.csr_array])
-def test_sparse_matrices(load, kind):
-    assert (load(pickle.dumps([kind(DENSE)]))[0].tocsr().toarray() == DENSE).all()
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_sparse_matrices(load, kind, protocol):
+    assert (load(pickle.dumps([kind(DENSE)], protocol))[0].tocsr().toarray() == DENSE).all()
 
 
-def test_module_paths_of_older_versions(load):
-    content = pickle.dumps(sparse.csr_matrix(DENSE), 3)
-    old = content.replace(b"sparse._csr", b"sparse.csr").replace(b"numpy._core", b"numpy.core")
-    assert old != content and (load(old).toarray() == DENSE).all()
+@pytest.mark.parametrize("scipy_module", [b"sparse.csr", b"sparse._arrays", b"sparse"])
+@pytest.mark.parametrize(
+    "numpy_module", [b"core.multiarray", b"core._multiarray_umath", b"_core._multiarray_umath"]
+)
+def test_module_paths_of_older_versions(load, scipy_module, numpy_module):
+    content = pickle.dumps([sparse.csr_array(DENSE), np.int32(7)], 3)
+    assert b"sparse._csr" in content and b"_core.multiarray" in content
+    old = content.replace(b"sparse._csr", scipy_module).replace(b"_core.multiarray", numpy_module)
+    matrix, number = load(old)
+    assert (matrix.toarray() == DENSE).all() and number == 7
+
+
+def test_only_a_matrix_can_be_started_in_the_old_way(load):
+    with pytest.raises(HgrecError, match="damaged"):
+        load(b"ccopy_reg\n_reconstructor\n(c__builtin__\nset\nc__builtin__\nobject\nNtR.")
 
 
 def test_a_call_is_refused_and_not_made(load, tmp_path):

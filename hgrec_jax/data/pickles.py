@@ -54,6 +54,13 @@ def _empty_array(*_: object) -> np.ndarray:
     return np.empty(0)
 
 
+def _empty_matrix(kind: Any, *_: object) -> Any:
+    """How protocols 0 and 1, the default of Python 2, start an object."""
+    if not issubclass(kind, _Rebuilt):
+        raise TypeError(f"{kind} is not a sparse matrix")
+    return kind.__new__(kind)
+
+
 def _scalar(dtype: np.dtype, data: bytes | str) -> np.generic:
     return np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype)[0]
 
@@ -72,16 +79,25 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): _empty_array,
     ("_codecs", "encode"): _bytes,
 }
+for _copyreg in ("copyreg", "copy_reg"):
+    _ALLOWED[_copyreg, "_reconstructor"] = _empty_matrix
 for _builtins in ("builtins", "__builtin__"):
     _ALLOWED |= {(_builtins, "set"): set, (_builtins, "frozenset"): frozenset, (_builtins, "bytes"): _bytes}
+    _ALLOWED[_builtins, "object"] = None  # only ever an argument of `_empty_matrix`
 for _core in ("numpy.core", "numpy._core"):
-    _ALLOWED[f"{_core}.multiarray", "_reconstruct"] = _empty_array
-    _ALLOWED[f"{_core}.multiarray", "scalar"] = _scalar
+    for _module in (f"{_core}.multiarray", f"{_core}._multiarray_umath"):
+        _ALLOWED |= {(_module, "_reconstruct"): _empty_array, (_module, "scalar"): _scalar}
+        _ALLOWED |= {(_module, "ndarray"): _empty_array, (_module, "dtype"): np.dtype}
     _ALLOWED[f"{_core}.numeric", "_frombuffer"] = _from_buffer
 for _format in ("csr", "csc", "coo"):
     for _name in (f"{_format}_matrix", f"{_format}_array"):
         _checked = type(_name, (_Rebuilt, getattr(sparse, _name)), {})
-        for _module in ("scipy.sparse", f"scipy.sparse.{_format}", f"scipy.sparse._{_format}"):
+        for _module in (
+            "scipy.sparse",
+            f"scipy.sparse.{_format}",
+            f"scipy.sparse._{_format}",
+            "scipy.sparse._arrays",
+        ):
             _ALLOWED[_module, _name] = _checked
 
 
