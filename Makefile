@@ -8,6 +8,7 @@ DATA :=
 SET :=
 
 EXPERIMENTS := $(sort $(basename $(notdir $(wildcard experiments/[!_]*.py))))
+BY_HAND := $(basename $(notdir $(shell grep -l 'fetched by hand' experiments/*.py)))
 TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
 quote = '$(subst ','\'',$(1))'
 
@@ -24,7 +25,7 @@ help:
 ifeq ($(NAME),)
 exp:
 	@echo 'make exp NAME=x [DATA=FILE|demo] [SET="epochs=5 model.dim=32"], where x is one of:'
-	@printf '  %s\n' $(EXPERIMENTS)
+	@printf '  %s\n' $(foreach x,$(EXPERIMENTS),'$(x)$(if $(filter $(x),$(BY_HAND)),  (its data must be fetched by hand))')
 else ifeq ($(wildcard experiments/$(NAME).py),)
 exp:
 	$(error no experiment '$(NAME)'; choose from: $(EXPERIMENTS))

@@ -2,7 +2,8 @@
 
     make exp NAME=hgcl_ciao [DATA=PATH]
 
-Its scores and run time are in docs/results.md.
+It takes the authors' split and negatives, data.pkl. From a folder that has rating.mat and not that file, it
+draws a split by their protocol. Its scores and run time on such a draw are in docs/results.md.
 """
 
 from functools import partial
@@ -18,7 +19,8 @@ def clipped_adam(learning_rate, steps_per_epoch, epochs):
 
 
 def data(path=None):
-    return hg.split(hg.datasets.load("ciao", path), "one_per_user", prune=True)
+    data = hg.datasets.load("hgcl_ciao", path)
+    return data if isinstance(data, hg.Split) else hg.split(data, "one_per_user", prune=True)
 
 
 config = {

@@ -2,14 +2,15 @@
 
     make exp NAME=hgcl_ciao_tuned [DATA=PATH]
 
-Its scores and run time are in docs/results.md.
+DATA is a folder with rating.mat, or the authors' data.pkl. Its scores and run time are in docs/results.md.
 """
 
 import hgrec_jax as hg
 
 
 def data(path=None):
-    return hg.split(hg.datasets.load("ciao", path), "one_per_user", prune=True)
+    data = hg.datasets.load("ciao" if path is None else "hgcl", path)
+    return data if isinstance(data, hg.Split) else hg.split(data, "one_per_user", prune=True)
 
 
 config = {

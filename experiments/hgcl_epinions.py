@@ -2,7 +2,7 @@
 
     make exp NAME=hgcl_epinions [DATA=PATH]
 
-We have not run it on Epinions, so there is no score.
+DATA is a folder with rating.mat, or the authors' data.pkl. We have not run it to the end: no score.
 """
 
 from functools import partial
@@ -18,7 +18,8 @@ def clipped_adam(learning_rate, steps_per_epoch, epochs):
 
 
 def data(path=None):
-    return hg.split(hg.datasets.load("epinions", path), "one_per_user", prune=True)
+    data = hg.datasets.load("epinions" if path is None else "hgcl", path)
+    return data if isinstance(data, hg.Split) else hg.split(data, "one_per_user", prune=True)
 
 
 config = {

@@ -2,7 +2,7 @@
 
     make exp NAME=hgcl_gowalla_nyc
 
-It needs friends.tsv beside the check-ins. Its scores and run time are in docs/results.md.
+Its scores and run time are in docs/results.md.
 """
 
 import hgrec_jax as hg

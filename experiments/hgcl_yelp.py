@@ -2,7 +2,8 @@
 
     make exp NAME=hgcl_yelp [DATA=PATH]
 
-DATA is the authors' data.pkl. We have not run it on that file, so there is no score.
+Its data must be fetched by hand, and the first run says from where. DATA is the authors' data.pkl.
+We have not run it on that file, so there is no score.
 """
 
 from functools import partial

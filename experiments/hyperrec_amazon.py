@@ -1,9 +1,10 @@
-"""HyperRec with the paper's settings and protocol, on Amazon. The cutting date is inferred from their code.
+"""HyperRec with the paper's settings and protocol, on Amazon.
 
     make exp NAME=hyperrec_amazon [DATA=PATH]
 
-DATA is a file in the authors' format, or an Amazon ratings file. Its latest fifth is held out, and items need
-the paper's 50 events only in a log of over a million. We have not run it on the authors' data: no score.
+It takes the authors' split and negatives, on which we have not run it, so there is no score. DATA is a folder
+of their two files, or an Amazon ratings file. A plain log has its latest fifth held out, and its items
+need the paper's 50 events only if it has over a million.
 """
 
 import optax
@@ -12,10 +13,10 @@ import hgrec_jax as hg
 
 
 def data(path=None):
-    log = hg.datasets.load("hyperrec_amazon", path)
-    if path is None:  # the authors' file, which they have filtered
-        return hg.split(log, "cutting_time", cut="2018-01-01", min_item_events=0)
-    return hg.split(log, "cutting_time", cut=0.2, min_item_events=50 if len(log) > 1_000_000 else 5)
+    data = hg.datasets.load("hyperrec_amazon_split", path)
+    if isinstance(data, hg.Split):
+        return data
+    return hg.split(data, "cutting_time", cut=0.2, min_item_events=50 if len(data) > 1_000_000 else 5)
 
 
 config = {

@@ -2,7 +2,7 @@
 
     make exp NAME=hyperrec_amazon_beauty
 
-We have not run it to the end, so there is no score.
+Its scores and run time are in docs/results.md.
 """
 
 import optax

@@ -2,7 +2,7 @@
 
     make exp NAME=sht_gowalla [DATA=PATH]
 
-We have not run it to the end, so there is no score.
+Its scores and run time are in docs/results.md.
 """
 
 import hgrec_jax as hg

@@ -2,7 +2,8 @@
 
     make exp NAME=sht_tmall [DATA=PATH]
 
-DATA is a folder with the authors' trnMat.pkl and tstMat.pkl. We have not run it on them: no score.
+Its data must be fetched by hand, and the first run says from where. DATA is a folder with the authors'
+trnMat.pkl and tstMat.pkl. We have not run it on them, so there is no score.
 """
 
 import hgrec_jax as hg
@@ -31,6 +32,7 @@ config = {
     "epochs": 150,
     "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
     "select": "recall@20",
+    "refit": True,  # published scores train on all of trnMat.pkl
 }
 
 if __name__ == "__main__":

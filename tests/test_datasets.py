@@ -1,10 +1,6 @@
 import gzip
-import hashlib
 import pickle
-import threading
 import zipfile
-from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pooch
@@ -27,86 +23,16 @@ def pairs(log, keep=slice(None)):
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """An empty data folder, and no download from anywhere but this machine."""
-    retrieve = pooch.retrieve
-
-    def loopback_only(url, *args, **options):
-        assert url.startswith("http://127.0.0.1:")
-        return retrieve(url, *args, **options)
-
-    monkeypatch.setattr(pooch, "retrieve", loopback_only)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    """An empty data folder, and no download."""
+    monkeypatch.delattr(pooch.Pooch, "fetch")
     monkeypatch.setenv("HGREC_DATA", str(tmp_path / "home"))
     return tmp_path / "home"
 
 
-@pytest.fixture
-def serve(monkeypatch):
-    """`serve(name, content)` points a set's one download at a loopback server, and returns the server."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(server.content)))
-            self.end_headers()
-            self.wfile.write(server.content)
-
-        def log_message(self, *_):
-            server.requests += 1
-
-    def serve(name, content):
-        server.content, server.requests = content, 0
-        [download] = datasets._SETS[name].downloads
-        local = replace(
-            download,
-            url=f"http://127.0.0.1:{server.server_port}/{download.name}",
-            checksum=f"sha256:{hashlib.sha256(content).hexdigest()}",
-        )
-        monkeypatch.setitem(datasets._SETS, name, replace(datasets._SETS[name], downloads=(local,)))
-        return server
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield serve
-        server.shutdown()
-
-
-def test_a_set_is_downloaded_once_with_progress(serve, home, capsys):
-    server = serve("gowalla_nyc", PACKED)
-    for _ in range(2):
-        assert pairs(datasets.load("gowalla_nyc")) == ["0:16", "0:23"]
-    assert server.requests == 1 and (home / "gowalla_nyc/checkins.txt.gz").read_bytes() == PACKED
-    output = capsys.readouterr()
-    assert "100%" in output.err and not output.out
-
-
-def test_a_wrong_download_is_not_kept(serve, home):
-    serve("gowalla_nyc", PACKED).content = b"<html>"
-    with pytest.raises(HgrecError, match="checksum"):
-        datasets.load("gowalla_nyc")
-    assert not list((home / "gowalla_nyc").iterdir())
-
-
-def test_offline_says_which_file_to_put_where(serve, home):
-    server = serve("gowalla_nyc", PACKED)
-    server.shutdown()
-    server.server_close()
-    with pytest.raises(HgrecError, match="download failed; get http://127") as error:
-        datasets.load("gowalla_nyc")
-    assert str(home / "gowalla_nyc/checkins.txt.gz") in str(error.value) and "\n" not in str(error.value)
-
-
-def test_a_folder_that_cannot_be_made(serve, home):
-    serve("gowalla_nyc", PACKED)
-    home.touch()
-    with pytest.raises(HgrecError, match="HGREC_DATA") as error:
-        datasets.load("gowalla_nyc")
-    assert str(error.value).startswith("cannot write")
-
-
-def test_downloaded_beauty_ratings_are_reduced_to_their_5_core(serve):
+def test_beauty_ratings_are_reduced_to_their_5_core(home):
     rows = [f"A{user},B{item},5.0,{item}\n" for user in range(5) for item in range(5)]
-    serve("amazon_beauty", "".join([*rows, "A9,B0,1.0,7\n"]).encode())
+    (home / "amazon_beauty").mkdir(parents=True)
+    (home / "amazon_beauty/ratings_Beauty.csv").write_text("".join([*rows, "A9,B0,1.0,7\n"]))
     assert datasets.load("amazon_beauty").user_ids.tolist() == ["A0", "A1", "A2", "A3", "A4"]
 
 
@@ -198,10 +124,9 @@ def test_bad_lightgcn_files(tmp_path, content, message):
         datasets.load("gowalla_lightgcn", tmp_path)
 
 
-def test_lightgcn_says_which_files_to_put_where(home):
-    with pytest.raises(HgrecError, match="put train.txt and test.txt") as error:
-        datasets.load("gowalla_lightgcn")
-    assert str(home / "gowalla_lightgcn") in str(error.value)
+def test_lightgcn_says_which_files_to_put_where(tmp_path):
+    with pytest.raises(HgrecError, match=f"put train.txt and test.txt .* in {tmp_path}"):
+        datasets.load("gowalla_lightgcn", tmp_path)
 
 
 def test_the_real_lightgcn_split_has_its_published_size():

@@ -176,7 +176,8 @@ def test_a_whole_evaluation_by_hand():
         "users_without_history": 1,
     }
     text = "\n".join(describe(protocol))
-    assert all(words in text for words in ("1 of 4 targets are unknown", "repeats", "1 users", "full"))
+    assert "50.0% of the 4 targets can only be misses: 1 are unknown to training and 1 are repeats" in text
+    assert "1 users" in text and "full" in text
 
 
 @pytest.mark.parametrize("negatives", [None, 2])
@@ -234,7 +235,7 @@ def test_a_data_sets_own_negatives():
     data = written("Aa Zacdef", "Ac", "Afb")  # b is unknown to training, so numbers shift
     data = replace(data, test_negatives=np.array([[4, 1, NONE], [NONE] * 3]))
     own = evaluator(data, negatives=3)
-    assert sets_of(own.candidates, data.train) == ["ef"] and "data set's own" in own.protocol["ranking"]
+    assert sets_of(own.candidates > 0, data.train) == ["ef"] and "data set's own" in own.protocol["ranking"]
     assert scores_of(data, ["mrr@9"], negatives=3) == [1 / 2]
     for other in (evaluator(data, negatives=2), evaluator(data, VALIDATION, negatives=3)):
         assert "uniform" in other.protocol["ranking"]

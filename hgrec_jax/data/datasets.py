@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from hgrec_jax.data.demo import demo
-from hgrec_jax.data.downloads import Download, data_folder, fetch
+from hgrec_jax.data.downloads import Download, data_folder, downloaded
 from hgrec_jax.data.formats import (
     amazon,
     clicks,
@@ -62,18 +62,33 @@ def load(name: str, source: str | os.PathLike[str] | Interactions | None = None)
         return _FORMATS[name](path) if name in _FORMATS else _SETS[name].read(path)
     if name in _FORMATS:
         raise HgrecError(f"{name!r} is a format; give a file or folder too, or one of hg.datasets.names()")
-    data_set, folder = _SETS[name], data_folder(name)
-    if not any((folder / file).exists() for file in data_set.instead):
-        for download in data_set.downloads:
-            fetch(download, folder)
-    return data_set.read(folder)
+    data_set = _SETS[name]
+    folder = data_folder(data_set.folder or name)
+    if any((folder / file).exists() for file in data_set.instead):
+        return data_set.read(folder)
+    if data_set.by_hand:
+        if not any(folder.glob("*.pkl")):
+            raise HgrecError(f"{name} cannot be downloaded from here; {data_set.by_hand} in {folder}")
+        return data_set.read(folder)
+    with downloaded(data_set.downloads, folder):
+        return data_set.read(folder)
 
 
 @dataclass(frozen=True)
 class _DataSet:
+    """A named set.
+
+    Attributes:
+        instead: files that make the downloads needless.
+        folder: the name of another set, whose folder it shares.
+        by_hand: how to get a set that has no direct address.
+    """
+
     read: Callable[[Path], Interactions | Split]
-    downloads: tuple[Download, ...]
-    instead: tuple[str, ...] = ()  # files that make the downloads needless
+    downloads: tuple[Download, ...] = ()
+    instead: tuple[str, ...] = ()
+    folder: str | None = None
+    by_hand: str | None = None
 
 
 _SNAP = "https://snap.stanford.edu/data"
@@ -110,17 +125,29 @@ def _srgnn(folder: str, read_raw: Callable[[Path], Interactions], *checksums: st
     return _DataSet(partial(srgnn.read_srgnn, read_raw=read_raw), tuple(downloads))
 
 
-def _hyperrec(name: str, read_raw: Callable[[Path], Interactions]) -> _DataSet:
-    folder = f"{_GITHUB}/wangjlgz/HyperRec/d2da3d598f3612402435abc9be36ba6ceaea4dfc/data/{name}"
-    return _DataSet(
-        partial(hyperrec.read_hyperrec, read_raw=read_raw), (Download(f"{folder}/{name}_all.txt"),)
-    )
+def _hyperrec(name: str, stem: str, read_raw: Callable[[Path], Interactions]) -> dict[str, _DataSet]:
+    """The authors' log, and under a second name their split of it."""
+    folder = f"{_GITHUB}/wangjlgz/HyperRec/d2da3d598f3612402435abc9be36ba6ceaea4dfc/data/{stem}"
+    log, negatives = Download(f"{folder}/{stem}_all.txt"), Download(f"{folder}/{stem}_test_neg.txt")
+    read_split = partial(hyperrec.read_hyperrec_split, read_raw=read_raw)
+    return {
+        name: _DataSet(partial(hyperrec.read_hyperrec, read_raw=read_raw), (log,)),
+        f"{name}_split": _DataSet(read_split, (log, negatives), folder=name),
+    }
+
+
+def _sht(name: str) -> _DataSet:
+    archive = f"https://github.com/akaxlh/SHT/raw/efadda255630399c7f23ad48e8fa08b58faf7e2d/Data/{name}.rar"
+    return _DataSet(matrices.read_matrices, by_hand=f"unpack {archive} and put trnMat.pkl and tstMat.pkl")
 
 
 _HGCL = f"{_GITHUB}/HKUDS/HGCL/e33cc0ee192e93e3de29e792728de94ae6b712e1/dataset"
+_HGCL_DRIVE = "https://drive.google.com/drive/folders/1s6LGibPnal6gMld5t63aK4J7hnVkNeDs"
+_NEW_YORK = f"{_GITHUB}/rohitpandey13/academy/7e7919ac6ad5b4c299c7368c05953964820acb8f"
+_LIGHTGCN = f"{_GITHUB}/gusye1234/LightGCN-PyTorch/947ca2b3b1d2d3545b114145710cb06c4e57b3d2/data/gowalla"
 
 _FORMATS: dict[str, Callable[[Path], Interactions | Split]] = {
-    "hgcl": hgcl.read_hgcl,
+    "hgcl": hgcl.read_hgcl_or_ratings,
     "lightgcn": lightgcn.read_lightgcn,
     "matrices": matrices.read_matrices,
     "movielens": movielens.read_movielens,
@@ -143,17 +170,29 @@ _SETS = {
         gowalla.read_gowalla,
         (
             Download(
-                f"{_GITHUB}/rohitpandey13/academy/7e7919ac6ad5b4c299c7368c05953964820acb8f"
-                "/tutorials/geo-located-data/jupyter/notebooks/data/gowalla_events.csv.gz",
+                f"{_NEW_YORK}/tutorials/geo-located-data/jupyter/notebooks/data/gowalla_events.csv.gz",
                 "sha256:82bde51330ab2532dea8965197464dcdc5c29b89511656af7e76c226b79061f5",
                 save_as="checkins.txt.gz",
             ),
+            Download(
+                f"{_NEW_YORK}/orioles/geo-located-anomalydetect-spark-cassandra-scala/cql/gowalla_users.nyc.csv",
+                "sha256:75aa898a90334d70dc1a34bbdbe4144b16136c186ef042da32ce163d55148620",
+                save_as="friends.tsv",
+                optional=True,
+            ),
         ),
     ),
-    "gowalla_lightgcn": _DataSet(lightgcn.read_lightgcn, downloads=()),
-    **{
-        f"sht_{name}": _DataSet(matrices.read_matrices, downloads=()) for name in ("gowalla", "tmall", "yelp")
-    },
+    "gowalla_lightgcn": _DataSet(
+        lightgcn.read_lightgcn,
+        (
+            Download(f"{_LIGHTGCN}/train.txt", lines=29_858),
+            Download(
+                f"{_LIGHTGCN}/test.txt",
+                "sha256:099a2a73924e4b754dc6efd730d764f492321b53c38eb93298850c83acf57be3",
+            ),
+        ),
+    ),
+    **{f"sht_{name}": _sht(name) for name in ("gowalla", "tmall", "yelp")},
     "ciao": _DataSet(
         trust.read_trust,
         (
@@ -167,11 +206,26 @@ _SETS = {
             ),
         ),
     ),
+    "hgcl_ciao": _DataSet(
+        hgcl.read_hgcl_or_ratings,
+        (Download(f"{_HGCL}/CiaoDVD/data.pkl"),),
+        instead=("rating.mat",),
+        folder="ciao",
+    ),
     "epinions": _DataSet(
         trust.read_trust,
-        tuple(Download(f"{_HGCL}/Epinions/rawdata/{file}.mat") for file in ("rating", "trustnetwork")),
+        (
+            Download(
+                f"{_HGCL}/Epinions/rawdata/rating.mat",
+                "sha256:4fe1dd12896dbfc3d2b3e696c749947382d9725add4545cb6c44ee11c8e22159",
+            ),
+            Download(
+                f"{_HGCL}/Epinions/rawdata/trustnetwork.mat",
+                "sha256:9cd648ab98c2e02799bfed0ae186dbc8736e97178d18bf471cc168770f39cf0a",
+            ),
+        ),
     ),
-    "hgcl_yelp": _DataSet(hgcl.read_hgcl, downloads=()),
+    "hgcl_yelp": _DataSet(hgcl.read_hgcl, by_hand=f"take Yelp's folder from {_HGCL_DRIVE} and put data.pkl"),
     **{
         f"amazon_{category.lower()}": _DataSet(amazon.read_amazon, _amazon_ratings(category))
         for category in amazon.CATEGORIES_2014
@@ -211,8 +265,8 @@ _SETS = {
         "sha256:963019b0853b49273f81ba591b30be600194f74f71f11e8fc4cf549591416052",
         "sha256:2c51533a05683877c7e696506a410f13216d93886466fd83c3153166829bfcb9",
     ),
-    "hyperrec_amazon": _hyperrec("newAmazon", amazon.read_amazon),
-    "hyperrec_goodreads": _hyperrec("goodreads_large", goodreads.read_goodreads),
+    **_hyperrec("hyperrec_amazon", "newAmazon", amazon.read_amazon),
+    **_hyperrec("hyperrec_goodreads", "goodreads_large", goodreads.read_goodreads),
     "goodreads_poetry": _DataSet(
         goodreads.read_goodreads, (Download(f"{_GOODREADS}/goodreads_interactions_poetry.json.gz"),)
     ),

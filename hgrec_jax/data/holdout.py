@@ -8,7 +8,7 @@ from hgrec_jax.data.clock import DAY
 from hgrec_jax.data.interactions import Interactions, find_ids
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix, spans
 from hgrec_jax.data.queries import NONE, Histories
-from hgrec_jax.data.splits import PART_NAMES, TEST, Split
+from hgrec_jax.data.splits import PART_NAMES, TEST, TRAIN, Split
 from hgrec_jax.errors import HgrecError
 
 
@@ -37,7 +37,8 @@ class Holdout:
 def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     """The queries of `part`. Their histories hold the earlier parts, and nothing of a later one."""
     log = split.log
-    events = np.flatnonzero(split.parts <= part)
+    shown = split.parts <= part if split.validation_in_history else np.isin(split.parts, (TRAIN, part))
+    events = np.flatnonzero(shown)
     events = events[np.lexsort((split.parts[events] == part, log.users[events]))]
     owners, held_out = log.users[events], split.parts[events] == part
     offsets = np.searchsorted(owners, np.arange(log.n_users + 1))

@@ -1,8 +1,8 @@
 """Splits: every event of a log is marked as training, validation or test."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -29,6 +29,8 @@ class Split:
             Otherwise a user is one query, and all of their events in a part are its answer.
         test_negatives: `[log.n_users, n]` item numbers in `log`, where a data set ships its own
             sampled negatives. -1 stands for an item that is not in the log.
+        protocol: the config values that a published split comes with. They hold unless a config sets others.
+        validation_in_history: whether a test query's history holds its user's validation events.
     """
 
     log: Interactions
@@ -36,6 +38,8 @@ class Split:
     rule: str
     each_event: bool = False
     test_negatives: np.ndarray | None = None
+    protocol: Mapping[str, Any] = field(default_factory=dict)
+    validation_in_history: bool = True
 
     def __post_init__(self) -> None:
         for name, size in zip(PART_NAMES, np.bincount(self.parts, minlength=3), strict=True):

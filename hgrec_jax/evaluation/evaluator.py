@@ -8,7 +8,7 @@ import pandas as pd
 
 from hgrec_jax.data.holdout import holdout
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import ItemSets, Outside, binary_matrix, to_bits
+from hgrec_jax.data.item_sets import ItemSets, Outside, to_bits
 from hgrec_jax.data.queries import NONE
 from hgrec_jax.data.splits import Split
 from hgrec_jax.evaluation.metrics import measure, parse_metric
@@ -22,6 +22,7 @@ class Evaluator:
     """Scores rankers that were trained on `known`, on one part of a split.
 
     Attributes:
+        candidates: with sampled negatives, how often each query lists each item.
         protocol: how the scores come about, as plain data.
     """
 
@@ -30,21 +31,20 @@ class Evaluator:
     ) -> None:
         self.held = held = holdout(split, part, known)
         self.exclude_seen = exclude_seen
-        self.candidates, ranking = None, "full"
+        self.candidates, ranking, most = None, "full", None
         if negatives is not None:
             if held.negatives is not None and held.negatives.shape[1] == negatives:
-                rows, columns = np.nonzero(held.negatives != NONE)
-                drawn = binary_matrix(rows, held.negatives[rows, columns], held.answers.shape)
-                source = "the data set's own"
+                drawn, source = _counted(held.negatives, held.answers), "the data set's own"
             else:
                 drawn = _draw(held.histories.seen(known.n_items) + held.answers, negatives, part)
                 source = f"uniform, seed {_NEGATIVES_SEED}"
             self.candidates = held.answers + drawn
-            ranking = f"{negatives} sampled negatives ({source})"
+            fewest, most = int(drawn.sum(axis=1).min()), int(drawn.sum(axis=1).max())
+            ranking = f"{most if fewest == most else f'{fewest} to {most}'} sampled negatives ({source})"
         self.protocol: dict[str, Any] = {
             "split": split.rule,
             "ranking": ranking,
-            "sampled_negatives": negatives,
+            "sampled_negatives": most,
             "exclude_seen": exclude_seen,
             "items": known.n_items,
             "queries": len(held.histories),
@@ -68,9 +68,22 @@ class Evaluator:
         candidates = self.candidates
         masks = [] if candidates is None else [lambda rows: ~to_bits(candidates[rows])]
         lists, _ = ranker.top_k(self.held.histories, longest, exclude_seen=self.exclude_seen, masks=masks)
-        rows = np.repeat(np.arange(len(lists)), lists.shape[1])
-        hits = self.held.answers[rows, lists.ravel()].reshape(lists.shape) & (lists != NONE)
+        hits = _looked_up(self.held.answers, lists) > 0
+        if candidates is not None:
+            # The papers draw with replacement, and a negative that was drawn twice takes two ranks.
+            ranks = np.cumsum(_looked_up(candidates, lists), axis=1)[hits] - 1
+            rows, hits = (
+                np.nonzero(hits)[0],
+                np.zeros((len(lists), min(longest, ranks.max(initial=0) + 1)), bool),
+            )
+            hits[rows[ranks < longest], ranks[ranks < longest]] = True
         return {name: measure(name, lists, hits, self.held.n_targets, ranker.n_items) for name in metrics}
+
+
+def _looked_up(sets: ItemSets, lists: np.ndarray) -> np.ndarray:
+    """The value that each row of `sets` has for each item of that row's list, and 0 for NONE."""
+    rows = np.repeat(np.arange(len(lists)), lists.shape[1])
+    return sets[rows, lists.ravel()].reshape(lists.shape) * (lists != NONE)
 
 
 def _means(measured: dict[str, np.ndarray]) -> dict[str, float]:
@@ -87,24 +100,30 @@ def describe(protocol: dict[str, Any]) -> list[str]:
         f"Ranking: {ranking}; {sizes}; seen items {seen}",
     ]
     if protocol.get("refit") == "all":
-        lines.append("After the test, the model was trained again on all events")
+        lines.append("After the test, the model is trained again on all events")
     elif protocol.get("refit"):
-        lines.append("The tested model was trained on the validation events too")
+        lines.append("The tested model is trained on the validation events too")
     if protocol.get("targets_known_to_init_from"):
         lines.append(
             f"init_from may have been trained on {protocol['targets_known_to_init_from']:,} test events, "
             "so the scores may be too high"
         )
-    of_all = f"of {protocol['targets']:,} targets"
-    if protocol["unknown_targets"]:
-        lines.append(f"{protocol['unknown_targets']:,} {of_all} are unknown to training and count as misses")
-    if protocol["exclude_seen"] and protocol["seen_targets"]:
-        lines.append(
-            f"{protocol['seen_targets']:,} {of_all} are repeats and count as misses (see exclude_seen)"
-        )
+    misses = {
+        "are unknown to training": protocol["unknown_targets"],
+        "are repeats (see exclude_seen)": protocol["seen_targets"] * protocol["exclude_seen"],
+    }
+    causes = " and ".join(f"{count:,} {cause}" for cause, count in misses.items() if count)
+    share = f"{sum(misses.values()) / protocol['targets']:.1%} of the {protocol['targets']:,} targets"
+    lines.append(f"{share} can only be misses" + (f": {causes}" if causes else ""))
     if protocol["users_without_history"]:
         lines.append(f"{protocol['users_without_history']:,} users with no earlier event are not scored")
     return lines
+
+
+def _counted(negatives: np.ndarray, answers: ItemSets) -> ItemSets:
+    """How often each row of `negatives` holds each item that is known and is not its answer."""
+    rows, columns = np.nonzero((negatives != NONE) & (_looked_up(answers, negatives) == 0))
+    return ItemSets((np.ones(len(rows), np.int32), (rows, negatives[rows, columns])), shape=answers.shape)
 
 
 def _draw(avoided: ItemSets, count: int, part: int) -> ItemSets:

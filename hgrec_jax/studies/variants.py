@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -109,11 +109,6 @@ def _noisy(data: Split, share: float) -> NoisySplit:
     columns = {
         name: x[rows] for name in ("users", "times", "sessions") if (x := getattr(log, name)) is not None
     }
-    return NoisySplit(
-        log=replace(log, items=np.insert(log.items, copied, items), **columns),
-        parts=data.parts[rows],
-        rule=data.rule,
-        each_event=data.each_event,
-        test_negatives=data.test_negatives,
-        clean=data,
-    )
+    noisy = replace(log, items=np.insert(log.items, copied, items), **columns)
+    same = {field.name: getattr(data, field.name) for field in fields(Split)}
+    return NoisySplit(**same | {"log": noisy, "parts": data.parts[rows]}, clean=data)

@@ -35,6 +35,7 @@ class Settings:
     losses: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     loss_weights: Mapping[str, float] = field(default_factory=dict)
     negatives: Any = 1
+    negatives_avoid_seen: bool | None = None
     batch_size: Size = 1024
     epochs: Size = 10
     steps_per_epoch: Size | None = None
@@ -105,7 +106,7 @@ def resolve(config: Mapping[str, Any]) -> Settings:
         raise HgrecError(f"data must be a split, not a {type(data).__name__}; pass the log through hg.split")
     check_requirements(model, data)
 
-    recipe = {"exclude_seen": not data.log.anonymous, **model.recipe(data.train)}
+    recipe = {"exclude_seen": not data.log.anonymous, **model.recipe(data.train), **data.protocol}
     terms = recipe.get("losses", {})
     for name in (*config.get("losses", {}), *config.get("loss_weights", {})):
         if not terms:

@@ -74,7 +74,9 @@ def data_digest(data: Split) -> str:
         data.test_negatives,
     ]
     relations = [part for name in sorted(log.relations) for part in (name, log.relations[name])]
-    return digest(*arrays, *relations, log.anonymous, data.each_event)
+    # Nothing is added for the usual case, so that the digests in stored checkpoints still match.
+    unusual = [] if data.validation_in_history else ["no validation in history"]
+    return digest(*arrays, *relations, log.anonymous, data.each_event, *unusual)
 
 
 def digest(*parts: Any) -> str:

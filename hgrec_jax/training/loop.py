@@ -89,7 +89,7 @@ def fit(
                 on_best(replace(ranker, params=progress.best_params))
             if checkpoint is not None:
                 checkpoint.keep(None if has_ended() else settings.devices.to_host(trainer.state))
-            _report(bar, history[-1], settings)
+            _report(bar, history[-1], select, validation)
             if settings.on_epoch is not None:
                 settings.on_epoch(dict(history[-1]))
     with settings.devices.on_host():
@@ -197,11 +197,11 @@ def _check_finite(values: dict[str, jax.Array], epoch: int) -> None:
         raise Diverged(f"loss term {' and '.join(names)} is not finite in epoch {epoch}; {_ADVICE}")
 
 
-def _report(bar: tqdm, row: dict[str, float], settings: Settings) -> None:
+def _report(bar: tqdm, row: dict[str, float], select: str, validation: Evaluator | None) -> None:
     parts = [f"{name} {value:.4g}" for name, value in row.items() if name.startswith("loss/")]
-    if settings.select and settings.select in row:
-        sampled = f" ({settings.eval_negatives} sampled negatives)" if settings.eval_negatives else ""
-        parts.append(f"validation {settings.select} {row[settings.select]:.4f}{sampled}")
+    if validation is not None:
+        sampled = "" if validation.candidates is None else " (sampled)"
+        parts.append(f"validation {select} {row[select]:.4f}{sampled}")
     if bar.disable:  # no terminal: a line an epoch suits a log file
         tqdm.write(f"epoch {row['epoch']}: {', '.join(parts)}, {row['seconds']:.0f} s", file=sys.stderr)
     else:

@@ -1,6 +1,7 @@
 """`train_and_eval`: from a config to a result."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -16,7 +17,7 @@ from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.splits import TEST, VALIDATION
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.evaluation.evaluator import Evaluator, describe
 from hgrec_jax.evaluation.ranker import Ranker
 from hgrec_jax.models import Popularity
 from hgrec_jax.serving.memory import Memory
@@ -87,6 +88,7 @@ def _run(
             data
         )
     baselines = _baselines(settings, tested_on, test)
+    print(*describe(protocol), sep="\n", file=sys.stderr)
 
     if settings.select is None:
         chosen = training(tested_on, None, on_best=partial(on_best, tested_on))

@@ -15,7 +15,10 @@ from hgrec_jax.training.config import Settings
 
 def batches(settings: Settings, train: Interactions, sampler: Sampler, start: int = 0) -> Iterator[Batch]:
     """The run's training batches, pass after pass, from step `start`."""
-    negatives = NegativeSampler(train, settings.negatives, avoid_seen=settings.exclude_seen)
+    avoid_seen = settings.negatives_avoid_seen
+    negatives = NegativeSampler(
+        train, settings.negatives, avoid_seen=settings.exclude_seen if avoid_seen is None else avoid_seen
+    )
     steps = steps_per_pass(settings, sampler)
     for number in itertools.count(start // steps):
         rng = np.random.default_rng([settings.seed, number])

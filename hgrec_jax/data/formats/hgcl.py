@@ -7,28 +7,37 @@ the category matrix: items x categories, or one column of category numbers
 each category's items, which are not used
 """
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hgrec_jax.data.draws import spare_items
-from hgrec_jax.data.formats.files import pairs_as_text
-from hgrec_jax.data.interactions import from_columns
+from hgrec_jax.data.formats.files import find_file, pairs_as_text
+from hgrec_jax.data.formats.trust import read_trust
+from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.pickles import load_pickle
 from hgrec_jax.data.relations import attach
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION, Split
 from hgrec_jax.errors import HgrecError
 
+logger = logging.getLogger("hgrec_jax")
+
 RULE = "HGCL's own test items; validation is one random training item of each user, seed 0"
 
 
+def read_hgcl_or_ratings(source: Path) -> Interactions | Split:
+    """The authors' split if it is there. Otherwise the ratings that they made it from, as a log."""
+    if source.suffix == ".pkl" or (source / "data.pkl").is_file():
+        return read_hgcl(source)
+    log = read_trust(source)
+    logger.warning("%s has no data.pkl, so this is the whole log and not HGCL's own split", source)
+    return log
+
+
 def read_hgcl(source: Path) -> Split:
-    path = source if source.is_file() else source / "data.pkl"
-    if not path.is_file():
-        raise HgrecError(
-            f"put data.pkl in {source}; it is not downloaded, and the README of HKUDS/HGCL links to it"
-        )
+    path = find_file(source, "data.pkl")
     contents = load_pickle(path)
     try:
         train, candidates, trust, categories, _ = contents
@@ -69,4 +78,5 @@ def _build_split(train: Any, candidates: Any, trust: Any, categories: Any) -> Sp
         parts=np.select([test, validation], [TEST, VALIDATION], TRAIN).astype(np.int8),
         rule=RULE,
         test_negatives=negatives,
+        protocol={"eval_negatives": 99},
     )

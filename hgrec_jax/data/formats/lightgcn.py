@@ -20,9 +20,7 @@ def read_lightgcn(source: Path) -> Split:
         )
     folder = source.parent if source.is_file() else source
     if missing := [name for name in FILES if not (folder / name).is_file()]:
-        raise HgrecError(
-            f"put {' and '.join(missing)} of the NGCF/LightGCN split in {folder}; this set is not downloaded"
-        )
+        raise HgrecError(f"put {' and '.join(missing)} of the NGCF/LightGCN split in {folder}")
     train, test = (_read_part(folder / name) for name in FILES)
     return published_split(train, test)
 

@@ -26,9 +26,7 @@ def read_matrices(source: Path) -> Interactions | Split:
     else:
         folder, names = source, SSLREC if any((source / name).is_file() for name in SSLREC) else SHT
     if missing := [name for name in names[:2] if not (folder / name).is_file()]:
-        raise HgrecError(
-            f"put {' and '.join(missing)}, pickled SciPy matrices, in {folder}; they are not downloaded"
-        )
+        raise HgrecError(f"put {' and '.join(missing)}, pickled SciPy matrices, in {folder}")
     matrices = {folder / name: load_matrix(folder / name) for name in names if (folder / name).is_file()}
     if len({matrix.shape for matrix in matrices.values()}) > 1:
         shapes = ", ".join(f"{path.name} is {matrix.shape}" for path, matrix in matrices.items())

@@ -1,11 +1,12 @@
 """The four pickles in which SelfGNN's authors publish a split. Users and items are numbered from 0.
 
-sequence      each user's items in time order, without the test item
+sequence      each user's items in time order, revisits included, with or without the test item
 tst_int       each user's test item, or None
 test_dict     user + 1 -> sampled negatives, each + 1
 trn_mat_time  [all training pairs, [a users x items matrix for each interval], each pair's last interval]
 """
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.pickles import load_pickle
 from hgrec_jax.data.splits import TEST, TRAIN, VALIDATION, Split
 from hgrec_jax.errors import HgrecError
+
+logger = logging.getLogger("hgrec_jax")
 
 FILES = ("sequence", "test_dict", "trn_mat_time", "tst_int")
 RULE = "SelfGNN's own split: its test item tests and the item before validates; order is the authors'"
@@ -50,6 +53,7 @@ def _build_split(sequence: Any, test_dict: Any, trn_mat_time: Any, tst_int: Any)
         raise ValueError(
             f"sequence has {len(sequence)} users, tst_int {len(tst_int)} and trn_mat_time {n_users}"
         )
+    sequence = _without_test_items(sequence, tst_int, graphs)
     lengths = np.array([len(items) for items in sequence])
     users = np.repeat(np.arange(n_users), lengths)
     items = np.concatenate([np.asarray(items, np.int64) for items in sequence])
@@ -74,7 +78,30 @@ def _build_split(sequence: Any, test_dict: Any, trn_mat_time: Any, tst_int: Any)
     test_negatives = np.full((log.n_users, negatives.shape[1]), -1, np.int32)
     test_negatives[pd.Index(log.user_ids.astype(np.int64)).get_indexer(tested)] = item_numbers[negatives]
     parts = np.concatenate([parts, np.full(len(tested), TEST, np.int8)])
-    return Split(log=log, parts=parts[rows], rule=RULE, test_negatives=test_negatives)
+    # Their test masks nothing, so a revisit can be a hit. Their training negatives do avoid seen items.
+    protocol = {"eval_negatives": negatives.shape[1], "exclude_seen": False, "negatives_avoid_seen": True}
+    return Split(log=log, parts=parts[rows], rule=RULE, test_negatives=test_negatives, protocol=protocol)
+
+
+def _without_test_items(sequence: Any, tst_int: Any, graphs: Any) -> list[list[int]]:
+    """The authors' model reads `sequence` as training events, but their notebooks leave the test item in it.
+
+    Where it is left in, every test user holds it: last, or near the end if times tie. Revisits alone could
+    also make them all hold it, but then it is seldom last, and always an edge of the training graphs.
+    """
+    sequence = [list(items) for items in sequence]
+    tests = {user: item for user, item in enumerate(tst_int) if item is not None}
+    if not tests or not all(item in sequence[user] for user, item in tests.items()):
+        return sequence
+    is_last = [sequence[user][-1] == item for user, item in tests.items()]
+    if np.mean(is_last) <= 0.5 and np.all(
+        sum(graph.tocsr() for graph in graphs)[list(tests), list(tests.values())]
+    ):
+        return sequence
+    logger.warning("sequence holds each user's test item, which is taken out of the training events")
+    for user, item in tests.items():
+        del sequence[user][-1 - sequence[user][::-1].index(item)]
+    return sequence
 
 
 def _intervals(users: np.ndarray, items: np.ndarray, graphs: Any) -> np.ndarray:
