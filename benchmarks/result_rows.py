@@ -20,20 +20,19 @@ SEQUENCE_BASELINES = ("SASRec", "GRU4Rec", "ItemKNN")
 # On sessions, the neural baselines get the size and training that were tuned for DHCN.
 AS_DHCN = "model.dim=96 model.cosine=14 model.dropout=0.2 negatives.shared=2048 negatives.popularity=0.5"
 NO_TIMES = "model.decay=1 model.history=200"
-# On Ciao, the trained baselines get HGCL's batches, and their own regularisation.
-ON_CIAO = "model.cosine=none negatives=4 batch_size=8192 epochs=18"
 
 
-def ciao(ranking: str) -> dict[str, Row]:
+def beside_hgcl(experiment: str, batch_size: int, ranking: str = "") -> dict[str, Row]:
+    """The trained baselines get HGCL's batches, and their own regularisation."""
+    as_hgcl = f"model.cosine=none negatives=4 batch_size={batch_size} epochs=18"
     changes = {
-        "LightGCN": f"{ON_CIAO} learning_rate=0.04 loss_weights.l2=0.008",
-        "MatrixFactorization": f"{ON_CIAO} loss_weights.l2=0.05",
+        "LightGCN": f"{as_hgcl} learning_rate=0.04 loss_weights.l2=0.008",
+        "MatrixFactorization": f"{as_hgcl} loss_weights.l2=0.05",
         "ItemKNN": NO_TIMES,
     }
-    baselines = {
-        name: Row("hgcl_ciao_tuned", f"{own} {ranking}".strip(), name) for name, own in changes.items()
-    }
-    return {"HGCL": Row("hgcl_ciao_tuned", ranking)} | baselines
+    rows = {name: Row(experiment, f"{own} {ranking}".strip(), name) for name, own in changes.items()}
+    counts = {"Popularity × category": Row(experiment, ranking, "CategoryCounts")}
+    return {"HGCL": Row(experiment, ranking)} | rows | counts
 
 
 TABLES = {
@@ -52,6 +51,11 @@ TABLES = {
         {"SelfGNN": Row("selfgnn_amazon_beauty_tuned"), "HyperRec": Row("hyperrec_amazon_beauty_tuned")}
         | beside("selfgnn_amazon_beauty_tuned", *SEQUENCE_BASELINES),
     ),
+    "beauty_sampled": (
+        AT_10,
+        {"HyperRec, paper recipe": Row("hyperrec_amazon_beauty")}
+        | beside("hyperrec_amazon_beauty", "ItemKNN"),
+    ),
     "diginetica": (
         SESSION,
         {
@@ -69,14 +73,23 @@ TABLES = {
         | beside("dhcn_yoochoose_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
         | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40"),
     ),
+    "tmall": (
+        SESSION,
+        {"S²-DHCN, aaai": Row("dhcn_tmall_tuned")}
+        | beside("dhcn_tmall_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
+        | beside("dhcn_tmall_tuned", "ItemKNN")
+        | {"The session's own items": Row("dhcn_tmall_tuned", model="OwnItems")},
+    ),
     "gowalla": (
         TOP_N,
         {"SHT": Row("sht_gowalla_tuned"), "LightGCN": Row("lightgcn_gowalla_tuned")}
         | beside("lightgcn_gowalla_tuned", "MatrixFactorization")
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=NO_TIMES),
     ),
-    "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | ciao("")),
-    "ciao_full": (AT_10, ciao("eval_negatives=none")),
+    "gowalla_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla")}),
+    "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_tuned", 8192)),
+    "ciao_full": (AT_10, beside_hgcl("hgcl_ciao_tuned", 8192, "eval_negatives=none")),
+    "epinions": (AT_10, beside_hgcl("hgcl_epinions_tuned", 32768)),
 }
 ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label, row in rows.items()}
 

@@ -25,7 +25,8 @@ def saved(row: str) -> list[dict]:
 
 
 def markdown(table: str) -> str:
-    return markdown_table(_ablations() if table == "ablations" else _scores(table))
+    others = {"ablations": _ablations, "changes": _changes}
+    return markdown_table(others[table]() if table in others else _scores(table))
 
 
 def _with_interval(form: str, by_seed: np.ndarray) -> str:
@@ -66,3 +67,17 @@ def _ablations() -> list[list[str]]:
             scores = [f"{lacking.mean():.4f}", _with_interval("{:+z.4f}", having - lacking)]
             lines.append([part, f"`{table}`", metric, *scores, str(len(by_seed))])
     return lines
+
+
+def _changes() -> list[list[str]]:
+    """Every row that does not run with its experiment's or its model's own recipe."""
+    rows: dict[str, dict[str, list[str]]] = {}
+    for table, (_, labelled) in TABLES.items():
+        for label, row in labelled.items():
+            if changes := row.changes.replace("eval_negatives=none", "").strip():
+                rows.setdefault(changes, {}).setdefault(label, []).append(f"`{table}`")
+    lines = [
+        ["; ".join(f"{label} in {', '.join(tables)}" for label, tables in labels.items()), f"`{changes}`"]
+        for changes, labels in rows.items()
+    ]
+    return [["Rows", "Changes, as `--set` takes them"], *lines]

@@ -10,6 +10,7 @@ import argparse
 import json
 import sys
 
+import trivial_rules
 from measuring import hardware, measured
 from pages import ROOT, rewrite
 from result_rows import ROWS, Row
@@ -25,9 +26,11 @@ LONGEST_TO_REPEAT = 600  # seconds
 
 def run(row: Row, seed: int) -> dict:
     config = read_config(ROOT / f"experiments/{row.experiment}.py")
+    if row.experiment == "hgcl_ciao":  # the table's other rows are on our draw of the authors' protocol
+        config["data"] = config["data"](hg.datasets.load("ciao"))
     if row.model is not None:
         config = {key: config[key] for key in PROTOCOL if key in config}
-        config["model"] = getattr(hg.models, row.model).tuned()
+        config["model"] = (vars(trivial_rules) | vars(hg.models))[row.model].tuned()
     result = hg.train_and_eval(with_changes(config, row.changes.split()) | {"seed": seed})
     return {"row": row._asdict()} | summary(result) | {"on": hardware()}
 

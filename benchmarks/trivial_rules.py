@@ -1,0 +1,46 @@
+"""Rules with nothing to train, which show how much of a table's scores mere counting gets."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from hgrec_jax.data.item_sets import binary_matrix
+from hgrec_jax.data.relations import relation_matrix
+from hgrec_jax.extend import Model, lookup, recent_items
+from hgrec_jax.layers import steps_back
+from hgrec_jax.models.contract import among
+
+
+class CategoryCounts(Model):
+    """Popularity times the user's affinity for the item's category.
+
+    `score(u, i) = log(n_i + 0.3) + log((n_uc + 10 p_c) / ((n_u + 10) p_c))`, where `n` counts user-item pairs
+    and `p_c` is the share of them in `i`'s category. An item with several categories counts under its first.
+    """
+
+    def graphs(self, train):
+        pairs = binary_matrix(train.users, train.items, (train.n_users, train.n_items)).astype(np.float32)
+        _, category = np.unique(relation_matrix(train, "categories").argmax(axis=1), return_inverse=True)
+        counts = pairs @ np.eye(category.max() + 1, dtype=np.float32)[category]
+        shares = counts.sum(axis=0) / counts.sum()
+        affinity = (counts + 10 * shares) / ((counts.sum(axis=1, keepdims=True) + 10) * shares)
+        return {"items": np.log(pairs.sum(axis=0) + 0.3), "users": np.log(affinity), "category": category}
+
+    def score(self, encoded, queries, items=None):
+        affinity = lookup(encoded["users"], queries.users)[:, encoded["category"]]
+        return among(encoded["items"] + affinity, items)
+
+
+class OwnItems(Model):
+    """The session's own items and no others, each with the score `Σ 0.8^age` over its events."""
+
+    history: int = 50
+
+    def graphs(self, train):
+        return {"zeros": np.zeros(train.n_items, np.float32)}
+
+    def score(self, encoded, queries, items=None):
+        history = recent_items(self, queries)
+        votes = (history >= 0) * 0.8 ** steps_back(history >= 0)
+        scores = jnp.tile(encoded["zeros"], (len(history), 1))
+        scores = scores.at[jnp.arange(len(history))[:, None], history].add(votes)
+        return among(jnp.where(scores > 0, scores, -jnp.inf), items)
