@@ -59,3 +59,13 @@ def test_a_missing_extra_is_named(ring_config, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(hg.HgrecError, match=r"optuna is not installed.*\[search\]"):
         hg.search(ring_config, {"seed": [1]})
+
+
+def test_a_search_from_another_release_goes_on_unless_its_config_changed(ring_config, tmp_path, monkeypatch):
+    config, space = ring_config | {"model": hg.models.ItemKNN()}, {"model.decay": (0.1, 1.0)}
+    first = hg.search(config, space, 2, workdir=tmp_path)
+    for name in ("identity", "source_digest"):
+        monkeypatch.setattr(f"hgrec_jax.studies.search.{name}", lambda *_: "another release's")
+    with pytest.raises(hg.HgrecError, match="another config or space"):
+        hg.search(config | {"exclude_seen": False}, space, 3, workdir=tmp_path)
+    assert hg.search(config, space, 3, workdir=tmp_path).trials[:2].equals(first.trials)

@@ -38,3 +38,33 @@ def test_a_stored_checkpoint_resumes_to_the_stored_run(folder, tmp_path, caplog)
     result = hg.train_and_eval(unfinished_config(folder / "events.csv"), tmp_path / "run")
     assert "resuming an unfinished run after epoch 1" in caplog.text
     assert_same_lists(lists(result.recommender), lists(hg.load(folder / "finished")))
+
+
+def resumed(tmp_path, **changes):
+    shutil.copytree(STORED / "format_1/unfinished", tmp_path / "run")
+    return hg.train_and_eval(unfinished_config(STORED / "format_1/events.csv") | changes, tmp_path / "run")
+
+
+class MatrixFactorization(hg.models.MatrixFactorization):
+    """As a later release might have it."""
+
+    gained: float = 0.0
+
+
+def test_a_stored_checkpoint_resumes_after_its_model_gained_a_field_and_its_loss_moved(tmp_path, monkeypatch):
+    monkeypatch.setattr(hg.losses.bpr, "__module__", "hgrec_jax.somewhere.deeper")
+    result = resumed(tmp_path, model=MatrixFactorization(dim=4, history=5))
+    assert_same_lists(lists(result.recommender), lists(hg.load(STORED / "format_1/finished")))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": MatrixFactorization(dim=4, history=5, gained=1.0)},
+        {"model": MatrixFactorization(dim=4, history=6)},
+        {"losses": {"rank": hg.losses.hinge}},
+    ],
+)
+def test_a_stored_checkpoint_still_refuses_a_real_change(tmp_path, change):
+    with pytest.raises(hg.HgrecError, match=f"with other {next(iter(change))};"):
+        resumed(tmp_path, **change)

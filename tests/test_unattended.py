@@ -150,7 +150,7 @@ def test_a_run_keeps_its_sizes_when_a_later_release_retunes_the_recipe(
     with pytest.raises(CannotResume, match="other negatives and batch_size and epochs"):
         hg.train_and_eval(ring_config, "model")  # in one release, this is the user's own change
 
-    monkeypatch.setattr("hgrec_jax.training.checkpoint.digest", lambda *_: "another release's source")
+    monkeypatch.setattr("hgrec_jax.training.checkpoint.source_digest", lambda *_: "another release's source")
     with pytest.raises(CannotResume, match="other epochs;"):
         hg.train_and_eval(ring_config | {"epochs": 7}, "model")
     jax.tree.map(

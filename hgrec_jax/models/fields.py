@@ -23,6 +23,13 @@ def fields_of(model: Any) -> dict[str, Any]:
     return {name: getattr(model, name) for name in _annotations(type(model))}  # type: ignore[arg-type]
 
 
+def defaults_of(model: Any) -> dict[str, Any]:
+    """The value that each hyperparameter has unless it is given."""
+    return {
+        field.name: field.default for field in dataclasses.fields(model) if field.name in fields_of(model)
+    }
+
+
 def check_fields(model: Any) -> None:
     for name, annotation in _annotations(type(model)).items():  # type: ignore[arg-type]
         check_value(f"{type(model).__name__}.{name}", getattr(model, name), annotation)

@@ -16,9 +16,9 @@ from hgrec_jax.errors import CannotResume, HgrecError, OutOfRoom, import_extra
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.models.fields import Size, check_value
 from hgrec_jax.training import run_folder
-from hgrec_jax.training.config import resolve
+from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.experiment import with_values
-from hgrec_jax.training.identity import identity
+from hgrec_jax.training.identity import changed_keys, fingerprint, identity, matches, source_digest
 from hgrec_jax.training.loop import Diverged, fit
 
 _PROTOCOL = ("data", "eval_negatives", "exclude_seen", "select", "metrics", "refit")
@@ -76,12 +76,7 @@ def search(
             study_name="search", storage=storage, direction="maximize", load_if_exists=True
         )
         if folder is not None:
-            stamp = json.dumps([identity(base), base.seed, run_folder.plain(space)])
-            if study.user_attrs.get("identity", stamp) != stamp:
-                raise CannotResume(
-                    f"{folder} holds a search with another config or space; choose another folder"
-                )
-            study.set_user_attr("identity", stamp)
+            _check_same_search(study, base, space, folder)
         while (done := sum(map(_has_ended, study.trials))) < trials:
             # Seeded by its number, so that a resumed search does not draw its first trials again.
             study.sampler = optuna.samplers.TPESampler(seed=(base.seed + done) % 2**32)
@@ -98,6 +93,20 @@ def search(
     return Search(
         values=values, score=study.best_value, config=with_values(config, values), trials=pd.DataFrame(rows)
     )
+
+
+def _check_same_search(study: Any, base: Settings, space: Mapping[str, Any], folder: Path) -> None:
+    """Traced programs differ between releases, so there only the config and the space are compared."""
+    saved, program = study.user_attrs, identity(base)
+    if "identity" in saved:
+        saved_program, seed, saved_space = json.loads(saved["identity"])
+        same_program = saved_program == program or saved.get("source") != source_digest()
+        same_config = seed == base.seed and not changed_keys(saved.get("run", {}), base)
+        if not (same_program and same_config and matches(saved_space, space)):
+            raise CannotResume(f"{folder} holds a search with another config or space; choose another folder")
+    study.set_user_attr("identity", json.dumps([program, base.seed, run_folder.plain(space)]))
+    study.set_user_attr("run", fingerprint(base))
+    study.set_user_attr("source", source_digest())
 
 
 def _has_ended(trial: Any) -> bool:

@@ -111,4 +111,4 @@ def _noisy(data: Split, share: float) -> NoisySplit:
     }
     noisy = replace(log, items=np.insert(log.items, copied, items), **columns)
     same = {field.name: getattr(data, field.name) for field in fields(Split)}
-    return NoisySplit(**same | {"log": noisy, "parts": data.parts[rows]}, clean=data)
+    return replace(NoisySplit(**same, clean=data), log=noisy, parts=data.parts[rows])

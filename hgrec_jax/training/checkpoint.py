@@ -13,12 +13,13 @@ import numpy as np
 from hgrec_jax.errors import CannotResume, HgrecError
 from hgrec_jax.serving.archive import read_archive, write_archive
 from hgrec_jax.training.config import Settings
-from hgrec_jax.training.identity import digest, fingerprint
+from hgrec_jax.training.identity import changed_keys, digest, fingerprint, source_digest
 from hgrec_jax.training.run_folder import installed_version
 
 logger = logging.getLogger("hgrec_jax")
 
-_SIZED_BY_RECIPES = ("batch_size", "epochs", "negatives")
+# Their saved text does not give back their value.
+_NOT_RESTORED = ("data", "model", "optimizer", "losses", "baselines", "init_from", "mesh")
 
 
 @dataclass(kw_only=True)
@@ -41,22 +42,20 @@ class Checkpoint:
         restart: start again from a checkpoint that cannot be resumed, where that would be an error.
 
     Attributes:
-        settings: those to run with. A run from another release keeps the sizes that its recipe gave it.
+        settings: those to run with. A run from another release keeps the defaults that it started with.
     """
 
     def __init__(self, file: Path, settings: Settings, given: Collection[str], restart: bool) -> None:
         self.file, self._restart, self._writes = file, restart, settings.devices.writes_files
         self.settings = settings
-        self._run = fingerprint(settings)
         self._versions = {name: installed_version(name) for name in ("jax", "flax", "optax")}
-        # By its source, since an install from git changes without a new version number.
-        source = [path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-        self._versions |= {"hgrec_jax": digest(*source), "platform": jax.default_backend()}
+        self._versions |= {"hgrec_jax": source_digest(), "platform": jax.default_backend()}
         self._trainings: list[Progress] = []
         self._waiting: list[Progress] = []
         self._same_code = True
         if file.exists():
             self._open(given)
+        self._run = fingerprint(self.settings)
 
     def _open(self, given: Collection[str]) -> None:
         try:
@@ -64,12 +63,13 @@ class Checkpoint:
             waiting = [Progress(**progress) for progress in saved["trainings"]]
         except (HgrecError, KeyError, TypeError):
             return self._refuse("is damaged or from a newer release")
-        other_release = saved["versions"]["hgrec_jax"] != self._versions["hgrec_jax"]
-        kept = {key: saved["run"][key] for key in _SIZED_BY_RECIPES if other_release and key not in given}
-        if changed := [key for key, value in saved["run"].items() if (self._run | kept).get(key) != value]:
+        settings = self.settings
+        if saved["versions"]["hgrec_jax"] != self._versions["hgrec_jax"]:
+            defaults = (saved["run"].keys() & vars(settings).keys()) - {*given, *_NOT_RESTORED}
+            settings = replace(settings, **{key: json.loads(saved["run"][key]) for key in defaults})
+        if changed := changed_keys(saved["run"], settings):
             return self._refuse(f"is from an unfinished run with other {' and '.join(changed)}")
-        self._run |= kept
-        self.settings = replace(self.settings, **{key: json.loads(text) for key, text in kept.items()})
+        self.settings = settings
         self._waiting, self._same_code = waiting, saved["versions"] == self._versions
         if not self._same_code:
             logger.warning(

@@ -2,7 +2,11 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,6 +14,8 @@ import numpy as np
 
 from hgrec_jax.data.batches import placeholder_batch
 from hgrec_jax.data.splits import Split
+from hgrec_jax.models.contract import Model
+from hgrec_jax.models.fields import defaults_of, fields_of
 from hgrec_jax.serving.saved_model import model_file
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.run_folder import installed_version, plain
@@ -59,6 +65,41 @@ def fingerprint(settings: Settings) -> dict[str, str]:
         with model_file(settings.init_from).open("rb") as file:
             texts["init_from"] = hashlib.file_digest(file, "sha256").hexdigest()
     return texts | {"data": data_digest(settings.data)}
+
+
+def changed_keys(saved: Mapping[str, str], settings: Settings) -> list[str]:
+    """The keys of a saved `fingerprint` whose values are not those of `settings`."""
+    current = fingerprint(settings)
+    differing = [key for key, text in saved.items() if text != current.get(key)]
+    return [
+        key
+        for key in differing
+        if key in ("data", "init_from") or not matches(json.loads(saved[key]), vars(settings).get(key))
+    ]
+
+
+def matches(saved: Any, value: Any) -> bool:
+    """Whether `saved` is what `plain` made of `value`, in this release or in an earlier one.
+
+    A field that a model has gained since then must have its default. A function goes by its package and its
+    name, since the module that defines it is not public.
+    """
+    if isinstance(value, Model) and isinstance(saved, dict):
+        saved, value = plain(defaults_of(value)) | saved, {"name": type(value).__name__} | fields_of(value)
+    if isinstance(value, partial):
+        value = {"function": value.func} | value.keywords
+    if isinstance(value, Mapping) and isinstance(saved, dict):
+        return saved.keys() == value.keys() and all(matches(saved[key], value[key]) for key in saved)
+    if isinstance(value, list | tuple) and isinstance(saved, list):
+        return len(saved) == len(value) and all(map(matches, saved, value))
+    if callable(value) and isinstance(saved, str):
+        return re.sub(r"\..*\.", ".", saved) == re.sub(r"\..*\.", ".", str(plain(value)))
+    return saved == plain(value)
+
+
+def source_digest() -> str:
+    """Tells releases apart, since an install from git changes without a new version number."""
+    return digest(*(path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
 def data_digest(data: Split) -> str:

@@ -94,9 +94,8 @@ def _without_test_items(sequence: Any, tst_int: Any, graphs: Any) -> list[list[i
     if not tests or not all(item in sequence[user] for user, item in tests.items()):
         return sequence
     is_last = [sequence[user][-1] == item for user, item in tests.items()]
-    if np.mean(is_last) <= 0.5 and np.all(
-        sum(graph.tocsr() for graph in graphs)[list(tests), list(tests.values())]
-    ):
+    is_edge = np.any([graph.tocsr()[list(tests), list(tests.values())] for graph in graphs], axis=0)
+    if np.mean(is_last) <= 0.5 and is_edge.all():
         return sequence
     logger.warning("sequence holds each user's test item, which is taken out of the training events")
     for user, item in tests.items():
