@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Taken from the command line only: some systems have a NAME or DATA in the environment.
 NAME :=
@@ -12,14 +13,15 @@ BY_HAND := $(basename $(notdir $(shell grep -l 'fetched by hand' experiments/*.p
 TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: help exp demo test lint bench
+.PHONY: help exp demo quick test lint bench
 
 help:
 	@echo 'make demo    train SelfGNN on a generated log and print recommendations'
 	@echo 'make exp     list the experiments'
 	@echo 'make exp NAME=x [DATA=FILE|demo] [SET="epochs=5 model.dim=32"]'
 	@echo 'make bench   time each model, and rewrite the tables of docs/performance.md'
-	@echo 'make test    run the tests'
+	@echo 'make quick   run the tests that are not slow'
+	@echo 'make test    run all the tests'
 	@echo 'make lint    run ruff and mypy'
 
 ifeq ($(NAME),)
@@ -39,8 +41,11 @@ demo: $(READY)
 	$(BIN)/hgrec run experiments/selfgnn_demo.py
 	$(BIN)/hgrec recommend runs/selfgnn_demo --users u1,u2 -k 5
 
+quick: $(READY)
+	$(PYTEST) -m 'not slow'
+
 test: $(READY)
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py

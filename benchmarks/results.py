@@ -17,10 +17,10 @@ from result_rows import ROWS, Row
 from result_tables import PAGE, markdown, saved, summary_file
 
 import hgrec_jax as hg
+from hgrec_jax.protocols.protocol import PROTOCOL_KEYS
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.result import summary
 
-PROTOCOL = ("data", "metrics", "eval_negatives", "exclude_seen", "select", "refit")
 LONGEST_TO_REPEAT = 600  # seconds
 
 
@@ -29,7 +29,7 @@ def run(row: Row, seed: int) -> dict:
     if row.experiment == "hgcl_ciao":  # the table's other rows are on our draw of the authors' protocol
         config["data"] = config["data"](hg.datasets.load("ciao"))
     if row.model is not None:
-        config = {key: config[key] for key in PROTOCOL if key in config}
+        config = {key: config[key] for key in PROTOCOL_KEYS if key in config}
         config["model"] = (vars(trivial_rules) | vars(hg.models))[row.model].tuned()
     result = hg.train_and_eval(with_changes(config, row.changes.split()) | {"seed": seed})
     return {"row": row._asdict()} | summary(result) | {"on": hardware()}

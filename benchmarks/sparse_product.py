@@ -16,7 +16,7 @@ import numpy as np
 from measuring import hardware, seconds
 
 import hgrec_jax as hg
-from hgrec_jax.data.splits import TEST
+from hgrec_jax.protocols.splits import TEST
 
 DIM, REPEATS = 64, 15
 

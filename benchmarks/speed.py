@@ -21,14 +21,15 @@ from speed_tables import MODELS, keep
 from tqdm import tqdm
 
 import hgrec_jax as hg
-from hgrec_jax.data.splits import VALIDATION
+from hgrec_jax.auto import defaults
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.evaluation.ranker import Ranker
-from hgrec_jax.training import defaults, loop
+from hgrec_jax.protocols.splits import VALIDATION
+from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.training import loop
+from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.step import loss_terms
-from hgrec_jax.training.stream import batches
 
 _TIMED_STEPS = 8
 
@@ -61,17 +62,16 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
     """A step includes drawing its batch. An epoch is its steps times that, and is not run."""
     settings = resolve(config)
     model, train = settings.model, settings.data.train
-    ranker, sampler = Ranker.untrained(model, train), model.examples(train)
+    scorer, sampler = ModelScorer.untrained(model, train), model.examples(train)
     started = time.perf_counter()
-    trainer = loop._Trainer(settings, ranker, train, sampler)
+    trainer = loop._Trainer(settings, scorer, train, sampler)
     compiled = time.perf_counter()
     steps, trainer.steps_per_epoch = trainer.steps_per_epoch, _TIMED_STEPS
     step = median_seconds(partial(trainer.train_epoch, 1, tqdm(disable=True)), 3) / _TIMED_STEPS
 
-    protocol = {"negatives": settings.eval_negatives, "exclude_seen": settings.exclude_seen}
-    evaluator, params = Evaluator(settings.data, VALIDATION, train, **protocol), trainer.params()
+    evaluator, params = Evaluator(settings, VALIDATION, train), trainer.params()
     evaluation = median_seconds(
-        lambda: evaluator.evaluate(replace(ranker, params=params), settings.metrics), 1
+        lambda: evaluator.evaluate(replace(scorer, params=params), settings.metrics), 1
     )
 
     times = {"compile": compiled - started, "step": step, "epoch": steps * step, "evaluation": evaluation}
@@ -84,7 +84,7 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
         losses = {name: loss for name, loss in settings.losses.items() if settings.loss_weights[name]}
         return sum(loss_terms(model, losses, params, graphs, batch, jax.random.key(0)).values())
 
-    parts = floor(jax.grad(total), params, ranker.graphs, settings.make_optimizer(steps))
+    parts = floor(jax.grad(total), params, scorer.graphs, settings.make_optimizer(steps))
     return times | {"floor": parts, "batch_size": settings.batch_size}
 
 

@@ -35,16 +35,16 @@ def _time(seconds: float) -> str:
     return f"{1000 * seconds:.0f} ms" if seconds < 1 else f"{seconds:,.{int(seconds < 30)}f} s"
 
 
-def _memory(run: Run) -> str:
+def _events(run: Run) -> str:
     return f"{run['peak_bytes'] / 1e9:.1f} GB"
 
 
 def _steps() -> Rows:
-    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "Memory", "On"]]
+    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "KnownEvents", "On"]]
     for name, run in saved("steps").items():
         times = [_time(run[key]) for key in ("compile", "step", "epoch", "evaluation")]
         what = [name, f"`{run['experiment']}`", f"{run['batch_size']:,}"]
-        rows.append([*what, *times, _memory(run), processor(run["on"])])
+        rows.append([*what, *times, _events(run), processor(run["on"])])
     return rows
 
 
@@ -90,7 +90,7 @@ def _scale() -> Rows:
     for name in MODELS:
         runs = list(saved("scale", [f"{name}_1", f"{name}_10"]).values())
         if len(runs) == 2:
-            costs = [f"{run['seconds'] / 60:.1f} min, {_memory(run)}" for run in runs]
+            costs = [f"{run['seconds'] / 60:.1f} min, {_events(run)}" for run in runs]
             growth = [f"{runs[1][key] / runs[0][key]:.1f}" for key in ("seconds", "peak_bytes")]
             rows.append([name, *costs, ", ".join(growth), processor(runs[1]["on"])])
     return rows

@@ -3,11 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 
-from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.data.relations import relation_matrix
 from hgrec_jax.extend import Model, lookup, recent_items
-from hgrec_jax.layers import steps_back
-from hgrec_jax.models.contract import among
+from hgrec_jax.layers.arrays import scores_of_items, steps_back
 
 
 class CategoryCounts(Model):
@@ -17,8 +15,10 @@ class CategoryCounts(Model):
     and `p_c` is the share of them in `i`'s category. An item with several categories counts under its first.
     """
 
+    history: int = 1
+
     def graphs(self, train):
-        pairs = binary_matrix(train.users, train.items, (train.n_users, train.n_items)).astype(np.float32)
+        pairs = train.matrix().astype(np.float32)
         _, category = np.unique(relation_matrix(train, "categories").argmax(axis=1), return_inverse=True)
         counts = pairs @ np.eye(category.max() + 1, dtype=np.float32)[category]
         shares = counts.sum(axis=0) / counts.sum()
@@ -27,7 +27,7 @@ class CategoryCounts(Model):
 
     def score(self, encoded, queries, items=None):
         affinity = lookup(encoded["users"], queries.users)[:, encoded["category"]]
-        return among(encoded["items"] + affinity, items)
+        return scores_of_items(encoded["items"] + affinity, items)
 
 
 class OwnItems(Model):
@@ -43,4 +43,4 @@ class OwnItems(Model):
         votes = (history >= 0) * 0.8 ** steps_back(history >= 0)
         scores = jnp.tile(encoded["zeros"], (len(history), 1))
         scores = scores.at[jnp.arange(len(history))[:, None], history].add(votes)
-        return among(jnp.where(scores > 0, scores, -jnp.inf), items)
+        return scores_of_items(jnp.where(scores > 0, scores, -jnp.inf), items)

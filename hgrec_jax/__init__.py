@@ -1,14 +1,13 @@
 """Graph and hypergraph recommenders in JAX."""
 
-from hgrec_jax import graphs, losses, models, optimizers, plots, studies
-from hgrec_jax.data import datasets
+from hgrec_jax import datasets, graphs, losses, models, optimizers, plots, studies
+from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.filters import first_visits, k_core
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.reading import read_interactions
-from hgrec_jax.data.relations import with_relations
 from hgrec_jax.data.sessions import sessions
-from hgrec_jax.data.splits import Split, split
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.protocols.splits import Split, split
+from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.serving.recommender import load
 from hgrec_jax.studies.compare import compare
 from hgrec_jax.studies.search import search

@@ -101,7 +101,7 @@ class Devices:
         return jax.tree.map(lambda leaf: self._keep(leaf, _is_table(leaf)), tree)
 
     def by_rows(self, tree: Any) -> Any:
-        return jax.tree.map(lambda leaf: self._keep(leaf, True), tree)
+        return jax.tree.map(lambda leaf: self._keep(leaf, np.ndim(leaf) > 0), tree)
 
     def whole(self, tree: Any) -> Any:
         return jax.tree.map(lambda leaf: self._keep(leaf, False), tree)

@@ -1,16 +1,24 @@
 """The parts for a model of your own. docs/own-model.md shows them in use."""
 
-from hgrec_jax.data.samplers import Pairs, Prefixes
+from hgrec_jax.batching.samplers import Pairs, Prefixes, Streams, WithExtras
 from hgrec_jax.graphs.build import user_item_graph
-from hgrec_jax.layers import dot_scores, lookup
-from hgrec_jax.models.contract import Model, Term, ranking_term, recent_items, user_or_history
+from hgrec_jax.graphs.weights import hide_edges
+from hgrec_jax.layers.arrays import dot_scores, lookup
+from hgrec_jax.layers.modules import dropout
+from hgrec_jax.models.contract import Model, by_bucket, recent_items, user_or_history
+from hgrec_jax.models.terms import Term, ranking_term
 
 __all__ = [
     "Model",
     "Pairs",
     "Prefixes",
+    "Streams",
     "Term",
+    "WithExtras",
+    "by_bucket",
     "dot_scores",
+    "dropout",
+    "hide_edges",
     "lookup",
     "ranking_term",
     "recent_items",

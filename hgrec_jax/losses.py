@@ -8,7 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from hgrec_jax.layers import unit_length
+from hgrec_jax.layers.arrays import unit_length
 
 __all__ = ["agreement", "binary_cross_entropy", "bpr", "hinge", "info_nce", "softmax", "squared_norm"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hgrec_jax.errors import HgrecError, import_extra, unknown_name
-from hgrec_jax.layers import unit_length
+from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.studies.comparison import Comparison
 from hgrec_jax.training.result import Result
@@ -60,7 +60,7 @@ def score_against_time(comparison: Comparison, metric: str | None = None) -> Any
 
 
 def item_drift(recommender: Recommender, items: Iterable[Any]) -> Any:
-    """HyperRec: the cosine of each item's vector in each period with its first."""
+    """The cosine of each item's vector in each period with its first."""
     groups = dict(iter(recommender.item_drift(items).groupby("item", sort=False)))
     figure, (axes,) = _figure(6.5, 3.5)
     lines = []

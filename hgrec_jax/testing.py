@@ -5,23 +5,25 @@ Each takes a model with small sizes, tries it on a small generated log, and rais
 
 import tempfile
 from collections.abc import Callable
-from functools import cache, lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.reading import read_interactions
-from hgrec_jax.data.relations import with_relations
-from hgrec_jax.data.splits import Split, split
+from hgrec_jax.batching.queries import Queries
 from hgrec_jax.models.contract import Model
+from hgrec_jax.protocols.splits import Split, split
+from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.serving.recommender import load
+from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import resolve
+from hgrec_jax.training.result import Result
 from hgrec_jax.training.run import train_and_eval
 from hgrec_jax.training.step import loss_terms
-from hgrec_jax.training.stream import batches
 
 __all__ = ["CHECKS", "check_model"]
 
@@ -66,19 +68,48 @@ def every_parameter_learns(model: Model) -> None:
         assert np.any(leaf), f"{jax.tree_util.keystr(path)} gets no gradient"
 
 
+def a_later_event_changes_no_earlier_state(model: Model) -> None:
+    """In training, an example's scores depend neither on its target nor on what its user does after it."""
+    train = _random_split().train
+    if model.examples(train) is None:
+        return
+    # One user's last event gets an item that they have nowhere else, so that its row can be told apart.
+    user = int(np.diff(train.offsets).argmax())
+    last = train.offsets[user + 1] - 1
+    marker, *others = np.setdiff1d(range(train.n_items), train.items[train.users == user])[:3]
+
+    def scores(item_before_last: int) -> np.ndarray | None:
+        items = train.items.copy()
+        items[last - 1 : last + 1] = item_before_last, marker
+        sampler: Any = model.examples(replace(train, items=items))
+        batch = next(sampler.batches(np.random.default_rng(0), 1))
+        if batch.queries.history is None:  # the examples have no order
+            return None
+        rows = batch.valid & (batch.owners == user) & (batch.targets != marker)
+        return np.asarray(_training_scores(model, *_untrained(model), batch))[rows]
+
+    first, second = map(scores, others)
+    if first is not None and second is not None:
+        np.testing.assert_allclose(first, second, 1e-4, 1e-4, err_msg="an example sees a later event")
+
+
+def it_learns(model: Model) -> None:
+    """Where each user goes round the same five of twenty items, it finds them far more often than chance."""
+    result = _trained(model)
+    if result.best_epoch:
+        score = result.queries["hit@5"][result.queries["user"].astype(int) % 2 == 1].mean()
+        assert score > 0.5, f"it does not learn: hit@5 is {score:.3f} where chance is 0.25 and 1 is in reach"
+
+
 def trains_without_a_leak_and_saves(model: Model) -> None:
     """Where next items are random its test score is at chance, and once saved it gives the same lists."""
-    config = {
-        "data": _random_split(1500, 20, 9000),
-        "model": model,
-        "exclude_seen": False,
-        "metrics": ["hit@5"],
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        result = train_and_eval(config | {"epochs": 6, "learning_rate": 0.03, "batch_size": 512}, folder)
-        loaded = load(folder, model=model)
-    score, error = result.metrics["hit@5"], np.sqrt(0.25 * 0.75 / result.protocol["queries"])
+    result = _trained(model)
+    hits = result.queries["hit@5"][result.queries["user"].astype(int) % 2 == 0]
+    score, error = hits.mean(), np.sqrt(0.25 * 0.75 / len(hits))
     assert abs(score - 0.25) < 4 * error, f"hit@5 is {score:.3f} where chance is 0.25"
+    with tempfile.TemporaryDirectory() as folder:
+        result.recommender.save(folder)
+        loaded = load(folder, model=model)
     for users, histories in ((["1", "7", "stranger"], None), (None, [["3", "4"], ["5"] * 300])):
         lists = loaded.recommend(users, histories=histories)
         assert lists.equals(result.recommender.recommend(users, histories=histories)), (
@@ -91,6 +122,8 @@ CHECKS: tuple[Callable[[Model], None], ...] = (
     queries_stand_alone,
     chosen_items_score_as_among_all,
     every_parameter_learns,
+    a_later_event_changes_no_earlier_state,
+    it_learns,
     trains_without_a_leak_and_saves,
 )
 
@@ -102,14 +135,27 @@ def check_model(model: Model) -> None:
 
 
 @cache
-def _random_split(users: int = 12, items: int = 14, events: int = 110) -> Split:
+def _random_split(users: int = 12, items: int = 14, events: int = 110, habits: bool = False) -> Split:
+    """With `habits`, each user with an odd number goes round five of the items."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"user": rng.integers(users, size=events), "item": rng.integers(items, size=events)})
     table["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(360, size=events), "D")
+    if habits:
+        step = table.sort_values("time", kind="stable").groupby("user").cumcount()
+        habit = table["user"] // 2 % (items // 5) * 5 + (table["user"] + step) % 5
+        table["item"] = habit.where(table["user"] % 2 == 1, table["item"])
     # Some users have no friend, and some items no category.
     friends = pd.DataFrame({"user": [0, 1, 1, 2, 4, 5], "friend": [1, 0, 2, 1, 5, 4]})
     categories = pd.DataFrame({"item": range(10), "category": list("aaaabbbccc")})
     return split(with_relations(read_interactions(table), friends, categories))
+
+
+@lru_cache(maxsize=1)
+def _trained(model: Model) -> Result:
+    config = {"data": _random_split(2400, 20, 14_400, habits=True), "model": model, "exclude_seen": False}
+    return train_and_eval(
+        config | {"metrics": ["hit@5"], "epochs": 6, "learning_rate": 0.03, "batch_size": 512}
+    )
 
 
 @lru_cache(maxsize=1)
@@ -129,6 +175,13 @@ def _scores(
 
 
 _apply = jax.jit(lambda model, *arguments: model.apply(*arguments), static_argnums=0)
+
+
+@partial(jax.jit, static_argnums=0)
+def _training_scores(model: Model, params: Any, graphs: Any, batch: Any) -> Any:
+    """Each row's scores for all items, as the "rank" term has them. A model with no such term gives zeros."""
+    terms: Any = model.apply(params, method=lambda model: model.terms(model.encode(graphs), batch))
+    return terms["rank"].arrays[0] if "rank" in terms else batch.valid * 0
 
 
 def _padded(rows: list[list[int]], length: int, left: bool = True) -> np.ndarray:

@@ -1,6 +1,4 @@
 import os
-import shutil
-import tempfile
 
 import flax.linen as nn
 import jax
@@ -9,24 +7,27 @@ import pandas as pd
 import pytest
 
 import hgrec_jax as hg
+from hgrec_jax.batching.samplers import Prefixes
 from hgrec_jax.cli import main
-from hgrec_jax.data.samplers import Prefixes
+from hgrec_jax.fields import Size
 from hgrec_jax.graphs.build import user_item_graph
-from hgrec_jax.layers import dot_scores, lookup
-from hgrec_jax.models.contract import Model, Term, ranking_term
-from hgrec_jax.models.fields import Size
+from hgrec_jax.layers.arrays import dot_scores, lookup
+from hgrec_jax.models.contract import Model
+from hgrec_jax.models.terms import Term, ranking_term
 from hgrec_jax.training import loop
 
 
 def pytest_configure(config):
-    """The inputs are tiny, so compiling is most of the suite's time. Child processes inherit all this."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="hgrec-compiled-")
-        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    """The inputs are tiny, so compiling is most of the suite's time. Child processes inherit all this.
+
+    Compiled programs are kept between runs, until `pytest --cache-clear`.
+    """
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("compiled")))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     for name, value in {
         "persistent_cache_min_compile_time_secs": 0,
         "disable_most_optimizations": True,
+        "traceback_in_locations_limit": 0,
     }.items():
         os.environ[f"JAX_{name.upper()}"] = str(value)
         jax.config.update(f"jax_{name}", value)
@@ -34,6 +35,12 @@ def pytest_configure(config):
     if jax.__version__.startswith("0.10."):
         flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
         os.environ.setdefault("XLA_FLAGS", flags)
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests start first, so that the quick ones even out the two workers at the end."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
 
 
 class Dot(Model):

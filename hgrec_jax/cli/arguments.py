@@ -7,9 +7,9 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
 
+from hgrec_jax.auto.defaults import MODELS, SPLITS
 from hgrec_jax.cli import commands
 from hgrec_jax.cli.compare import compare
-from hgrec_jax.training.defaults import MODELS, SPLITS
 from hgrec_jax.training.run_folder import installed_version
 
 

@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from hgrec_jax import datasets, first_visits, k_core, load, train_and_eval, with_relations
-from hgrec_jax.data.reading import ROLES, Reading, read_log, read_pairs
+from hgrec_jax.auto import defaults, inspection
 from hgrec_jax.devices import join
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.reading.logs import ROLES, Reading, read_log, read_pairs
 from hgrec_jax.serving import output
-from hgrec_jax.training import defaults, inspection
 from hgrec_jax.training.config import accepts
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.result import Result, summary

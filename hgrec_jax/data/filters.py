@@ -8,7 +8,7 @@ from hgrec_jax.errors import HgrecError
 
 def first_visits(log: Interactions) -> Interactions:
     """Keep only the first event of each user with each item."""
-    _, first = np.unique(log.users.astype(np.int64) * log.n_items + log.items, return_index=True)
+    _, first = np.unique(log.pair_numbers(), return_index=True)
     keep = np.zeros(len(log), bool)
     keep[first] = True
     return log.select(keep)

@@ -1,16 +1,20 @@
 """The event log: who took which item, and when."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hgrec_jax.data.catalogue import Catalogue
+from hgrec_jax.data.ids import find_ids, number_ids, renumbered
+from hgrec_jax.data.item_sets import ItemSets, binary_matrix
 from hgrec_jax.errors import HgrecError, check_index_range
 
 NO_EVENTS = "the log has no events; it needs at least one row of user and item"
+_COLUMN = {"column": True}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -18,21 +22,23 @@ class Interactions:
     """Events sorted by user, then time, then their order in the source.
 
     Attributes:
-        users, items: `[events]` int32 positions in `user_ids` and `item_ids`.
-        user_ids, item_ids: the raw ids that occur, as sorted text.
+        users, items: `[events]` int32 positions in `user_ids` and in the catalogue.
         times: `[events]` int64 microseconds since 1970 in UTC, or None.
         sessions: `[events]` int32 session numbers, where the source has both users and sessions.
+        user_ids: the raw ids that occur, as sorted text.
         anonymous: each "user" is a session, so no query comes back under its id.
         relations: `[pairs, 2]` raw ids by name: "friends" (user, user), "categories" (item, category)
             and "related_items" (item, item).
     """
 
-    users: np.ndarray
-    items: np.ndarray
+    # A field marked as a column has a value for each event. Filters, splits and digests all carry it along.
+    users: np.ndarray = field(metadata=_COLUMN)
+    items: np.ndarray = field(metadata=_COLUMN)
+    times: np.ndarray | None = field(default=None, metadata=_COLUMN)
+    sessions: np.ndarray | None = field(default=None, metadata=_COLUMN)
+
     user_ids: np.ndarray
-    item_ids: np.ndarray
-    times: np.ndarray | None = None
-    sessions: np.ndarray | None = None
+    catalogue: Catalogue
     anonymous: bool = False
     relations: Mapping[str, np.ndarray] = field(default_factory=dict)
 
@@ -51,6 +57,16 @@ class Interactions:
     def n_items(self) -> int:
         return len(self.item_ids)
 
+    @property
+    def item_ids(self) -> np.ndarray:
+        return self.catalogue.ids
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The columns that this log has, by name."""
+        names = [field.name for field in fields(self) if field.metadata == _COLUMN]
+        return {name: column for name in names if (column := getattr(self, name)) is not None}
+
     @cached_property
     def offsets(self) -> np.ndarray:
         """User `u` owns the events `offsets[u]:offsets[u + 1]`."""
@@ -63,19 +79,31 @@ class Interactions:
             )
         return self.times
 
+    def take(self, rows: np.ndarray | slice) -> "Interactions":
+        """Some of the events, by position or by mask. Users and items keep their numbers."""
+        return replace(self, **{name: column[rows] for name, column in self.columns.items()})
+
     def select(self, keep: np.ndarray) -> "Interactions":
-        """The events where the mask `keep` is true, renumbered so that every id still occurs."""
-        users, user_ids = _compact(self.users[keep], self.user_ids)
-        items, item_ids = _compact(self.items[keep], self.item_ids)
-        return replace(
-            self,
-            users=users,
-            items=items,
-            user_ids=user_ids,
-            item_ids=item_ids,
-            times=None if self.times is None else self.times[keep],
-            sessions=None if self.sessions is None else self.sessions[keep],
-        )
+        """The events where the mask `keep` is true, without the users and items that then have none."""
+        log = self.take(keep)
+        users, user_ids = renumbered(log.users, log.user_ids)
+        catalogue, items = log.catalogue.reduced_to(log.items)
+        return replace(log, users=users, items=items, user_ids=user_ids, catalogue=catalogue)
+
+    def with_catalogue(self, catalogue: Catalogue) -> "Interactions":
+        """The same events in a larger catalogue."""
+        return replace(self, catalogue=catalogue, items=find_ids(catalogue.ids, self.item_ids)[self.items])
+
+    def matrix(self) -> ItemSets:
+        """Users × items, true where there is an event."""
+        return binary_matrix(self.users, self.items, (self.n_users, self.n_items))
+
+    def item_counts(self) -> np.ndarray:
+        return np.bincount(self.items, minlength=self.n_items)
+
+    def pair_numbers(self) -> np.ndarray:
+        """A number for each event, which is the same for all events of one user with one item."""
+        return self.users.astype(np.int64) * self.n_items + self.items
 
     def to_frame(self) -> pd.DataFrame:
         """The events with their raw ids: user (or session), item and, if known, time."""
@@ -87,49 +115,39 @@ class Interactions:
 
 
 def from_columns(
-    users: Any,
-    items: Any,
-    times: np.ndarray | None = None,
-    *,
-    sessions: Any = None,
-    ties: np.ndarray | None = None,
-    anonymous: bool = False,
+    users: Any, items: Any, times: Any = None, *, ties: Any = None, anonymous: bool = False, **columns: Any
 ) -> tuple[Interactions, np.ndarray]:
-    """Build a log from columns of raw ids in source order. Also returns each event's source row.
+    """Build a log from raw ids and any other columns, in source order. Also returns each event's source row.
 
     Events at the same time are sorted by `ties`.
     """
     if len(items) == 0:
         raise HgrecError(NO_EVENTS)
     check_index_range(len(items), "events", "read a shorter span of the log")
-    user_numbers, user_ids = number_ids(users)
-    item_numbers, item_ids = number_ids(items)
-    order = np.lexsort([key for key in (ties, times, user_numbers) if key is not None])
-    log = Interactions(
-        users=user_numbers[order],
-        items=item_numbers[order],
-        user_ids=user_ids,
-        item_ids=item_ids,
-        times=None if times is None else np.asarray(times, np.int64)[order],
-        sessions=None if sessions is None else number_ids(sessions)[0][order],
-        anonymous=anonymous,
-    )
-    return log, order
+    (users, user_ids), (items, item_ids) = number_ids(users), number_ids(items)
+    columns |= {
+        "users": users,
+        "items": items,
+        "times": None if times is None else np.asarray(times, np.int64),
+    }
+    order = np.lexsort([key for key in (ties, times, users) if key is not None])
+    log = Interactions(user_ids=user_ids, catalogue=Catalogue(item_ids), anonymous=anonymous, **columns)
+    return log.take(order), order
 
 
-def number_ids(column: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's number, and the distinct ids as text. Sorted, so that row order cannot change a number."""
-    rows, distinct = pd.factorize(pd.Series(column), use_na_sentinel=False)
-    numbers, ids = pd.factorize(np.array([str(value) for value in distinct], object), sort=True)
-    return numbers.astype(np.int32)[rows], ids
-
-
-def find_ids(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The position of each wanted raw id among the sorted `ids`, or -1."""
-    positions = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
-    return np.where(ids[positions] == wanted, positions, -1).astype(np.int32)
-
-
-def _compact(numbers: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    occurs = np.bincount(numbers, minlength=len(ids)) > 0
-    return (np.cumsum(occurs, dtype=np.int32) - 1)[numbers], ids[occurs]
+def concatenate(logs: Sequence[Interactions]) -> tuple[Interactions, np.ndarray]:
+    """One log of all their events, with the first's relations. Also returns each event's row among them."""
+    # Each log numbers its sessions in its own way, so they are dropped.
+    tables = [
+        replace(log, sessions=None).columns
+        | {"users": log.user_ids[log.users], "items": log.item_ids[log.items]}
+        for log in logs
+    ]
+    for name in set().union(*(table.keys() ^ tables[0].keys() for table in tables)):
+        raise HgrecError(
+            f"some of the given parts have {name} and some do not; read them all with the same columns"
+        )
+    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+    whole, rows = from_columns(**columns, anonymous=logs[0].anonymous)
+    catalogue = whole.catalogue.with_listed(logs[0].catalogue.listed)
+    return replace(whole.with_catalogue(catalogue), relations=logs[0].relations), rows

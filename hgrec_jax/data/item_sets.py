@@ -32,8 +32,8 @@ def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return ranges, np.arange(len(ranges)) + (stops - np.cumsum(lengths))[ranges]
 
 
-class Outside:
-    """Finds the n-th item that is not in a row's set. Drawing n samples a negative with no rejection."""
+class Complement:
+    """The items that are not in each row's set. A random `n` for `nth` draws a negative with no rejection."""
 
     def __init__(self, sets: ItemSets) -> None:
         self._starts, self._width = sets.indptr, sets.shape[1] + 1

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import numpy as np
 
-from hgrec_jax.data.clock import duration
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.timestamps import duration
 from hgrec_jax.errors import HgrecError
 
 
@@ -38,17 +38,9 @@ def sessions(log: Interactions, gap: str | timedelta | None = None) -> Interacti
     _, firsts, key_numbers = np.unique(keys, return_index=True, return_inverse=True)
     oldest_first = np.argsort(firsts if log.times is None else log.times[firsts], kind="stable")
     owners = np.argsort(oldest_first).astype(np.int32)[key_numbers]
-    order = np.argsort(owners, kind="stable")
-    return replace(
-        log,
-        users=owners[order],
-        user_ids=session_ids(len(firsts)),
-        items=log.items[order],
-        times=None if log.times is None else log.times[order],
-        sessions=None,
-        anonymous=True,
-        relations={name: pairs for name, pairs in log.relations.items() if name != "friends"},
-    )
+    relations = {name: pairs for name, pairs in log.relations.items() if name != "friends"}
+    log = replace(log, users=owners, user_ids=session_ids(len(firsts)), sessions=None, relations=relations)
+    return replace(log.take(np.argsort(owners, kind="stable")), anonymous=True)
 
 
 def session_ids(count: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Scoring a ranker on a held-out part, under a stated protocol."""
+"""Scoring a scorer on a held-out part, under a stated protocol."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,31 +6,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.holdout import holdout
+from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import ItemSets, Outside, to_bits
-from hgrec_jax.data.queries import NONE
-from hgrec_jax.data.splits import Split
+from hgrec_jax.data.item_sets import Complement, ItemSets, to_bits
 from hgrec_jax.evaluation.metrics import measure, parse_metric
-from hgrec_jax.evaluation.ranker import Ranker
+from hgrec_jax.protocols.holdout import holdout
+from hgrec_jax.protocols.protocol import Protocol
+from hgrec_jax.scoring.lists import best_items
+from hgrec_jax.scoring.scorers import Scorer
 
 # Not the run's seed: every model and every seed must meet the same negatives.
 _NEGATIVES_SEED = 0
 
 
 class Evaluator:
-    """Scores rankers that were trained on `known`, on one part of a split.
+    """Scores scorers that were trained on `known`, on one part of a split.
 
     Attributes:
         candidates: with sampled negatives, how often each query lists each item.
-        protocol: how the scores come about, as plain data.
+        facts: how the scores come about, as plain data.
     """
 
-    def __init__(
-        self, split: Split, part: int, known: Interactions, *, negatives: int | None, exclude_seen: bool
-    ) -> None:
-        self.held = held = holdout(split, part, known)
-        self.exclude_seen = exclude_seen
+    def __init__(self, protocol: Protocol, part: int, known: Interactions) -> None:
+        self.held = held = holdout(protocol.data, part, known)
+        self.exclude_seen, negatives = protocol.exclude_seen, protocol.eval_negatives
         self.candidates, ranking, most = None, "full", None
         if negatives is not None:
             if held.negatives is not None and held.negatives.shape[1] == negatives:
@@ -41,11 +40,11 @@ class Evaluator:
             self.candidates = held.answers + drawn
             fewest, most = int(drawn.sum(axis=1).min()), int(drawn.sum(axis=1).max())
             ranking = f"{most if fewest == most else f'{fewest} to {most}'} sampled negatives ({source})"
-        self.protocol: dict[str, Any] = {
-            "split": split.rule,
+        self.facts: dict[str, Any] = {
+            "split": protocol.data.rule,
             "ranking": ranking,
             "sampled_negatives": most,
-            "exclude_seen": exclude_seen,
+            "exclude_seen": self.exclude_seen,
             "items": known.n_items,
             "queries": len(held.histories),
             "targets": int(held.n_targets.sum()),
@@ -54,20 +53,22 @@ class Evaluator:
             "users_without_history": held.users_without_history,
         }
 
-    def evaluate(self, ranker: Ranker, metrics: Sequence[str]) -> dict[str, float]:
-        return _means(self._measured(ranker, metrics))
+    def evaluate(self, scorer: Scorer, metrics: Sequence[str]) -> dict[str, float]:
+        return _means(self._measured(scorer, metrics))
 
-    def scores(self, ranker: Ranker, metrics: Sequence[str]) -> tuple[dict[str, float], pd.DataFrame]:
+    def scores(self, scorer: Scorer, metrics: Sequence[str]) -> tuple[dict[str, float], pd.DataFrame]:
         """The metrics, and a row for each query."""
-        measured = self._measured(ranker, metrics)
+        measured = self._measured(scorer, metrics)
         by_query = {metric: values for metric, values in measured.items() if values.ndim}
         return _means(measured), pd.DataFrame(self.held.facts | by_query)
 
-    def _measured(self, ranker: Ranker, metrics: Sequence[str]) -> dict[str, np.ndarray]:
+    def _measured(self, scorer: Scorer, metrics: Sequence[str]) -> dict[str, np.ndarray]:
         longest = max(parse_metric(metric)[1] for metric in metrics)
         candidates = self.candidates
         masks = [] if candidates is None else [lambda rows: ~to_bits(candidates[rows])]
-        lists, _ = ranker.top_k(self.held.histories, longest, exclude_seen=self.exclude_seen, masks=masks)
+        lists, _ = best_items(
+            scorer, self.held.histories, longest, exclude_seen=self.exclude_seen, masks=masks
+        )
         hits = _looked_up(self.held.answers, lists) > 0
         if candidates is not None:
             # The papers draw with replacement, and a negative that was drawn twice takes two ranks.
@@ -77,7 +78,7 @@ class Evaluator:
                 np.zeros((len(lists), min(longest, ranks.max(initial=0) + 1)), bool),
             )
             hits[rows[ranks < longest], ranks[ranks < longest]] = True
-        return {name: measure(name, lists, hits, self.held.n_targets, ranker.n_items) for name in metrics}
+        return {name: measure(name, lists, hits, self.held.n_targets, scorer.n_items) for name in metrics}
 
 
 def _looked_up(sets: ItemSets, lists: np.ndarray) -> np.ndarray:
@@ -128,7 +129,7 @@ def _counted(negatives: np.ndarray, answers: ItemSets) -> ItemSets:
 
 def _draw(avoided: ItemSets, count: int, part: int) -> ItemSets:
     """`count` distinct items for each row from outside its set, or all that there are."""
-    rng, outside = np.random.default_rng([_NEGATIVES_SEED, part]), Outside(avoided.sorted_indices())
+    rng, outside = np.random.default_rng([_NEGATIVES_SEED, part]), Complement(avoided.sorted_indices())
     starts = np.concatenate([[0], np.cumsum(np.minimum(outside.counts, count))])
     items = np.empty(starts[-1], np.int32)
     for row, left in enumerate(outside.counts):  # NumPy draws without replacement one row at a time

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hgrec_jax.data.queries import NONE
+from hgrec_jax.data.ids import NONE
 from hgrec_jax.errors import HgrecError, unknown_name
 
 

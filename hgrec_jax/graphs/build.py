@@ -27,4 +27,4 @@ def incidence(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Ma
 
 def user_item_graph(log: Interactions, events: np.ndarray | slice = slice(None)) -> Prepared:
     """The users × items matrix of a log, or of some of its events."""
-    return prepare(binary_matrix(log.users[events], log.items[events], (log.n_users, log.n_items)))
+    return prepare(log.take(events).matrix())

@@ -33,7 +33,7 @@ def node_count(hypergraph: Hypergraph) -> int:
 
 def session_hypergraph(log: Interactions) -> Hypergraph:
     """Items as nodes and each session or user as a hyperedge, multiplied out if that makes it cheaper."""
-    incidence = binary_matrix(log.items, log.users, (log.n_items, log.n_users))
+    incidence = log.matrix().T.tocsr()
     gather, spread = _row_means(incidence.T.tocsr()), _row_means(incidence)
     cost = 2 * incidence.nnz + _ENTRIES_A_HYPEREDGE * log.n_users
     # Long sessions make the product huge, so it is only tried when its bound is near enough.

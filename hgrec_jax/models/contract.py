@@ -1,44 +1,65 @@
 """What a model says, so that the loop, the evaluator and the recommender need not know which one it is."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hgrec_jax.data.batches import Batch, placeholder_batch
+from hgrec_jax.batching.batches import Batch, placeholder_batch
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Sampler
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Sampler
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.layers import dot_scores, for_each_row, mean_over, steps_back, unit_length
-from hgrec_jax.models.fields import check_fields
+from hgrec_jax.fields import check_value, declared_fields
+from hgrec_jax.layers.arrays import dot_scores, mean_over, steps_back
+from hgrec_jax.layers.fast_forms import Vectors
+from hgrec_jax.models.terms import Term, ranking_term
 
 Graphs = dict[str, Any]
-Vectors = Callable[[jax.Array], jax.Array]  # from node numbers to their vectors
+CACHE = "scoring"  # the Flax collection in which a scorer passes what it has worked out once
 
 
-class Term:
-    """The arguments of one loss term: its value is `loss(*arrays, where=where)`."""
+class Trained(NamedTuple):
+    """What a model makes its tables from. `apply(method, ...)` passes the encoded graphs first."""
 
-    def __init__(self, *arrays: jax.Array, where: jax.Array | None = None) -> None:
-        self.arrays, self.where = arrays, where
+    apply: Callable[..., Any]
+    graphs: Graphs
+    period_starts: Any
+    user_ids: np.ndarray
+    item_ids: np.ndarray
 
 
 class Model(nn.Module):
-    """A recommender. Its fields are its hyperparameters; `init` and `apply` take `(graphs, queries)`."""
+    """A recommender. Its fields are its hyperparameters; `init` and `apply` take `(graphs, queries)`.
+
+    Attributes:
+        requires: what the data must have: "users" (not anonymous sessions), "time".
+        tuned_fields, untimed_fields: the fields of `tuned()`, and what replaces them on a log with no times.
+        ablations: its paper's ablations by label, each as changes to a config.
+        extras: for each extra that its sampler adds to a batch, a made-up value of one row for `init`.
+        serves: the tables that it adds to a recommender, each a function of a `Trained`.
+    """
 
     requires: ClassVar[frozenset[str]] = frozenset()
-    """What the data must have: "users" (not anonymous sessions), "time"."""
-
     tuned_fields: ClassVar[dict[str, Any]] = {}
+    untimed_fields: ClassVar[dict[str, Any]] = {}
+    ablations: ClassVar[dict[str, dict[str, Any]]] = {}
+    extras: ClassVar[dict[str, Any]] = {}
+    serves: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __post_init__(self) -> None:
         if self.parent is not None and not isinstance(self.parent, nn.Module):
-            check_fields(self)
+            self.check_fields()
         super().__post_init__()
+
+    @nn.nowrap
+    def check_fields(self) -> None:
+        """Refuse a value that does not fit its annotation. A model adds the rules between its fields."""
+        for field in declared_fields(self):
+            check_value(f"{type(self).__name__}.{field.name}", getattr(self, field.name), field.type)
 
     # On the host, once.
 
@@ -62,17 +83,17 @@ class Model(nn.Module):
         """The sampler to train on, or None where `graphs` is the whole fit."""
         return None
 
-    def warm_start(self) -> dict[str, Any] | None:
-        """The config of an earlier run whose item vectors become this model's first "items" parameter."""
-        return None
+    def warm_start(self, params: Any, item_vectors_of: Callable[[dict[str, Any]], jax.Array]) -> Any:
+        """The parameters to start from. `item_vectors_of(config)` trains another model on the same events."""
+        return params
 
     def period_starts(self, train: Interactions) -> np.ndarray | None:
         """Where the model's periods start, if its queries should carry periods."""
         return None
 
-    def history_length(self) -> int:
-        """How many of a query's latest events the model reads."""
-        return getattr(self, "history", 1)
+    def history_length(self) -> int | None:
+        """How many of a query's latest events the model reads. None leaves that to its sampler."""
+        return getattr(self, "history", None)
 
     # On the device.
 
@@ -84,13 +105,26 @@ class Model(nn.Module):
         """`[queries, d]`, where the score is a dot product."""
         raise NotImplementedError
 
-    def item_vectors(self, encoded: Any, items: jax.Array | None = None) -> jax.Array:
-        """`[*items.shape, d]`, where the score is a dot product. No `items` means all."""
-        raise NotImplementedError
+    def item_vectors(self, encoded: Any, items: jax.Array | None = None) -> Any:
+        """`[*items.shape, d]`, where the score is a dot product, and otherwise None. No `items` means all."""
+        return None
+
+    def candidate_vectors(self, encoded: Any, items: jax.Array | None) -> jax.Array:
+        """`item_vectors`, which for all items a scorer works out only once."""
+        cached_for, vectors = self.get_variable(CACHE, "item_vectors", (None, None))
+        return (
+            vectors
+            if items is None and vectors is not None and cached_for is encoded
+            else self.item_vectors(encoded, items)
+        )
 
     def score(self, encoded: Any, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         """`[queries, candidates]`, for `items` of shape `[n]` or `[queries, n]`, or for all."""
-        return dot_scores(self.query_vectors(encoded, queries), self.item_vectors(encoded, items))
+        return dot_scores(self.query_vectors(encoded, queries), self.candidate_vectors(encoded, items))
+
+    def rank_term(self, encoded: Any, batch: Batch, vectors: jax.Array) -> Term:
+        """The ranking term, from the vectors of the batch's queries."""
+        return ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items)))
 
     def terms(self, encoded: Any, batch: Batch) -> dict[str, Term]:
         """The arrays of each loss term, by name."""
@@ -106,8 +140,15 @@ class Model(nn.Module):
         encoded = self.encode(graphs)
         if self.is_initializing():
             # Heads that only training uses need parameters too.
-            self.terms(encoded, jax.tree.map(jnp.asarray, placeholder_batch()))
+            self.terms(encoded, jax.tree.map(jnp.asarray, placeholder_batch(**self.extras)))
         return self.score(encoded, queries, items)
+
+
+def check_heads(model: Any) -> None:
+    if model.dim % model.heads:
+        raise HgrecError(
+            f"{type(model).__name__}.dim ({model.dim}) must be a multiple of heads ({model.heads})"
+        )
 
 
 def by_bucket(encode_queries: Callable[[Queries], Any], batch: Batch) -> Any:
@@ -119,7 +160,8 @@ def recent_items(model: Model, queries: Queries) -> jax.Array:
     """The queries' histories, with padding in place of the events that are too old for `model`."""
     if queries.history is None:
         raise HgrecError(f"{type(model).__name__} reads histories; give hg.Queries(history=...)")
-    return jnp.where(steps_back(queries.history >= 0) < model.history_length(), queries.history, -1)
+    length = model.history_length() or queries.history.shape[1]
+    return jnp.where(steps_back(queries.history >= 0) < length, queries.history, -1)
 
 
 def user_or_history(model: Model, queries: Queries, users: Vectors, items: Vectors) -> jax.Array:
@@ -131,48 +173,3 @@ def user_or_history(model: Model, queries: Queries, users: Vectors, items: Vecto
     if queries.users is None:
         return stand_in
     return jnp.where(queries.users[:, None] < 0, stand_in, users(queries.users))
-
-
-def among(scores: jax.Array, items: jax.Array | None) -> jax.Array:
-    """The columns of `[queries, catalogue]` that `Model.score` is asked for."""
-    return scores if items is None else jnp.take_along_axis(scores, jnp.atleast_2d(items), axis=1)
-
-
-def cosine_scaled(vectors: jax.Array, cosine: float | None) -> jax.Array:
-    """Vectors whose dot products are `cosine` times the cosine. With None they stay as they are."""
-    return vectors if cosine is None else unit_length(vectors) * cosine**0.5
-
-
-def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -> Term:
-    """`(scores, labels)` of a batch's targets against its negatives, from `score(items)`."""
-    negatives, targets = batch.negatives, batch.targets[:, None]
-    scores = score(negatives.items)
-    allowed = jnp.ones(scores.shape, bool)
-    if negatives.excluded is not None:
-        allowed = jnp.unpackbits(negatives.excluded, axis=1, count=scores.shape[1]) == 0
-    if negatives.items is None:
-        labels = jnp.arange(scores.shape[1]) == targets
-        return Term(scores, labels.astype(scores.dtype), where=(allowed | labels) & batch.valid[:, None])
-
-    positives = score(targets)
-    if negatives.log_rates is not None:
-        # An item that is drawn more often is pushed down more often: take that back out.
-        positives -= negatives.log_rates[targets]
-        scores -= for_each_row(jnp.atleast_2d(negatives.log_rates[negatives.items]), len(scores))
-    scores = jnp.concatenate([positives, scores], axis=1)
-    labels = jnp.broadcast_to(jnp.arange(scores.shape[1]) == 0, scores.shape)
-    allowed = jnp.pad(allowed, ((0, 0), (1, 0)), constant_values=True)
-    return Term(scores, labels.astype(scores.dtype), where=allowed & batch.valid[:, None])
-
-
-def batch_vectors_term(batch: Batch, users: jax.Array, items: Vectors) -> Term:
-    """Arrays whose squared norm is the mean over rows of a user's, a target's and a mean negative's."""
-    weights = (batch.valid / jnp.maximum(batch.valid.sum(), 1))[:, None] ** 0.5
-    arrays, negatives = [weights * users, weights * items(batch.targets)], batch.negatives.items
-    if negatives is not None:
-        share = weights[..., None] if negatives.shape[:-1] == batch.targets.shape else None
-        vectors = items(negatives)
-        arrays.append(
-            vectors / negatives.size**0.5 if share is None else vectors * share / negatives.shape[1] ** 0.5
-        )
-    return Term(*arrays)

@@ -11,34 +11,19 @@ import jax
 import jax.numpy as jnp
 
 from hgrec_jax import losses
-from hgrec_jax.data.batches import Batch
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Prefixes, Sampler
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Prefixes, Sampler
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.hypergraph import Hypergraph, node_count, session_hypergraph, smooth
-from hgrec_jax.layers import (
-    Gate,
-    Linear,
-    dot_scores,
-    dropout,
-    latest,
-    lookup,
-    mean_over,
-    shuffled,
-    steps_back,
-)
-from hgrec_jax.models.contract import (
-    Graphs,
-    Model,
-    Term,
-    by_bucket,
-    cosine_scaled,
-    ranking_term,
-    recent_items,
-)
-from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.layers.arrays import cosine_scaled, dot_scores, latest, lookup, mean_over, steps_back
+from hgrec_jax.layers.fast_forms import jaccard, linear_of_joined
+from hgrec_jax.layers.modules import Gate, Linear, dropout, shuffled
+from hgrec_jax.models.contract import Graphs, Model, by_bucket, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.terms import Term
 
 
 class Encoded(NamedTuple):
@@ -76,9 +61,17 @@ class DHCN(Model):
         "cosine": 14.0,
         "dropout": 0.2,
     }
+    ablations: ClassVar = {
+        "no self-supervision": {"loss_weights.contrast": 0},
+        "hypergraph only": {"model.line_graph": False},
+        # Only in this variant does the line graph score.
+        "line graph only": {"model.hypergraph": False, "model.variant": "dual"},
+        "mean in place of attention": {"model.attention": False},
+    }
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    @nn.nowrap
+    def check_fields(self) -> None:
+        super().check_fields()
         if not self.hypergraph and not self._line_graph_scores:
             raise HgrecError("DHCN with hypergraph=False needs line_graph=True and variant='dual' to score")
 
@@ -146,11 +139,8 @@ class DHCN(Model):
         if not self.attention:
             return mean_over(items, real)
         if self.variant == "aaai" if self.positions is None else self.positions:
-            # W [p; x] + b in two halves, so that the first is worked out once for each position.
-            by_position = self.position_mix(jnp.pad(self.position_table.embedding, ((0, 0), (0, self.dim))))
-            kernel = self.position_mix.variables["params"]["kernel"]
-            by_item = items.reshape(-1, self.dim) @ kernel[self.dim :]
-            keys = jnp.tanh(lookup(by_position, steps_back(real)) + by_item.reshape(items.shape))
+            positions = self.position_table.embedding
+            keys = jnp.tanh(linear_of_joined(self.position_mix, positions, steps_back(real), items))
         anchor = latest(items, real) if self.variant == "dual" else mean_over(items, real)
         weights = self.attention_vector(nn.sigmoid(self.from_anchor(anchor)[:, None] + self.from_item(keys)))
         summary = jnp.einsum("rk,rkd->rd", weights[..., 0], items)
@@ -194,7 +184,7 @@ class DHCN(Model):
             from_line_graph = self._line_channel(starts, line_graph(batch, self.line_block))
         vectors = self._combine(from_hypergraph, from_line_graph)
         terms = {
-            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "rank": self.rank_term(encoded, batch, vectors),
             "l2": Term(*jax.tree.leaves(self.variables["params"])),
         }
         if self.hypergraph and self.line_graph:
@@ -217,14 +207,8 @@ def line_graph(batch: Batch, block: int) -> jax.Array:
     """
 
     def links(history: jax.Array, owners: jax.Array) -> jax.Array:
-        _, slots = jnp.unique(history, return_inverse=True, size=history.size)
-        distinct = (history >= 0) & ~jnp.tril(history[..., None] == history[:, None], -1).any(axis=-1)
-        holders = jnp.zeros((history.size, len(history)), bool)
-        holders = holders.at[slots, jnp.arange(len(history))[:, None]].set(True)
-        shared, sizes = (holders[slots] & distinct[..., None]).sum(axis=1), distinct.sum(axis=1)
-        jaccard = shared / jnp.maximum(sizes[:, None] + sizes - shared, 1)
         alone, itself = (owners[:, None] == owners).sum(axis=0) == 1, jnp.eye(len(history), dtype=bool)
-        adjacency = jnp.where(itself, 1, jaccard * alone)
+        adjacency = jnp.where(itself, 1, jaccard(history) * alone)
         return adjacency / adjacency.sum(axis=1, keepdims=True)
 
     count = max(1, round(len(batch.owners) / block))

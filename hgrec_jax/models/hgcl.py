@@ -11,28 +11,23 @@ import jax
 import jax.numpy as jnp
 
 from hgrec_jax import losses
-from hgrec_jax.data.batches import Batch
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Pairs, Sampler
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import binary_matrix
-from hgrec_jax.data.queries import Queries
 from hgrec_jax.data.relations import relation_matrix
-from hgrec_jax.data.samplers import Pairs, Sampler
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import prepare, propagate
 from hgrec_jax.graphs.relations import ITEM_RELATIONS, USER_RELATIONS, spread
 from hgrec_jax.graphs.weights import hide_edges, normalize
-from hgrec_jax.layers import Gate, Linear, dot_scores, lookup, shuffled, unit_length
-from hgrec_jax.models.contract import (
-    Graphs,
-    Model,
-    Term,
-    batch_vectors_term,
-    ranking_term,
-    user_or_history,
-)
-from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.layers.arrays import lookup, unit_length
+from hgrec_jax.layers.fast_forms import first_distinct, on_flat_nodes, through_softmax_matrices
+from hgrec_jax.layers.modules import Gate, Linear, shuffled
+from hgrec_jax.models.contract import Graphs, Model, user_or_history
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.terms import Term, batch_vectors_term
 
 
 class Side(NamedTuple):
@@ -43,6 +38,9 @@ class Side(NamedTuple):
     neighbors: Any = None  # the sum of its neighbours' interaction views
     relations: Graphs = {}
     mean_matrices: Any = None  # two of [d · r]
+
+
+Sides = dict[str, Side]  # "users" and "items"
 
 
 class MetaNetwork(nn.Module):
@@ -94,6 +92,12 @@ class HGCL(Model):
         "auxiliary_share": 0.45,
         "hide_targets": True,
     }
+    ablations: ClassVar = {
+        "no contrastive loss": {"loss_weights.user_contrast": 0, "loss_weights.item_contrast": 0},
+        "no meta network": {"model.meta_network": False},
+        "no user graph": {"model.user_graph": False},
+        "no item graph": {"model.item_graph": False},
+    }
 
     def _relations(self, train: Interactions) -> Graphs:
         names = USER_RELATIONS * self.user_graph + ITEM_RELATIONS * self.item_graph
@@ -132,8 +136,7 @@ class HGCL(Model):
         if not self.hide_targets:
             return Pairs(train)
         # With its only edge hidden, an item would look like none that is ever ranked.
-        holders = binary_matrix(train.items, train.users, (train.n_items, train.n_users)).sum(axis=1)
-        shared = holders[train.items] > 1
+        shared = train.matrix().sum(axis=0)[train.items] > 1
         return Pairs(train, among=shared if shared.any() else None)
 
     def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
@@ -142,95 +145,94 @@ class HGCL(Model):
         return graphs | {"interactions": hide_edges(graphs["interactions"], batch.owners, batch.targets)}
 
     def setup(self) -> None:
-        self.gates, self.meta = [Gate(), Gate()], [MetaNetwork(self.rank), MetaNetwork(self.rank)]
+        # The names are those that saved models have.
+        self.gates = {"users": Gate(name="gates_0"), "items": Gate(name="gates_1")}
+        self.meta = {
+            "users": MetaNetwork(self.rank, name="meta_0"),
+            "items": MetaNetwork(self.rank, name="meta_1"),
+        }
 
     @nn.compact
-    def encode(self, graphs: Graphs) -> list[Side]:
-        """Steps 1 and 2. Lists hold the users' part, then the items'."""
+    def encode(self, graphs: Graphs) -> Sides:
+        """Steps 1 and 2."""
+        links = {"users": graphs["interactions"], "items": graphs["interactions"].T}
         graph, start = normalize(graphs["interactions"]), nn.initializers.normal(self.start_scale)
-        relations = [
-            {name: graphs[name] for name in names if name in graphs and wanted}
-            for names, wanted in ((USER_RELATIONS, self.user_graph), (ITEM_RELATIONS, self.item_graph))
-        ]
-        main = [
-            self.param(name, start, (graph.shape[n], self.dim)) for n, name in enumerate(("users", "items"))
-        ]
-        other = {n: self.gates[n](main[n]) for n in (0, 1) if relations[n]}
-        main_sum, other_sum = list(main), dict(other)
+        relations = {
+            "users": {name: graphs[name] for name in USER_RELATIONS * self.user_graph if name in graphs},
+            "items": {name: graphs[name] for name in ITEM_RELATIONS * self.item_graph if name in graphs},
+        }
+        main = {side: self.param(side, start, (links[side].shape[0], self.dim)) for side in links}
+        auxiliary = {side: self.gates[side](main[side]) for side in links if relations[side]}
+        main_sum, auxiliary_sum = dict(main), dict(auxiliary)
         for _ in range(self.layers):
-            main = [propagate(graph, main[1]), propagate(graph.T, main[0])]
-            main_sum = [total + unit_length(layer) for total, layer in zip(main_sum, main, strict=True)]
-            for n in other:
-                layer = spread(relations[n], other[n], "symmetric")
-                other_sum[n] += unit_length(layer)
-                main[n] = other[n] = (main[n] + layer) / 2
+            main = {"users": propagate(graph, main["items"]), "items": propagate(graph.T, main["users"])}
+            main_sum = {side: main_sum[side] + unit_length(main[side]) for side in main}
+            for side in auxiliary:
+                layer = spread(relations[side], auxiliary[side], "symmetric")
+                auxiliary_sum[side] += unit_length(layer)
+                main[side] = auxiliary[side] = (main[side] + layer) / 2
 
-        sides = [Side(total / (self.layers + 1)) for total in main_sum]
-        for n in other:
-            links = graphs["interactions"].T if n else graphs["interactions"]
-            neighbors = propagate(links, sides[1 - n].interaction)
-            sides[n] = Side(sides[n].interaction, other_sum[n] / (self.layers + 1), neighbors, relations[n])
+        sides = {side: Side(total / (self.layers + 1)) for side, total in main_sum.items()}
+        for side, total in auxiliary_sum.items():
+            neighbors = propagate(links[side], sides["items" if side == "users" else "users"].interaction)
+            sides[side] = Side(sides[side].interaction, total / (self.layers + 1), neighbors, relations[side])
         return self._with_means(sides, None)
 
-    def _with_means(self, sides: list[Side], sample: int | None) -> list[Side]:
+    def _with_means(self, sides: Sides, sample: int | None) -> Sides:
         """Add the mean of the meta network's outputs, over all nodes or a random `sample` of them."""
-        for n, side in enumerate(sides := list(sides)):
+        for name, side in (sides := dict(sides)).items():
             if side.relations and self.meta_network:
                 nodes = None
                 if sample is not None and sample < len(side.interaction):
                     nodes = jax.random.randint(self.make_rng("dropout"), (sample,), 0, len(side.interaction))
-                sides[n] = side._replace(mean_matrices=[x.mean(axis=0) for x in self.meta[n](side, nodes)])
+                sides[name] = side._replace(
+                    mean_matrices=[x.mean(axis=0) for x in self.meta[name](side, nodes)]
+                )
         return sides
 
-    def _transformed(self, sides: list[Side], n: int, nodes: jax.Array | None) -> jax.Array:
+    def _transformed(self, sides: Sides, name: str, nodes: jax.Array | None) -> jax.Array:
         """Step 3: the auxiliary view, plus its image under the node's own matrices."""
-        auxiliary = lookup(sides[n].auxiliary, nodes)
+        auxiliary = lookup(sides[name].auxiliary, nodes)
         if not self.meta_network:
             return auxiliary
-        # The entries lie between -2 and 2, so a softmax needs no shift. Rank by rank, because XLA is many
-        # times slower at sums over small inner axes.
-        matrices = zip(self.meta[n](sides[n], nodes), sides[n].mean_matrices, strict=True)
-        down, up = (jnp.split(jnp.exp(own + mean), self.rank, axis=-1) for own, mean in matrices)
-        low = jnp.stack([(part * auxiliary).sum(axis=-1) / part.sum(axis=-1) for part in down])
-        low = nn.gelu(low, approximate=False) if self.gelu else low
-        return auxiliary + sum(part * value[..., None] for part, value in zip(up, low, strict=True)) / sum(up)
+        down, up = map(jnp.add, self.meta[name](sides[name], nodes), sides[name].mean_matrices)
+        between = partial(nn.gelu, approximate=False) if self.gelu else jnp.asarray
+        return auxiliary + through_softmax_matrices(auxiliary, down, up, between)
 
-    def _final(self, sides: list[Side], n: int, nodes: jax.Array | None) -> jax.Array:
+    def _final(self, sides: Sides, name: str, nodes: jax.Array | None) -> jax.Array:
         """Step 4."""
-        if nodes is not None and nodes.size > len(sides[n].interaction):  # so it repeats nodes
-            return lookup(self._final(sides, n, None), nodes)
-        if nodes is not None and nodes.ndim > 1:
-            return self._final(sides, n, nodes.ravel()).reshape(*nodes.shape, self.dim)
-        interaction, share = lookup(sides[n].interaction, nodes), self.auxiliary_share
-        if not sides[n].relations:
-            return interaction
-        return (1 - share) * interaction + share * self._transformed(sides, n, nodes)
 
-    def query_vectors(self, encoded: list[Side], queries: Queries) -> jax.Array:
-        users, items = (partial(self._final, encoded, n) for n in (0, 1))
+        def mixed(rows: jax.Array | None) -> jax.Array:
+            interaction, share = lookup(sides[name].interaction, rows), self.auxiliary_share
+            if not sides[name].relations:
+                return interaction
+            return (1 - share) * interaction + share * self._transformed(sides, name, rows)
+
+        return on_flat_nodes(mixed, nodes, len(sides[name].interaction))
+
+    def query_vectors(self, encoded: Sides, queries: Queries) -> jax.Array:
+        users, items = (partial(self._final, encoded, name) for name in ("users", "items"))
         return self.score_scale * user_or_history(self, queries, users, items)
 
-    def item_vectors(self, encoded: list[Side], items: jax.Array | None = None) -> jax.Array:
-        return self._final(encoded, 1, items)
+    def item_vectors(self, encoded: Sides, items: jax.Array | None = None) -> jax.Array:
+        return self._final(encoded, "items", items)
 
-    def terms(self, encoded: list[Side], batch: Batch) -> dict[str, Term]:
+    def terms(self, encoded: Sides, batch: Batch) -> dict[str, Term]:
         sides = self._with_means(encoded, self.sample) if self.has_rng("dropout") else encoded
-        users = self._final(sides, 0, batch.owners)
-        vectors = self.score_scale * users
+        users = self._final(sides, "users", batch.owners)
         terms = {
-            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(sides, items))),
-            "l2": batch_vectors_term(batch, users, partial(self._final, sides, 1)),
+            "rank": self.rank_term(sides, batch, self.score_scale * users),
+            "l2": batch_vectors_term(batch, users, partial(self.item_vectors, sides)),
         }
         summaries = []
-        for n, (name, listed) in enumerate(
-            (("user_contrast", batch.owners), ("item_contrast", batch.targets))
+        for name, term, listed in (
+            ("users", "user_contrast", batch.owners),
+            ("items", "item_contrast", batch.targets),
         ):
-            if sides[n].relations:  # step 5
-                nodes, real = _distinct(listed, batch.valid, len(sides[n].interaction), self.sample)
-                terms[name] = Term(
-                    sides[n].interaction[nodes], self._transformed(sides, n, nodes), where=real
-                )
-                summaries.append(self._against_summary(sides[n], nodes, real))
+            if (side := sides[name]).relations:  # step 5
+                nodes, real = first_distinct(listed, batch.valid, len(side.interaction), self.sample)
+                terms[term] = Term(side.interaction[nodes], self._transformed(sides, name, nodes), where=real)
+                summaries.append(self._against_summary(side, nodes, real))
         if summaries:
             scores, where = (jnp.concatenate(parts) for parts in zip(*summaries, strict=True))
             terms["summary"] = Term(scores, jnp.zeros_like(scores).at[:, 0].set(1), where=where)
@@ -244,13 +246,3 @@ class HGCL(Model):
         views = unit_length(side.interaction[nodes])
         others, other_real = shuffled(self, views, real)
         return jnp.stack([views @ summary, others @ summary], axis=1), jnp.stack([real, other_real], axis=1)
-
-
-def _distinct(
-    nodes: jax.Array, valid: jax.Array, count: int, most: int | None
-) -> tuple[jax.Array, jax.Array]:
-    """The first `most` distinct nodes, padded, and which of them are real."""
-    rows = jnp.arange(len(nodes))
-    first = jnp.full(count, len(nodes)).at[nodes].min(jnp.where(valid, rows, len(nodes)))
-    (kept,) = jnp.nonzero(first[nodes] == rows, size=min(len(nodes), count, most or count), fill_value=-1)
-    return nodes[kept], kept >= 0

@@ -3,6 +3,7 @@
 The step numbers are those of docs/hyperrec.md.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -11,40 +12,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 
 from hgrec_jax import losses
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Prefixes, Sampler
 from hgrec_jax.data import periods
-from hgrec_jax.data.batches import Batch
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Prefixes, Sampler
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.periods import Timeline, active_part, period_hypergraphs
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
-from hgrec_jax.layers import (
-    Linear,
-    SelfAttention,
-    TransformerBlock,
+from hgrec_jax.layers.arrays import (
+    cosine_scaled,
     dot_scores,
-    dropout,
-    for_each_row,
     lookup,
     masked_softmax,
     steps_back,
 )
+from hgrec_jax.layers.fast_forms import scores_by_period, scores_in_short_groups
+from hgrec_jax.layers.modules import Linear, SelfAttention, TransformerBlock, dropout
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
-from hgrec_jax.models.contract import (
-    Graphs,
-    Model,
-    Term,
-    by_bucket,
-    cosine_scaled,
-    ranking_term,
-    recent_items,
-)
-from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.models.contract import Graphs, Model, Trained, by_bucket, check_heads, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.terms import Term, ranking_term
 
 
 class Encoded(NamedTuple):
@@ -64,6 +57,14 @@ class Mixture(nn.Module):
         logits = jnp.stack([output(jnp.tanh(hidden(vectors)))[..., 0] for vectors, _ in parts])
         weights = masked_softmax(logits, jnp.stack([present for _, present in parts]), axis=0)
         return jnp.asarray(sum(weights[n, ..., None] * vectors for n, (vectors, _) in enumerate(parts)))
+
+
+def _drift_table(trained: Trained, items: np.ndarray) -> pd.DataFrame:
+    vectors, active = trained.apply("item_drift", items)
+    rows, periods = np.nonzero(np.asarray(active).T)
+    ends = pd.to_datetime(trained.period_starts[periods], unit="us", utc=True)
+    index = pd.MultiIndex.from_arrays([trained.item_ids[items[rows]], ends], names=["item", "until"])
+    return pd.DataFrame(np.asarray(vectors)[periods, rows], index)
 
 
 class HyperRec(Model):
@@ -103,6 +104,20 @@ class HyperRec(Model):
         "cosine": 12.0,
         "dropout": 0.4,
     }
+    ablations: ClassVar = {
+        "static embeddings only": {"model.dynamic": "off"},
+        "free embeddings for each period": {"model.dynamic": "free"},
+        "no residual gate": {"model.residual_gate": False},
+        "no dynamic item in the fusion": {"model.fuse_dynamic": False},
+        "no intent in the fusion": {"model.fuse_intent": False},
+        "no dynamic item in the score": {"model.score_dynamic": False},
+    }
+    serves: ClassVar = {"item_drift": _drift_table}
+
+    @nn.nowrap
+    def check_fields(self) -> None:
+        super().check_fields()
+        check_heads(self)
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
@@ -128,10 +143,10 @@ class HyperRec(Model):
     def examples(self, train: Interactions) -> Sampler:
         return Prefixes(train, history=self.history, period_starts=self.period_starts(train))
 
-    def warm_start(self) -> dict[str, Any] | None:
+    def warm_start(self, params: Any, item_vectors_of: Callable[[dict[str, Any]], jax.Array]) -> Any:
         if not self.warm_epochs:
-            return None
-        return {
+            return params
+        config = {
             "model": MatrixFactorization(dim=self.dim, parent=None),
             "losses": {"rank": losses.bpr},
             "loss_weights": {"l2": 0.0},
@@ -141,6 +156,7 @@ class HyperRec(Model):
             "batch_size": 512,
             "epochs": self.warm_epochs,
         }
+        return {"params": params["params"] | {"items": item_vectors_of(config)}}
 
     def setup(self) -> None:
         self.gate, self.fusion = Mixture(), Mixture()
@@ -210,49 +226,25 @@ class HyperRec(Model):
         return encoded.dynamic.during(items)
 
     def score(self, encoded: Encoded, queries: Queries, items: jax.Array | None = None) -> jax.Array:
-        return self._score_at(encoded, self.query_vectors(encoded, queries), _period(encoded, queries), items)
+        return self._scores(encoded, self.query_vectors(encoded, queries), _period(encoded, queries), items)
 
-    def _score_at(self, encoded: Encoded, vectors: jax.Array, asked: jax.Array, items: Any) -> jax.Array:
-        """Each query against the items as they are in its period."""
-        if items is not None and items.shape[:-1] == asked.shape:
-            return dot_scores(vectors, self.item_vectors(encoded, items, asked[:, None]))
-
-        def add_period(scores: jax.Array, period: jax.Array) -> tuple[jax.Array, None]:
-            def added() -> jax.Array:
-                in_period = dot_scores(vectors, self.item_vectors(encoded, items, period))
-                return jnp.where(asked[:, None] == period, in_period, scores)
-
-            return jax.lax.cond((asked == period).any(), added, lambda: scores), None
-
-        empty = jnp.zeros(
-            (len(vectors), len(encoded.static) if items is None else items.shape[-1]), vectors.dtype
-        )
-        return jax.lax.scan(add_period, empty, jnp.arange(encoded.dynamic.periods + 1))[0]
-
-    def _score_groups(
-        self, encoded: Encoded, vectors: jax.Array, by_block: jax.Array, items: jax.Array
+    def _scores(
+        self, encoded: Encoded, vectors: jax.Array, asked: jax.Array, items: Any, block: int = 0
     ) -> jax.Array:
-        """A group of rows that is no longer than a block has only its first and its last row's periods."""
-        rows, asked = len(vectors), jnp.repeat(by_block, len(vectors) // len(by_block))
-        firsts = (size := -(-rows // len(items))) * jnp.arange(len(items))
-        first, last = (asked[jnp.minimum(ends, rows - 1), None] for ends in (firsts, firsts + size - 1))
-        early, late = (dot_scores(vectors, self.item_vectors(encoded, items, at)) for at in (first, last))
-        return jnp.where(asked[:, None] == for_each_row(first, rows), early, late)
+        """Each query against the items of its period. In training, each `block` of rows shares a period."""
+        items_in = partial(self.item_vectors, encoded, items)
+        shared = items is None or items.ndim == 1
+        run = block if shared else -(-len(asked) // len(items))  # how many rows have the same items
+        if run == 1 or (shared and block):
+            return dot_scores(vectors, items_in(asked[::run, None]))
+        if 0 < run <= block:
+            return scores_in_short_groups(vectors, jnp.repeat(asked[::block], block), items_in, len(items))
+        after_all = self.candidate_vectors(encoded, items)
+        return scores_by_period(vectors, asked, after_all, items_in, encoded.dynamic.periods)
 
     def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
         vectors = by_bucket(partial(self.query_vectors, encoded), batch)
-        asked = _period(encoded, batch.queries)
-
-        def score(items: jax.Array | None) -> jax.Array:
-            if items is not None and items.ndim == 2:
-                if 1 < -(-len(vectors) // len(items)) <= batch.block:
-                    return self._score_groups(encoded, vectors, asked[:: batch.block], items)
-                return self._score_at(encoded, vectors, asked, items)
-            by_period = self.item_vectors(encoded, items, jnp.arange(encoded.dynamic.periods + 1)[:, None])
-            by_block = by_period[asked[:: batch.block]]
-            blocks = vectors.reshape(-1, batch.block, self.dim)
-            return jnp.einsum("brd,bnd->brn", blocks, by_block).reshape(len(vectors), -1)
-
+        score = partial(self._scores, encoded, vectors, _period(encoded, batch.queries), block=batch.block)
         return {"rank": ranking_term(batch, score), "l2": Term(*jax.tree.leaves(self.variables["params"]))}
 
 

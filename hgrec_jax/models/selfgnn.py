@@ -3,7 +3,7 @@
 The step numbers are those of docs/selfgnn.md.
 """
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import flax.linen as nn
@@ -12,20 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax import losses
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.edge_pairs import ONE_EDGE_PAIR, UsersEdgePairs
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Prefixes, Sampler, WithExtras
 from hgrec_jax.data import periods
-from hgrec_jax.data.batches import Batch
-from hgrec_jax.data.edge_pairs import WithEdgePairs
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Prefixes, Sampler
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.product import Matrix, propagate
 from hgrec_jax.graphs.weights import drop_edges, hide_edges, normalize
-from hgrec_jax.layers import Linear, SelfAttention, dot_scores, dropout, lookup, mean_over, steps_back
-from hgrec_jax.models.contract import Graphs, Model, Term, by_bucket, cosine_scaled, ranking_term
-from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.layers.arrays import cosine_scaled, lookup, mean_over, steps_back
+from hgrec_jax.layers.fast_forms import on_flat_nodes, summed_attention
+from hgrec_jax.layers.modules import Linear, SelfAttention, dropout
+from hgrec_jax.models.contract import Graphs, Model, by_bucket, check_heads
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.terms import Term
 
 
 class Encoded(NamedTuple):
@@ -54,21 +57,9 @@ class IntervalLevel(nn.Module):
             return jnp.asarray(sum(short))
         if self.layer_norm:
             short = list(map(nn.LayerNorm(name="norm"), short))
-        # Self-attention, written out over the few intervals, since XLA is slow at sums over small axes.
-        dim = short[0].shape[-1]
-        head_of = jnp.repeat(jnp.eye(self.heads), dim // self.heads, axis=0)  # [d, heads]
-        queries, keys, values = (
-            list(map(Linear(dim, use_bias=False, name=name), short)) for name in ("query", "key", "value")
-        )
-        weights = [jnp.zeros(())] * len(short)  # each interval's, summed over the queries
-        for query in queries:
-            logits = [(query * key) @ head_of * (self.heads / dim) ** 0.5 for key in keys]
-            highest = jax.lax.stop_gradient(reduce(jnp.maximum, logits))
-            powers = [jnp.exp(logit - highest) for logit in logits]
-            weights = [weight + power / sum(powers) for weight, power in zip(weights, powers, strict=True)]
-        return jnp.asarray(
-            sum(weight @ head_of.T * value for weight, value in zip(weights, values, strict=True))
-        )
+        linear = partial(Linear, short[0].shape[-1], use_bias=False)
+        queries, keys, values = (list(map(linear(name=name), short)) for name in ("query", "key", "value"))
+        return summed_attention(queries, keys, values, self.heads)
 
 
 class SelfGNN(Model):
@@ -116,6 +107,20 @@ class SelfGNN(Model):
         "hide_targets": True,
         "edge_pairs": 1,
     }
+    ablations: ClassVar = {
+        "no denoising": {"loss_weights.denoise": 0},
+        "no personal weights": {"model.personal_weights": False},
+        "no short-term graphs": {"model.intervals": 1},
+        "no interval attention": {"model.interval_attention": False},
+        "no GRU": {"model.gru": False},
+        "no instance level": {"model.instance_level": False},
+    }
+    extras: ClassVar = {"edge_pairs": ONE_EDGE_PAIR}
+
+    @nn.nowrap
+    def check_fields(self) -> None:
+        super().check_fields()
+        check_heads(self)
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
@@ -132,8 +137,10 @@ class SelfGNN(Model):
         return {"intervals": [user_item_graph(train, interval == t) for t in range(self.intervals)]}
 
     def examples(self, train: Interactions) -> Sampler:
-        prefixes = Prefixes(train, history=self.history, last=self.last_targets)
-        return WithEdgePairs(prefixes, train, periods=self._interval_of_events(train), pairs=self.edge_pairs)
+        edge_pairs = UsersEdgePairs(train, periods=self._interval_of_events(train), pairs=self.edge_pairs)
+        return WithExtras(
+            Prefixes(train, history=self.history, last=self.last_targets), edge_pairs=edge_pairs
+        )
 
     def _interval_of_events(self, train: Interactions) -> np.ndarray:
         """Step 1."""
@@ -196,9 +203,9 @@ class SelfGNN(Model):
     def _long_items(self, encoded: Encoded, items: jax.Array | None) -> jax.Array:
         if encoded.long_items is not None:
             return lookup(encoded.long_items, items)
-        assert items is not None
-        rows = self.item_level([lookup(table, items.ravel()) for table in encoded.short_items])
-        return rows.reshape(*items.shape, self.dim)
+        return on_flat_nodes(
+            lambda rows: self.item_level([lookup(x, rows) for x in encoded.short_items]), items
+        )
 
     def _instance_level(self, encoded: Encoded, queries: Queries) -> jax.Array:
         """Step 4: `ẽ`. Position 0 is the latest item."""
@@ -234,7 +241,7 @@ class SelfGNN(Model):
         from_history = by_bucket(partial(self._instance_level, encoded), batch)
         vectors = self._combine(long_users, batch.queries.users, from_history)
         terms = {
-            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "rank": self.rank_term(encoded, batch, vectors),
             "denoise": self._denoising(encoded, batch, long_users),
         }
         decayed = ("users_", "items_", "positions", "weight_")
@@ -243,8 +250,7 @@ class SelfGNN(Model):
 
     def _denoising(self, encoded: Encoded, batch: Batch, long_users: jax.Array) -> Term:
         """Step 6: `d1` and `d2` for each pair of edges."""
-        pairs = batch.edge_pairs
-        assert pairs is not None
+        pairs = batch.extras["edge_pairs"]
 
         def in_interval(tables: list[jax.Array], nodes: jax.Array) -> jax.Array:
             rows = (
@@ -275,5 +281,4 @@ def _item_rows(batch: Batch) -> float:
     if batch.negatives.items is None:
         return float("inf")
     histories = sum(queries.history.size for queries in batch.query_buckets())
-    edges = 0 if batch.edge_pairs is None else batch.edge_pairs.items.size
-    return histories + edges + batch.targets.size + batch.negatives.items.size
+    return histories + batch.extras["edge_pairs"].items.size + batch.targets.size + batch.negatives.items.size

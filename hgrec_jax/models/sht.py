@@ -9,30 +9,26 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+import pandas as pd
 
 from hgrec_jax import losses
-from hgrec_jax.data.batches import Batch
-from hgrec_jax.data.edge_pairs import WithRandomEdges
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.edge_pairs import ONE_EDGE_PAIR, RandomEdgePairs
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Pairs, Sampler, WithExtras
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Pairs, Sampler
+from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.build import user_item_graph
-from hgrec_jax.graphs.product import propagate
+from hgrec_jax.graphs.product import propagate, to_scipy
 from hgrec_jax.graphs.weights import normalize
-from hgrec_jax.layers import Linear, dot_scores, lookup
-from hgrec_jax.models.contract import (
-    Graphs,
-    Model,
-    Term,
-    batch_vectors_term,
-    cosine_scaled,
-    ranking_term,
-    user_or_history,
-)
-from hgrec_jax.models.fields import Count, Positive, Rate, Size
+from hgrec_jax.layers.arrays import cosine_scaled, lookup
+from hgrec_jax.layers.fast_forms import on_flat_nodes
+from hgrec_jax.layers.modules import Linear
+from hgrec_jax.models.contract import Graphs, Model, Trained, check_heads, user_or_history
 from hgrec_jax.models.recipes import dot_product_recipe
+from hgrec_jax.models.terms import Term, batch_vectors_term
 
-_SIDES = ("users", "items")
 _XAVIER = nn.initializers.xavier_uniform()
 
 
@@ -46,9 +42,20 @@ class Side(NamedTuple):
     hyperedges: jax.Array  # Z: [hyperedges, d]
 
     def final(self, nodes: jax.Array | None) -> jax.Array:
-        if nodes is not None and nodes.ndim > 1:
-            return self.final(nodes.ravel()).reshape(*nodes.shape, -1)
-        return lookup(self.local, nodes) @ self.transform
+        return on_flat_nodes(lambda rows: lookup(self.local, rows) @ self.transform, nodes)
+
+
+class Sides(NamedTuple):
+    users: Side
+    items: Side
+
+
+def _solidity_table(trained: Trained) -> pd.DataFrame:
+    users, items = to_scipy(trained.graphs["interactions"]).nonzero()
+    blocks = [slice(start, start + 2**16) for start in range(0, len(users), 2**16)]
+    solidity, scores = np.hstack([trained.apply("solidity", users[block], items[block]) for block in blocks])
+    ids = {"user": trained.user_ids[users], "item": trained.item_ids[items]}
+    return pd.DataFrame(ids | {"solidity": solidity, "score": scores})
 
 
 class SHT(Model):
@@ -87,6 +94,21 @@ class SHT(Model):
         "l2_on": "batch",
         "edge_share": 0.005,
     }
+    ablations: ClassVar = {
+        "no solidity loss": {"loss_weights.solidity": 0},
+        "no local graph": {"model.local_layers": 0},
+        "no transformer": {"model.layers": 0},
+        "no hyperedge mixing": {"model.hyperedge_mixing": False},
+        "one layer": {"model.layers": 1},
+        "no meta network": {"model.meta_network": False},
+    }
+    extras: ClassVar = {"edge_pairs": ONE_EDGE_PAIR}
+    serves: ClassVar = {"solidity": _solidity_table}
+
+    @nn.nowrap
+    def check_fields(self) -> None:
+        super().check_fields()
+        check_heads(self)
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         on_batch = self.l2_on == "batch"
@@ -102,7 +124,8 @@ class SHT(Model):
         return {"interactions": user_item_graph(train)}
 
     def examples(self, train: Interactions) -> Sampler:
-        return WithRandomEdges(Pairs(train, per_user=self.pairs_per_user), train, share=self.edge_share)
+        edge_pairs = RandomEdgePairs(train, share=self.edge_share)
+        return WithExtras(Pairs(train, per_user=self.pairs_per_user), edge_pairs=edge_pairs)
 
     def setup(self) -> None:
         dense = partial(Linear, kernel_init=_XAVIER)
@@ -111,20 +134,22 @@ class SHT(Model):
         self.solidity_hidden, self.solidity_output = dense(self.dim), dense(1, use_bias=False)
 
     @nn.compact
-    def encode(self, graphs: Graphs) -> tuple[Side, Side]:
+    def encode(self, graphs: Graphs) -> Sides:
         graph = normalize(graphs["interactions"])
-        raw = [self.param(name, _XAVIER, (n, self.dim)) for name, n in zip(_SIDES, graph.shape, strict=True)]
-        local = layer = raw
+        raw_users = local_users = users = self.param("users", _XAVIER, (graph.shape[0], self.dim))
+        raw_items = local_items = items = self.param("items", _XAVIER, (graph.shape[1], self.dim))
         for _ in range(self.local_layers):  # step 1
-            layer = [propagate(graph, layer[1]), propagate(graph.T, layer[0])]
-            local = [local[0] + layer[0], local[1] + layer[1]]
+            users, items = propagate(graph, items), propagate(graph.T, users)
+            local_users, local_items = local_users + users, local_items + items
 
         def maps(owner: str) -> list[jax.Array]:
             return [self.param(f"{owner}_{name}", _XAVIER, (self.dim, self.dim)) for name in ("key", "value")]
 
-        key_values = [maps("shared")] * 2 if self.variant == "released" else list(map(maps, _SIDES))
-        users, items = (self._side(_SIDES[n], raw[n], local[n], *key_values[n]) for n in (0, 1))
-        return users, items
+        user_maps, item_maps = (
+            [maps("shared")] * 2 if self.variant == "released" else map(maps, Sides._fields)
+        )
+        user_side = self._side("users", raw_users, local_users, *user_maps)
+        return Sides(user_side, self._side("items", raw_items, local_items, *item_maps))
 
     def _side(self, name: str, raw: jax.Array, local: jax.Array, key: jax.Array, value: jax.Array) -> Side:
         """Steps 2 to 4. A layer's output is `local @ layer`, so sums over nodes need only the Gram matrix."""
@@ -147,16 +172,14 @@ class SHT(Model):
             total += layer
         return Side(raw, local, total, key, hyperedges)
 
-    def query_vectors(self, encoded: tuple[Side, Side], queries: Queries) -> jax.Array:
+    def query_vectors(self, encoded: Sides, queries: Queries) -> jax.Array:
         users, items = (side.final for side in encoded)
         return cosine_scaled(user_or_history(self, queries, users, items), self.cosine)
 
-    def item_vectors(self, encoded: tuple[Side, Side], items: jax.Array | None = None) -> jax.Array:
-        return cosine_scaled(encoded[1].final(items), self.cosine)
+    def item_vectors(self, encoded: Sides, items: jax.Array | None = None) -> jax.Array:
+        return cosine_scaled(encoded.items.final(items), self.cosine)
 
-    def solidity(
-        self, encoded: tuple[Side, Side], users: jax.Array, items: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    def solidity(self, encoded: Sides, users: jax.Array, items: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Step 6: each edge's solidity `s`, from 0 to 1, and its raw score `ŝ`."""
 
         def adapted(side: Side, nodes: jax.Array) -> jax.Array:
@@ -167,7 +190,7 @@ class SHT(Model):
             return nn.leaky_relu(side.local[nodes] @ weights + self.meta_bias(mean), self.slope)
 
         shape, users, items = users.shape, users.ravel(), items.ravel()
-        user, item = adapted(encoded[0], users), adapted(encoded[1], items)
+        user, item = adapted(encoded.users, users), adapted(encoded.items, items)
         hidden = self.solidity_hidden(jnp.concatenate([user, item], axis=-1))
         if self.variant == "released":
             hidden = nn.leaky_relu(hidden, self.slope) + user + item
@@ -177,19 +200,20 @@ class SHT(Model):
         scores = jnp.einsum("ed,ed->e", tables[0][users], tables[1][items])
         return nn.sigmoid(self.solidity_output(hidden)).reshape(shape), scores.reshape(shape)
 
-    def terms(self, encoded: tuple[Side, Side], batch: Batch) -> dict[str, Term]:
-        vectors, pairs = self.query_vectors(encoded, batch.queries), batch.edge_pairs
-        assert pairs is not None
+    def terms(self, encoded: Sides, batch: Batch) -> dict[str, Term]:
+        vectors, pairs = self.query_vectors(encoded, batch.queries), batch.extras["edge_pairs"]
         solidity, scores = self.solidity(encoded, pairs.users, pairs.items)
         solidity *= self.solidity_scale or (10 if self.variant == "released" else 1)
         return {
-            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "rank": self.rank_term(encoded, batch, vectors),
             "solidity": Term(scores[:, 0] - scores[:, 1], solidity[:, 0] - solidity[:, 1], where=pairs.valid),
             "l2": self._regularized(encoded, batch),
         }
 
-    def _regularized(self, encoded: tuple[Side, Side], batch: Batch) -> Term:
+    def _regularized(self, encoded: Sides, batch: Batch) -> Term:
         if self.l2_on == "batch":
-            return batch_vectors_term(batch, encoded[0].raw[batch.owners], partial(lookup, encoded[1].raw))
+            return batch_vectors_term(
+                batch, encoded.users.raw[batch.owners], partial(lookup, encoded.items.raw)
+            )
         decayed = [x for name, x in self.variables["params"].items() if not name.startswith("mixing")]
         return Term(*(leaf for leaf in jax.tree.leaves(decayed) if leaf.ndim > 1))

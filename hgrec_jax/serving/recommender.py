@@ -1,33 +1,35 @@
 """Raw ids in, a table of recommendations out."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-import jax
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.clock import microseconds
+from hgrec_jax import models
+from hgrec_jax.data.histories import Histories, continued
+from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import NONE, Histories, Queries
-from hgrec_jax.data.reading import read_interactions
-from hgrec_jax.data.tables import Table
+from hgrec_jax.data.timestamps import microseconds
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.evaluation.ranker import Ranker
-from hgrec_jax.graphs.product import to_scipy
-from hgrec_jax.layers import lookup, unit_length
+from hgrec_jax.fields import Size, check_value
+from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.models import Popularity
-from hgrec_jax.models.contract import Graphs, Model
-from hgrec_jax.models.fields import Size, check_value
-from hgrec_jax.serving.item_lists import ItemLists, ItemMask
-from hgrec_jax.serving.memory import Memory, as_ids, as_list, continued, is_list
-from hgrec_jax.serving.saved_model import MODEL_FILE, model_file, read_model, write_model
+from hgrec_jax.models.contract import Model, Trained
+from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.opening import Table
+from hgrec_jax.scoring.lists import best_items
+from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, Scorer
+from hgrec_jax.serving.item_filters import ItemLists, ItemMask
+from hgrec_jax.serving.requests import as_ids, as_list, is_list, visitor_queries
+from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model, write_model
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -38,25 +40,25 @@ _ROWS_AT_ONCE = 2**18
 class Recommender:
     """A trained model with its ids and everyone's history. Get one from a result, or from `hg.load`."""
 
-    def __init__(self, ranker: Ranker, memory: Memory, exclude_seen: bool) -> None:
-        self._ranker, self._memory, self._exclude_seen = ranker, memory, exclude_seen
+    def __init__(self, scorer: ModelScorer, events: KnownEvents, exclude_seen: bool) -> None:
+        self._scorer, self._events, self._exclude_seen = scorer, events, exclude_seen
 
     def __repr__(self) -> str:
         return f"Recommender({self._name}, {len(self.users):,} users, {len(self.items):,} items)"
 
     @property
     def _name(self) -> str:
-        return type(self._ranker.model).__name__
+        return type(self._scorer.model).__name__
 
     @property
     def users(self) -> list[str]:
         """The users, or sessions, whose history it holds."""
-        return self._memory.user_ids.tolist()
+        return self._events.user_ids.tolist()
 
     @property
     def items(self) -> list[str]:
         """The items that it can recommend: those in its training events."""
-        return self._memory.item_ids.tolist()
+        return self._events.item_ids.tolist()
 
     def recommend(
         self,
@@ -102,14 +104,14 @@ class Recommender:
         if times is not None and histories is None:
             raise HgrecError("times= belongs to histories=; to ask for users at another time, use at=")
         if users is None:
-            queries = self._memory.of_histories(histories, times)
+            queries = visitor_queries(self._events, histories, times)
             labels = np.arange(len(queries))
         else:
-            queries = self._memory.of_users(labels := as_ids(users, "users"))
+            queries = self._events.of_users(labels := as_ids(users, "users"))
             if histories is not None:
-                queries = continued(queries, self._memory.of_histories(histories, times))
+                queries = continued(queries, visitor_queries(self._events, histories, times))
         exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
-        return self._lists(self._ranker, labels, self._at(queries, at), k, exclude_seen, allow, deny, unknown)
+        return self._lists(self._scorer, labels, self._at(queries, at), k, exclude_seen, allow, deny, unknown)
 
     def similar_items(
         self,
@@ -122,65 +124,61 @@ class Recommender:
     ) -> pd.DataFrame:
         """The `k` items most like each of `items`, in the table of `recommend`."""
         labels = as_ids(items, "items")
-        queries = self._at(self._memory.of_histories(labels[:, None]), None)
+        queries = self._at(visitor_queries(self._events, labels[:, None]), None)
         return _joined(self._lists(self._similarity, labels, queries, k, True, allow, deny, unknown))
 
     def with_events(self, events: Interactions | Table) -> "Recommender":
         """A copy that also knows these events, as history and as seen. Nothing is trained."""
-        memory = self._memory.with_events(read_interactions(events))
-        return Recommender(self._ranker, memory, self._exclude_seen)
+        events = self._events.with_events(read_interactions(events))
+        return Recommender(self._scorer, events, self._exclude_seen)
 
     def item_vectors(self) -> pd.DataFrame:
         """A row for each item, by id. A score is the dot product of a user's row and an item's."""
         self._require_vectors()
-        return _vector_table(self._ranker.item_vectors, self._memory.item_ids, "item")
+        return _vector_table(self._scorer.item_vectors, self._events.item_ids, "item")
 
     def user_vectors(self) -> pd.DataFrame:
         """A row for each user that the model knows anything about, by id, as of the end of the data."""
         self._require_vectors()
-        queries = self._at(self._memory.of_users(self._memory.user_ids), None)
+        queries = self._at(self._events.of_users(self._events.user_ids), None)
         known = np.flatnonzero(~queries.cold)
         return _vector_table(
-            self._ranker.query_vectors(queries.take(known)), self._memory.user_ids[known], "user"
+            self._scorer.query_vectors(queries.take(known)), self._events.user_ids[known], "user"
         )
 
     def item_drift(self, items: Iterable[Any]) -> pd.DataFrame:
-        """HyperRec's vector for each item in each period that has it, by item and the period's end."""
-        ranker, ids = self._ranker, as_ids(items, "items")
-        if not hasattr(ranker.model, "item_drift") or ranker.period_starts is None:
-            raise HgrecError(f"{self._name} has no embeddings by period; train a HyperRec")
-        numbers = self._memory.item_numbers(ids)
+        """Each item's vector in each period that has it, by item and the period's end."""
+        table = self._models_table("item_drift", "has no embeddings by period")
+        numbers = self._events.item_numbers(ids := as_ids(items, "items"))
         if (numbers == NONE).any():
             raise HgrecError(
                 f"item {ids[numbers == NONE][0]!r} is unknown; recommender.items lists the known ones"
             )
-        vectors, active = ranker.model.apply(ranker.params, ranker.encoded, numbers, method="item_drift")
-        rows, periods = np.nonzero(np.asarray(active).T)
-        ends = pd.to_datetime(ranker.period_starts[periods], unit="us", utc=True)
-        index = pd.MultiIndex.from_arrays([ids[rows], ends], names=["item", "until"])
-        return pd.DataFrame(np.asarray(vectors)[periods, rows], index)
+        return table(numbers)
 
     def solidity(self) -> pd.DataFrame:
-        """SHT's view of each training edge, as rows of user, item, solidity and raw score."""
-        ranker, memory = self._ranker, self._memory
-        if not hasattr(ranker.model, "solidity"):
-            raise HgrecError(f"{self._name} does not rate edges; train an SHT")
-        users, items = to_scipy(ranker.graphs["interactions"]).nonzero()
-        rate = jax.jit(partial(ranker.model.apply, method="solidity"))
-        blocks = [slice(start, start + 2**16) for start in range(0, len(users), 2**16)]
-        solidity, scores = np.hstack(
-            [rate(ranker.params, ranker.encoded, users[b], items[b]) for b in blocks]
-        )
-        ids = {"user": memory.model_user_ids[users], "item": memory.item_ids[items]}
-        return pd.DataFrame(ids | {"solidity": solidity, "score": scores})
+        """The model's view of each training edge, as rows of user, item, solidity and raw score."""
+        return self._models_table("solidity", "does not rate edges")()
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `folder/model.npz`, which is all that `hg.load` needs."""
-        write_model(Path(folder).expanduser() / MODEL_FILE, self._ranker, self._memory, self._exclude_seen)
+        write_model(Path(folder).expanduser() / MODEL_FILE, self._scorer, self._events, self._exclude_seen)
+
+    def _models_table(self, name: str, lack: str) -> Callable[..., pd.DataFrame]:
+        scorer, events = self._scorer, self._events
+        if name not in scorer.model.serves:
+            others = [kind for kind in models.__all__ if name in getattr(models, kind).serves]
+            raise HgrecError(f"{self._name} {lack}; train {' or '.join(others)}")
+
+        def apply(method: str, *arguments: Any) -> Any:
+            return scorer.apply(method, scorer.encoded, *arguments)
+
+        trained = Trained(apply, scorer.graphs, scorer.period_starts, events.model_user_ids, events.item_ids)
+        return partial(scorer.model.serves[name], trained)
 
     def _at(self, queries: Histories, at: Any) -> Histories:
         if at is None:
-            end = self._memory.end
+            end = self._events.end
             # Just after the last event, so that the last period counts as past.
             return replace(queries, at=None if end is None else np.full(len(queries), end + 1))
         moments = microseconds(as_list(at, "at") if is_list(at) else [at])
@@ -192,7 +190,7 @@ class Recommender:
 
     def _lists(
         self,
-        ranker: Ranker,
+        scorer: Scorer,
         labels: np.ndarray,
         queries: Histories,
         k: int,
@@ -212,17 +210,17 @@ class Recommender:
             logger.warning("%s and get popular items", counted)
         given = {"allow": allow, "deny": deny}
         masks = [
-            ItemMask(kind, lists, labels, self._memory) for kind, lists in given.items() if lists is not None
+            ItemMask(kind, lists, labels, self._events) for kind, lists in given.items() if lists is not None
         ]
 
         def table(part: np.ndarray) -> pd.DataFrame:
-            items, scores = ranker.top_k(queries, k, exclude_seen=exclude_seen, masks=masks, rows=part)
+            items, scores = best_items(scorer, queries, k, exclude_seen=exclude_seen, masks=masks, rows=part)
             rows, ranks = np.nonzero(items != NONE)
             return pd.DataFrame(
                 {
                     "query": labels[part[rows]],
                     "rank": ranks + 1,
-                    "item": self._memory.item_ids[items[rows, ranks]],
+                    "item": self._events.item_ids[items[rows, ranks]],
                     "score": scores[rows, ranks],
                     "source": np.array(["model", "popular"], object)[cold[part[rows]].astype(int)],
                 }
@@ -232,27 +230,20 @@ class Recommender:
         return map(table, np.split(np.arange(len(queries)), range(size, len(queries), size)))
 
     @cached_property
-    def _similarity(self) -> Ranker:
+    def _similarity(self) -> Scorer:
         """A model with no vectors scores the items that would follow a history of one."""
-        if isinstance(self._ranker.model, Popularity):
-            raise HgrecError("Popularity knows nothing of which items are alike; train an ItemKNN")
-        if self._ranker.item_vectors is None:
-            return self._ranker
-        graphs = {"vectors": unit_length(self._ranker.item_vectors)}
-        ranker = replace(self._ranker, model=_Cosine(), params={}, graphs=graphs, period_starts=None)
-        return ranker.on(ranker.devices)
+        scorer = self._scorer
+        if isinstance(scorer.model, Popularity):
+            raise HgrecError("Popularity knows nothing of which items are alike; train any other model")
+        if scorer.item_vectors is None:
+            return scorer
+        return ItemCosine(
+            vectors=unit_length(scorer.item_vectors), popularity=scorer.popularity, devices=scorer.devices
+        )
 
     def _require_vectors(self) -> None:
-        if self._ranker.item_vectors is None:
-            raise HgrecError(f"{self._name} has no vectors; train a model that learns them, such as LightGCN")
-
-
-class _Cosine(Model):
-    def query_vectors(self, encoded: Graphs, queries: Queries) -> jax.Array:
-        return lookup(encoded["vectors"], queries.history[:, -1])
-
-    def item_vectors(self, encoded: Graphs, items: jax.Array | None = None) -> jax.Array:
-        return lookup(encoded["vectors"], items)
+        if self._scorer.item_vectors is None:
+            raise HgrecError(f"{self._name} has no vectors; train a model that learns them")
 
 
 def load(path: str | PathLike[str], *, model: Model | None = None, mesh: Any = None) -> Recommender:
@@ -265,8 +256,8 @@ def load(path: str | PathLike[str], *, model: Model | None = None, mesh: Any = N
     if not isinstance(model, Model | None):
         raise HgrecError(f"model must be a model object such as YourModel(...), not {model!r}")
     with (devices := Devices.of(mesh)).on_host():
-        ranker, memory, exclude_seen = read_model(model_file(path), model)
-    return Recommender(ranker.on(devices), memory, exclude_seen)
+        scorer, events, exclude_seen = read_model(model_file(path), model)
+    return Recommender(scorer.on(devices), events, exclude_seen)
 
 
 def _joined(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:

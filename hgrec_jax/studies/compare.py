@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 
 from hgrec_jax.errors import FolderBusy, HgrecError, unknown_name
+from hgrec_jax.fields import check_value
 from hgrec_jax.files import replacing
-from hgrec_jax.models.fields import check_value
 from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.variants import NoisySplit
 from hgrec_jax.training.config import Seed, Settings, resolve
@@ -97,12 +97,8 @@ def _check_one_protocol(settings: Mapping[str, Settings]) -> list[str]:
     """Returns the metrics that all have."""
 
     def protocol(own: Settings) -> dict[str, Any]:
-        return {
-            "data": data_digest(own.data.clean if isinstance(own.data, NoisySplit) else own.data),
-            "eval_negatives": own.eval_negatives,
-            "exclude_seen": own.exclude_seen,
-            "refit": own.refit is True,
-        }
+        data = own.data.clean if isinstance(own.data, NoisySplit) else own.data
+        return {"data": data_digest(data)} | own.test_conditions()
 
     (first, expected), *others = ((label, protocol(own)) for label, own in settings.items())
     for label, found in others:

@@ -11,17 +11,16 @@ from typing import Any
 
 import pandas as pd
 
-from hgrec_jax.data.splits import VALIDATION
 from hgrec_jax.errors import CannotResume, HgrecError, OutOfRoom, import_extra
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.models.fields import Size, check_value
+from hgrec_jax.fields import Size, check_value
+from hgrec_jax.protocols.protocol import PROTOCOL_KEYS
+from hgrec_jax.protocols.splits import VALIDATION
 from hgrec_jax.training import run_folder
 from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.experiment import with_values
 from hgrec_jax.training.identity import changed_keys, fingerprint, identity, matches, source_digest
 from hgrec_jax.training.loop import Diverged, fit
-
-_PROTOCOL = ("data", "eval_negatives", "exclude_seen", "select", "metrics", "refit")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,9 +52,7 @@ def search(
         raise HgrecError("a search needs a validation metric; set select, as in 'ndcg@10'")
     config, data = {**config, "data": base.data}, base.data
     _check_space(config, space)
-    validation = Evaluator(
-        data, VALIDATION, data.train, negatives=base.eval_negatives, exclude_seen=base.exclude_seen
-    )
+    validation = Evaluator(base, VALIDATION, data.train)
 
     def score(trial: Any) -> float:
         def prune(row: dict[str, float]) -> None:
@@ -138,7 +135,7 @@ def _check_space(config: Mapping[str, Any], space: Mapping[str, Any]) -> None:
         raise HgrecError("space must be a dict by config key, such as {'model.dim': [32, 64]}")
     for key, options in space.items():
         match options:
-            case _ if key in _PROTOCOL:
+            case _ if key in PROTOCOL_KEYS:
                 raise HgrecError(
                     f"{key} is part of the protocol, which every trial must share; remove it from space"
                 )

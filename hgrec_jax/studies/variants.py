@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hgrec_jax.data.splits import TRAIN, Split
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.models.fields import Positive, check_value
+from hgrec_jax.fields import Positive, check_value
+from hgrec_jax.protocols.splits import TRAIN, Split
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import with_values
 
@@ -17,55 +17,15 @@ logger = logging.getLogger("hgrec_jax")
 
 Configs = dict[str, dict[str, Any]]
 
-ABLATIONS: dict[str, dict[str, dict[str, Any]]] = {
-    "SelfGNN": {
-        "no denoising": {"loss_weights.denoise": 0},
-        "no personal weights": {"model.personal_weights": False},
-        "no short-term graphs": {"model.intervals": 1},
-        "no interval attention": {"model.interval_attention": False},
-        "no GRU": {"model.gru": False},
-        "no instance level": {"model.instance_level": False},
-    },
-    "DHCN": {
-        "no self-supervision": {"loss_weights.contrast": 0},
-        "hypergraph only": {"model.line_graph": False},
-        # Only in this variant does the line graph score.
-        "line graph only": {"model.hypergraph": False, "model.variant": "dual"},
-        "mean in place of attention": {"model.attention": False},
-    },
-    "HyperRec": {
-        "static embeddings only": {"model.dynamic": "off"},
-        "free embeddings for each period": {"model.dynamic": "free"},
-        "no residual gate": {"model.residual_gate": False},
-        "no dynamic item in the fusion": {"model.fuse_dynamic": False},
-        "no intent in the fusion": {"model.fuse_intent": False},
-        "no dynamic item in the score": {"model.score_dynamic": False},
-    },
-    "SHT": {
-        "no solidity loss": {"loss_weights.solidity": 0},
-        "no local graph": {"model.local_layers": 0},
-        "no transformer": {"model.layers": 0},
-        "no hyperedge mixing": {"model.hyperedge_mixing": False},
-        "one layer": {"model.layers": 1},
-        "no meta network": {"model.meta_network": False},
-    },
-    "HGCL": {
-        "no contrastive loss": {"loss_weights.user_contrast": 0, "loss_weights.item_contrast": 0},
-        "no meta network": {"model.meta_network": False},
-        "no user graph": {"model.user_graph": False},
-        "no item graph": {"model.item_graph": False},
-    },
-}
-
 
 def ablations(config: Mapping[str, Any]) -> Configs:
     """The config as "full", then each of its paper's ablations that the data allows."""
     settings = resolve(config)
     name, config = type(settings.model).__name__, {**config, "data": settings.data}
-    if name not in ABLATIONS:
+    if not settings.model.ablations:
         raise HgrecError(f"{name} has no listed ablations; compare configs of your own, or sweep a setting")
     configs = {"full": config}
-    for label, values in ABLATIONS[name].items():
+    for label, values in settings.model.ablations.items():
         try:
             resolve(changed := with_values(config, values))
         except HgrecError as error:
@@ -102,13 +62,9 @@ def _noisy(data: Split, share: float) -> NoisySplit:
     log, rng, training = data.log, np.random.default_rng(0), np.flatnonzero(data.parts == TRAIN)
     copied = rng.choice(training, round(share * len(training)))
     items = rng.choice(np.unique(log.items[training]), len(copied))
-    pairs = log.users.astype(np.int64) * log.n_items
-    new = ~np.isin(pairs[copied] + items, pairs + log.items)
+    new = ~np.isin(replace(log.take(copied), items=items).pair_numbers(), log.pair_numbers())
     copied, items = copied[new], items[new]
     rows = np.insert(np.arange(len(log)), copied, copied)
-    columns = {
-        name: x[rows] for name in ("users", "times", "sessions") if (x := getattr(log, name)) is not None
-    }
-    noisy = replace(log, items=np.insert(log.items, copied, items), **columns)
+    noisy = replace(log.take(rows), items=np.insert(log.items, copied, items))
     same = {field.name: getattr(data, field.name) for field in fields(Split)}
     return replace(NoisySplit(**same, clean=data), log=noisy, parts=data.parts[rows])

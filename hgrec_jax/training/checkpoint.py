@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from hgrec_jax.errors import CannotResume, HgrecError
-from hgrec_jax.serving.archive import read_archive, write_archive
+from hgrec_jax.storage.archive import read_archive, write_archive
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.identity import changed_keys, digest, fingerprint, source_digest
 from hgrec_jax.training.run_folder import installed_version

@@ -4,51 +4,50 @@ import dataclasses
 import inspect
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import optax
+from pydantic import Field, InstanceOf
 
-from hgrec_jax.data.splits import Split
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.metrics import parse_metric
+from hgrec_jax.fields import Positive, Size, Weight, check_value
 from hgrec_jax.models.contract import Model
-from hgrec_jax.models.fields import Positive, Size, Weight, check_fields, check_value
+from hgrec_jax.protocols.protocol import Protocol
+from hgrec_jax.protocols.splits import Split
 
 logger = logging.getLogger("hgrec_jax")
 
 # JAX keeps only the low 32 bits of a seed.
-Seed = Annotated[int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32]
+Seed = Annotated[int, Field(ge=0, lt=2**32), "a whole number from 0 to 4294967295"]
+_Model = Annotated[InstanceOf[Model], "a model object such as hg.models.Popularity()"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Protocol):
     """Every config key, with the default that holds where the model's recipe is silent too."""
 
-    data: Split
-    model: Model
+    model: _Model
     optimizer: Any = optax.adam
     learning_rate: Positive = 1e-3
-    losses: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    loss_weights: Mapping[str, float] = field(default_factory=dict)
+    losses: Mapping[str, Annotated[Callable, "a function such as hg.losses.bpr"]] = field(
+        default_factory=dict
+    )
+    loss_weights: Mapping[str, Weight] = field(default_factory=dict)
     negatives: Any = 1
     negatives_avoid_seen: bool | None = None
     batch_size: Size = 1024
     epochs: Size = 10
     steps_per_epoch: Size | None = None
-    metrics: Sequence[str] = ("hit@10", "ndcg@10", "hit@20", "recall@20", "ndcg@20", "mrr@20")
-    eval_negatives: Size | None = None
-    exclude_seen: bool = True
-    select: str | None = "ndcg@10"
     patience: Size | None = 10
-    refit: bool | Literal["all"] = False
-    init_from: str | os.PathLike[str] | None = None
-    baselines: Mapping[str, Model] = field(default_factory=dict)
+    init_from: Annotated[str | InstanceOf[os.PathLike], "the path of a saved model"] | None = None
+    baselines: Mapping[str, _Model] = field(default_factory=dict)
     seed: Seed = 0
-    on_epoch: Callable[[dict[str, float]], Any] | None = None
+    on_epoch: Annotated[Callable, "a function of one epoch's figures"] | None = None
     mesh: Any = None
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
 
@@ -137,46 +136,15 @@ def _check_values(config: Mapping[str, Any]) -> None:
     for key in ("data", "model"):
         if key not in config:
             raise HgrecError(f"the config has no {key!r}; a run needs both data and model")
-    if not isinstance(config["model"], Model):
-        raise HgrecError(f"model must be a model object such as hg.models.SelfGNN(), not {config['model']!r}")
-    check_fields(config["model"])  # Flax's clone does not run the check
-    optimizer = config.get("optimizer", optax.adam)
-    if callable(optimizer):
+    config["model"].check_fields()  # Flax's clone does not run the check
+    if callable(optimizer := config.get("optimizer", optax.adam)):
         _takes_run_length(optimizer)
     elif not isinstance(optimizer, optax.GradientTransformation):
-        raise HgrecError(
-            f"optimizer must be an optax optimizer or a function that makes one, not {optimizer!r}"
-        )
-    for key in ("losses", "loss_weights"):
-        if not isinstance(config.get(key, {}), Mapping):
-            raise HgrecError(
-                f"{key} must be a dict by term name, such as {{'rank': ...}}, not {config[key]!r}"
-            )
-    for name, loss in config.get("losses", {}).items():
-        if not callable(loss):
-            raise HgrecError(f"losses.{name} must be a function such as hg.losses.bpr, not {loss!r}")
-    for name, weight in config.get("loss_weights", {}).items():
-        check_value(f"loss_weights.{name}", weight, Weight)
-    if config.get("on_epoch") is not None and not (
-        callable(config["on_epoch"]) and accepts(config["on_epoch"], 1)
-    ):
-        raise HgrecError(f"on_epoch must be a function of one epoch's figures, not {config['on_epoch']!r}")
-    if not isinstance(config.get("init_from"), str | os.PathLike | None):
-        raise HgrecError(f"init_from must be the path of a saved model, not {config['init_from']!r}")
-    baselines = config.get("baselines", {})
-    if not isinstance(baselines, Mapping) or not all(
-        isinstance(model, Model) for model in baselines.values()
-    ):
-        raise HgrecError(
-            f"baselines must be a dict such as {{'item-kNN': hg.models.ItemKNN()}}, not {baselines!r}"
-        )
-    metrics = config.get("metrics", Settings.metrics)
-    if not isinstance(metrics, list | tuple) or not metrics:
-        raise HgrecError(f"metrics must be a list such as ['hit@10', 'ndcg@10'], not {metrics!r}")
-    for metric in metrics:
+        raise HgrecError(f"optimizer must be an optax optimizer or a function that makes one: {optimizer!r}")
+    if config.get("on_epoch") is not None and not accepts(config["on_epoch"], 1):
+        raise HgrecError("on_epoch must be a function of one argument, which is an epoch's figures")
+    for metric in (*config.get("metrics", ()), *([] if config.get("select") is None else [config["select"]])):
         parse_metric(metric)
-    if config.get("select") is not None:
-        parse_metric(config["select"])
     _check_negatives(config.get("negatives", 1))
     Devices.of(config.get("mesh"))
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from hgrec_jax import losses
 from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.fields import fields_of
 from hgrec_jax.models.contract import Model
-from hgrec_jax.models.fields import check_fields, fields_of
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -78,9 +78,7 @@ def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
             config[key] = value
         elif key == "model":
             if not isinstance(model := config.get(key), Model):
-                raise HgrecError(
-                    f"--set {path} needs a model object, such as hg.models.SelfGNN(), in the config"
-                )
+                raise HgrecError(f"--set {path} needs a model object from hg.models in the config")
             if inner not in fields_of(model):
                 raise unknown_name(f"field of {type(model).__name__}:", inner, fields_of(model))
             fields[inner] = value.item() if isinstance(value, np.generic) else value
@@ -89,7 +87,7 @@ def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
     if fields:
         # All at once, since fields such as dim and heads are checked together.
         config["model"] = config["model"].clone(**fields)
-        check_fields(config["model"])
+        config["model"].check_fields()
     return config
 
 

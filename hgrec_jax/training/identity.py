@@ -12,15 +12,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from hgrec_jax.data.batches import placeholder_batch
-from hgrec_jax.data.splits import Split
+from hgrec_jax.batching.batches import placeholder_batch
+from hgrec_jax.fields import declared_fields, fields_of
 from hgrec_jax.models.contract import Model
-from hgrec_jax.models.fields import defaults_of, fields_of
-from hgrec_jax.serving.saved_model import model_file
+from hgrec_jax.protocols.splits import Split
+from hgrec_jax.storage.saved_model import model_file
+from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.run_folder import installed_version, plain
 from hgrec_jax.training.step import loss_terms
-from hgrec_jax.training.stream import batches
 
 
 def identity(settings: Settings) -> str:
@@ -85,7 +85,8 @@ def matches(saved: Any, value: Any) -> bool:
     name, since the module that defines it is not public.
     """
     if isinstance(value, Model) and isinstance(saved, dict):
-        saved, value = plain(defaults_of(value)) | saved, {"name": type(value).__name__} | fields_of(value)
+        saved = {field.name: plain(field.default) for field in declared_fields(value)} | saved
+        value = {"name": type(value).__name__} | fields_of(value)
     if isinstance(value, partial):
         value = {"function": value.func} | value.keywords
     if isinstance(value, Mapping) and isinstance(saved, dict):
@@ -104,20 +105,12 @@ def source_digest() -> str:
 
 def data_digest(data: Split) -> str:
     log = data.log
-    arrays = [
-        log.users,
-        log.items,
-        log.times,
-        log.sessions,
-        log.user_ids,
-        log.item_ids,
-        data.parts,
-        data.test_negatives,
-    ]
+    arrays = [log.users, log.items, log.times, log.sessions, log.user_ids, log.item_ids, data.parts]
     relations = [part for name in sorted(log.relations) for part in (name, log.relations[name])]
-    # Nothing is added for the usual case, so that the digests in stored checkpoints still match.
-    unusual = [] if data.validation_in_history else ["no validation in history"]
-    return digest(*arrays, *relations, log.anonymous, data.each_event, *unusual)
+    # What format 1 lacks counts only where it is there, so that stored checkpoints still match.
+    newer = [column for column in log.columns.values() if not any(column is array for array in arrays)]
+    newer += [] if data.validation_in_history else ["no validation in history"]
+    return digest(*arrays, data.test_negatives, *relations, log.anonymous, data.each_event, *newer)
 
 
 def digest(*parts: Any) -> str:

@@ -13,27 +13,27 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from hgrec_jax.data.batches import Batch, placeholder_batch
+from hgrec_jax.batching.batches import Batch, placeholder_batch
+from hgrec_jax.batching.samplers import Sampler
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.samplers import Sampler
 from hgrec_jax.devices import unpadded
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.evaluation.ranker import Ranker
 from hgrec_jax.models.contract import Graphs
+from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.training import limits
+from hgrec_jax.training.batch_stream import batches, steps_per_pass
 from hgrec_jax.training.checkpoint import Checkpoint, Progress
 from hgrec_jax.training.config import Settings, resolve
-from hgrec_jax.training.init_from import Earlier
+from hgrec_jax.training.earlier_model import EarlierModel
 from hgrec_jax.training.step import State, make_steps
-from hgrec_jax.training.stream import batches, steps_per_pass
 
 _STEPS_PER_CALL = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    ranker: Ranker
+    scorer: ModelScorer
     history: list[dict[str, float]]
     best_epoch: int
     validation: dict[str, float]
@@ -46,28 +46,34 @@ def fit(
     stop_after: int | None = None,
     *,
     checkpoint: Checkpoint | None = None,
-    on_best: Callable[[Ranker], None] = lambda _: None,
+    on_start: Callable[[], None] = lambda: None,
+    on_best: Callable[[ModelScorer], None] = lambda _: None,
 ) -> Fit:
-    """Train, and keep the epoch with the best validation score. Without validation, keep the last."""
-    ranker = Ranker.untrained(settings.model, train, settings.devices)
+    """Train, and keep the epoch with the best validation score. Without validation, keep the last.
+
+    `on_start` is called once nothing is left that could refuse the job.
+    """
+    scorer = ModelScorer.untrained(settings.model, train, settings.devices)
     sampler = settings.model.examples(train)
     select = settings.select or ""
 
-    def validate(ranker: Ranker) -> dict[str, float]:
-        return {} if validation is None else validation.evaluate(ranker, [*settings.metrics, select])
+    def validate(scorer: ModelScorer) -> dict[str, float]:
+        return {} if validation is None else validation.evaluate(scorer, [*settings.metrics, select])
 
     if sampler is None:
-        return Fit(ranker=ranker, history=[], best_epoch=0, validation=validate(ranker))
+        on_start()
+        return Fit(scorer=scorer, history=[], best_epoch=0, validation=validate(scorer))
     if not settings.losses:
         raise HgrecError(f"{type(settings.model).__name__} has examples but its recipe names no losses")
 
     started, epochs = time.perf_counter(), stop_after or settings.epochs
-    trainer = _Trainer(settings, ranker, train, sampler)
+    trainer = _Trainer(settings, scorer, train, sampler)
     progress = Progress(program="") if checkpoint is None else trainer.resume(checkpoint)
+    on_start()
     history = progress.history
     if history:
         started -= history[-1]["seconds"]
-        on_best(replace(ranker, params=progress.best_params))
+        on_best(replace(scorer, params=progress.best_params))
 
     def has_ended() -> bool:
         return len(history) == epochs or len(history) - progress.best_epoch == settings.patience
@@ -80,32 +86,34 @@ def fit(
             epoch = len(history) + 1
             losses = trainer.train_epoch(epoch, bar)
             params = trainer.params()
-            scores = validate(replace(ranker, params=params))
+            scores = validate(replace(scorer, params=params))
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
             if validation is None or epoch == 1 or scores[select] > progress.validation[select]:
                 # A copy, because the next step overwrites the parameters in place.
                 progress.best_params = jax.tree.map(lambda leaf: leaf.copy(), params)
                 progress.best_epoch, progress.validation = epoch, scores
-                on_best(replace(ranker, params=progress.best_params))
+                on_best(replace(scorer, params=progress.best_params))
             if checkpoint is not None:
                 checkpoint.keep(None if has_ended() else settings.devices.to_host(trainer.state))
             _report(bar, history[-1], select, validation)
             if settings.on_epoch is not None:
                 settings.on_epoch(dict(history[-1]))
     with settings.devices.on_host():
-        best = replace(ranker, params=jax.device_put(progress.best_params))
-    return Fit(ranker=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)
+        best = replace(scorer, params=jax.device_put(progress.best_params))
+    return Fit(scorer=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)
 
 
 class _Trainer:
     """The state of one training, and the compiled step that moves it on."""
 
-    def __init__(self, settings: Settings, ranker: Ranker, train: Interactions, sampler: Sampler) -> None:
+    def __init__(
+        self, settings: Settings, scorer: ModelScorer, train: Interactions, sampler: Sampler
+    ) -> None:
         self.steps_per_epoch = settings.steps_per_epoch or steps_per_pass(settings, sampler)
-        self._graphs, self._batches = ranker.device_graphs, partial(batches, settings, train, sampler)
+        self._graphs, self._batches = scorer.device_graphs, partial(batches, settings, train, sampler)
         self._devices = devices = settings.devices
         with devices.on_host():
-            params = _first_params(settings, ranker.graphs, train, len(sampler))
+            params = _first_params(settings, scorer.graphs, train, len(sampler))
         self._shapes = jax.eval_shape(lambda tree: tree, params)
         optimizer = settings.make_optimizer(self.steps_per_epoch)
 
@@ -161,11 +169,14 @@ def _first_params(settings: Settings, graphs: Graphs, train: Interactions, examp
     limits.check_sizes(settings, train, examples, init.eval_shape(*arguments))
     params = init(*arguments)
     if settings.init_from is not None:
-        return Earlier(settings.init_from, settings.model).carry_over(params, train)
-    if (config := settings.model.warm_start()) is not None:
-        earlier = resolve(config | {"data": settings.data, "seed": settings.seed})
-        params["params"]["items"] = fit(earlier, train, None).ranker.item_vectors
-    return params
+        return EarlierModel(settings.init_from, settings.model).carry_over(params, train)
+
+    def item_vectors_of(config: dict[str, Any]) -> Any:
+        return fit(
+            resolve(config | {"data": settings.data, "seed": settings.seed}), train, None
+        ).scorer.item_vectors
+
+    return settings.model.warm_start(params, item_vectors_of)
 
 
 def _stacked(group: list[Batch]) -> Batch:

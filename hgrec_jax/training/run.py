@@ -15,18 +15,18 @@ import pandas as pd
 
 from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.splits import TEST, VALIDATION
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
-from hgrec_jax.evaluation.ranker import Ranker
 from hgrec_jax.models import Popularity
-from hgrec_jax.serving.memory import Memory
+from hgrec_jax.protocols.splits import TEST, VALIDATION
+from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.serving.saved_model import write_model
+from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.storage.saved_model import write_model
 from hgrec_jax.training import run_folder
 from hgrec_jax.training.checkpoint import Checkpoint
 from hgrec_jax.training.config import Settings, resolve
-from hgrec_jax.training.init_from import Earlier
+from hgrec_jax.training.earlier_model import EarlierModel
 from hgrec_jax.training.loop import Diverged, fit
 from hgrec_jax.training.result import Result
 
@@ -56,7 +56,7 @@ def train_and_eval(
         checkpoint = None if file is None else Checkpoint(file, settings, config.keys(), restart)
         settings = settings if checkpoint is None else checkpoint.settings
         try:
-            result = _run(settings, checkpoint, lambda train, ranker: best.update(ranker=ranker, train=train))
+            result = _run(settings, checkpoint, lambda train, scorer: best.update(scorer=scorer, train=train))
         except Diverged:
             if checkpoint is not None:
                 checkpoint.file.unlink(missing_ok=True)
@@ -71,36 +71,35 @@ def train_and_eval(
 
 
 def _run(
-    settings: Settings, checkpoint: Checkpoint | None, on_best: Callable[[Interactions, Ranker], None]
+    settings: Settings, checkpoint: Checkpoint | None, on_best: Callable[[Interactions, ModelScorer], None]
 ) -> Result:
     data, train = settings.data, settings.data.train
-    evaluator = partial(
-        Evaluator, data, negatives=settings.eval_negatives, exclude_seen=settings.exclude_seen
-    )
     training = partial(fit, settings, checkpoint=checkpoint)
 
     # All that can fail on the test part does so before training.
-    tested_on = data.log.select(data.parts != TEST) if settings.refit is True else train
-    test = evaluator(TEST, tested_on)
-    protocol = test.protocol | {"refit": settings.refit}
+    tested_on = settings.known_at_test()
+    test = Evaluator(settings, TEST, tested_on)
+    protocol = test.facts | {"refit": settings.refit}
     if settings.init_from is not None:
-        protocol["targets_known_to_init_from"] = Earlier(settings.init_from, settings.model).known_targets(
-            data
-        )
+        protocol["targets_known_to_init_from"] = EarlierModel(
+            settings.init_from, settings.model
+        ).known_targets(data)
     baselines = _baselines(settings, tested_on, test)
-    print(*describe(protocol), sep="\n", file=sys.stderr)
+    first_training = partial(training, on_start=lambda: print(*describe(protocol), sep="\n", file=sys.stderr))
 
     if settings.select is None:
-        chosen = training(tested_on, None, on_best=partial(on_best, tested_on))
+        chosen = first_training(tested_on, None, on_best=partial(on_best, tested_on))
     else:
-        chosen = training(train, evaluator(VALIDATION, train), on_best=partial(on_best, train))
+        chosen = first_training(
+            train, Evaluator(settings, VALIDATION, train), on_best=partial(on_best, train)
+        )
         if settings.refit is True:
-            chosen = replace(chosen, ranker=training(tested_on, None, chosen.best_epoch).ranker)
-    metrics, queries = test.scores(chosen.ranker, settings.metrics)
+            chosen = replace(chosen, scorer=training(tested_on, None, chosen.best_epoch).scorer)
+    metrics, queries = test.scores(chosen.scorer, settings.metrics)
 
     served_on = data.log if settings.refit == "all" else tested_on
     if settings.refit == "all":
-        chosen = replace(chosen, ranker=training(served_on, None, chosen.best_epoch).ranker)
+        chosen = replace(chosen, scorer=training(served_on, None, chosen.best_epoch).scorer)
     return Result(
         model_name=type(settings.model).__name__,
         metrics=metrics,
@@ -110,8 +109,8 @@ def _run(
         protocol=protocol,
         history=pd.DataFrame(chosen.history or {"epoch": []}),
         best_epoch=chosen.best_epoch,
-        params=chosen.ranker.params,
-        recommender=Recommender(chosen.ranker, Memory.of(data.log, served_on), settings.exclude_seen),
+        params=chosen.scorer.params,
+        recommender=Recommender(chosen.scorer, KnownEvents.of(data.log, served_on), settings.exclude_seen),
         seconds=0.0,
     )
 
@@ -121,12 +120,14 @@ def _baselines(settings: Settings, train: Interactions, test: Evaluator) -> dict
     for name, model in {"popularity": Popularity(), **settings.baselines}.items():
         if model.examples(train) is not None:
             raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
-        scores[name] = test.evaluate(Ranker.untrained(model, train, settings.devices), settings.metrics)
+        scores[name] = test.evaluate(ModelScorer.untrained(model, train, settings.devices), settings.metrics)
     return scores
 
 
-def _keep_best(settings: Settings, folder: Path | None, ranker: Ranker, train: Interactions) -> Recommender:
-    parts = ranker, Memory.of(settings.data.log, train), settings.exclude_seen
+def _keep_best(
+    settings: Settings, folder: Path | None, scorer: ModelScorer, train: Interactions
+) -> Recommender:
+    parts = scorer, KnownEvents.of(settings.data.log, train), settings.exclude_seen
     if folder is not None:
         write_model(file := run_folder.file_for_interrupted(folder), *parts)
         logger.warning("the best model so far is in %s; run the same command again to go on", file)

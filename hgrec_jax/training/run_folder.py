@@ -18,11 +18,11 @@ import numpy as np
 import optax
 
 from hgrec_jax.errors import FolderBusy, HgrecError
+from hgrec_jax.fields import fields_of
 from hgrec_jax.files import cannot_write, replacing
 from hgrec_jax.models.contract import Model
-from hgrec_jax.models.fields import fields_of
-from hgrec_jax.serving.archive import check_replaceable
-from hgrec_jax.serving.saved_model import MODEL_FILE
+from hgrec_jax.storage.archive import check_replaceable
+from hgrec_jax.storage.saved_model import MODEL_FILE
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.result import Result, summary
 

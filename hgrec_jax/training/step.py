@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from hgrec_jax.data.batches import Batch
+from hgrec_jax.batching.batches import Batch, Negatives
 from hgrec_jax.devices import Devices, unpadded
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.losses import masked_mean
-from hgrec_jax.models.contract import Graphs, Model, Term
+from hgrec_jax.models.contract import Graphs, Model
+from hgrec_jax.models.terms import Term
 from hgrec_jax.training.config import Settings, accepts
 
 Losses = Mapping[str, Callable[..., Any]]
@@ -88,9 +89,8 @@ def make_steps(
 
 def _by_rows(devices: Devices, batch: Batch) -> Batch:
     """Each device takes some of the examples. Shared negatives stay whole."""
-    fields = {name: getattr(batch, name) for name in ("queries", "targets", "owners", "valid", "edge_pairs")}
     negatives = replace(batch.negatives, excluded=devices.by_rows(batch.negatives.excluded))
-    return replace(batch, **devices.by_rows(fields), negatives=negatives)
+    return replace(devices.by_rows(replace(batch, negatives=Negatives())), negatives=negatives)
 
 
 def _apply_loss(name: str, loss: Callable[..., Any], term: Term) -> jax.Array:

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hgrec_jax.data.batches import Batch
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Sampler, Streams
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Sampler, Streams
-from hgrec_jax.layers import dot_scores, latest, lookup
-from hgrec_jax.models.contract import Graphs, Model, Term, cosine_scaled, ranking_term, recent_items
-from hgrec_jax.models.fields import Positive, Rate, Size
+from hgrec_jax.fields import Positive, Rate, Size
+from hgrec_jax.layers.arrays import cosine_scaled, latest, lookup
+from hgrec_jax.models.contract import Graphs, Model, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.terms import Term
 
 
 class CausalModel(Model):
@@ -33,7 +34,7 @@ class CausalModel(Model):
         return softmax_recipe(train, steps=1200)
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"counts": np.bincount(train.items).astype(np.float32)}
+        return {"counts": train.item_counts().astype(np.float32)}
 
     def examples(self, train: Interactions) -> Sampler:
         return Streams(train, history=self.history)
@@ -54,6 +55,4 @@ class CausalModel(Model):
         lines = batch.queries.history
         states = self.states(lookup(encoded, lines), jnp.reshape(batch.owners, lines.shape))
         vectors = cosine_scaled(states.reshape(-1, self.dim), self.cosine)
-        return {
-            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items)))
-        }
+        return {"rank": self.rank_term(encoded, batch, vectors)}

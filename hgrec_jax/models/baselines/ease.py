@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
+from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import binary_matrix
-from hgrec_jax.data.queries import Queries
 from hgrec_jax.errors import OutOfRoom
-from hgrec_jax.layers import lookup, steps_back
-from hgrec_jax.models.contract import Graphs, Model, among, recent_items
-from hgrec_jax.models.fields import Decay, Positive, Size
+from hgrec_jax.fields import Decay, Positive, Size
+from hgrec_jax.layers.arrays import lookup, scores_of_items, steps_back
+from hgrec_jax.models.contract import Graphs, Model, recent_items
 
 # The matrix is held three times over while it is inverted and copied to the device.
 _BYTES_AN_ENTRY = 12
@@ -28,6 +27,7 @@ class EASE(Model):
     max_gigabytes: Positive = 8.0
 
     tuned_fields: ClassVar = {"decay": 0.8, "history": 50}
+    untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         self._check_size(train)
@@ -43,7 +43,7 @@ class EASE(Model):
 
     def graphs(self, train: Interactions) -> Graphs:
         self._check_size(train)
-        events = binary_matrix(train.users, train.items, (train.n_users, train.n_items)).astype(np.float32)
+        events = train.matrix().astype(np.float32)
         gram = (events.T @ events).toarray()
         gram[np.diag_indices_from(gram)] += self.l2
         weights = scipy.linalg.inv(gram, overwrite_a=True, check_finite=False)
@@ -58,4 +58,4 @@ class EASE(Model):
             return scores + self.decay ** event[1][:, None] * lookup(encoded["weights"], event[0]), None
 
         start = jnp.zeros((len(history), len(encoded["weights"])))
-        return among(jax.lax.scan(add, start, (history.T, steps_back(history >= 0).T))[0], items)
+        return scores_of_items(jax.lax.scan(add, start, (history.T, steps_back(history >= 0).T))[0], items)

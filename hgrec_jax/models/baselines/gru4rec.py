@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hgrec_jax.layers import Linear, dropout
+from hgrec_jax.layers.modules import Linear, dropout
 from hgrec_jax.models.baselines.causal import CausalModel
 
 

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import binary_matrix
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.layers import lookup, steps_back
-from hgrec_jax.models.contract import Graphs, Model, among, recent_items
-from hgrec_jax.models.fields import Decay, Size, Weight
+from hgrec_jax.fields import Decay, Size, Weight
+from hgrec_jax.layers.arrays import lookup, scores_of_items, steps_back
+from hgrec_jax.models.contract import Graphs, Model, recent_items
 
 _PAIRS_AT_ONCE = 2**23
 
@@ -29,9 +28,10 @@ class ItemKNN(Model):
     history: Size = 50
 
     tuned_fields: ClassVar = {"decay": 0.7, "shrink": 20.0}
+    untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
 
     def graphs(self, train: Interactions) -> Graphs:
-        holders = binary_matrix(train.items, train.users, (train.n_items, train.n_users)).astype(np.float32)
+        holders = train.matrix().T.tocsr().astype(np.float32)
         held, norms = holders.T.tocsr(), np.sqrt(holders.sum(axis=1))
         neighbors = np.zeros((train.n_items, min(self.neighbors, train.n_items)), np.int32)
         similarities = np.zeros(neighbors.shape, np.float32)
@@ -51,7 +51,7 @@ class ItemKNN(Model):
         votes = lookup(encoded["similarities"], history) * self.decay ** steps_back(history >= 0)[..., None]
         scores = jnp.zeros((len(history), len(encoded["neighbors"])))
         rows = jnp.arange(len(history))[:, None, None]
-        return among(scores.at[rows, lookup(encoded["neighbors"], history)].add(votes), items)
+        return scores_of_items(scores.at[rows, lookup(encoded["neighbors"], history)].add(votes), items)
 
 
 def _largest(matrix: scipy.sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:

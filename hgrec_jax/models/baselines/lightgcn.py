@@ -6,11 +6,11 @@ import jax
 
 from hgrec_jax import losses
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.fields import Count
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.contract import Graphs
-from hgrec_jax.models.fields import Count
 from hgrec_jax.models.recipes import dot_product_recipe
 
 

@@ -7,23 +7,16 @@ import flax.linen as nn
 import jax
 
 from hgrec_jax import losses
-from hgrec_jax.data.batches import Batch
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.samplers import Pairs, Sampler
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.data.samplers import Pairs, Sampler
+from hgrec_jax.fields import Positive, Size
 from hgrec_jax.graphs.build import user_item_graph
-from hgrec_jax.layers import dot_scores, lookup
-from hgrec_jax.models.contract import (
-    Graphs,
-    Model,
-    Term,
-    batch_vectors_term,
-    cosine_scaled,
-    ranking_term,
-    user_or_history,
-)
-from hgrec_jax.models.fields import Positive, Size
+from hgrec_jax.layers.arrays import cosine_scaled, lookup
+from hgrec_jax.models.contract import Graphs, Model, user_or_history
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.terms import Term, batch_vectors_term
 
 
 class MatrixFactorization(Model):
@@ -49,9 +42,8 @@ class MatrixFactorization(Model):
     @nn.compact
     def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
         (n_users, n_items), start = graphs["interactions"].shape, nn.initializers.normal(0.05)
-        return self.param("users", start, (n_users, self.dim)), self.param(
-            "items", start, (n_items, self.dim)
-        )
+        users = self.param("users", start, (n_users, self.dim))
+        return users, self.param("items", start, (n_items, self.dim))
 
     def query_vectors(self, encoded: tuple[jax.Array, jax.Array], queries: Queries) -> jax.Array:
         users, items = (partial(lookup, table) for table in encoded)
@@ -63,6 +55,6 @@ class MatrixFactorization(Model):
     def terms(self, encoded: tuple[jax.Array, jax.Array], batch: Batch) -> dict[str, Term]:
         vectors, params = self.query_vectors(encoded, batch.queries), self.variables["params"]
         return {
-            "rank": ranking_term(batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items))),
+            "rank": self.rank_term(encoded, batch, vectors),
             "l2": batch_vectors_term(batch, params["users"][batch.owners], partial(lookup, params["items"])),
         }

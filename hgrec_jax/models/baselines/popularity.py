@@ -4,17 +4,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.queries import Queries
-from hgrec_jax.layers import lookup
+from hgrec_jax.layers.arrays import lookup
 from hgrec_jax.models.contract import Graphs, Model
 
 
 class Popularity(Model):
     """An item's score is its number of training events. `graphs` is `{"counts": [items]}`."""
 
+    def history_length(self) -> int:
+        return 1
+
     def graphs(self, train: Interactions) -> Graphs:
-        return {"counts": np.bincount(train.items).astype(np.float32)}
+        return {"counts": train.item_counts().astype(np.float32)}
 
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         counts = lookup(encoded["counts"], items)

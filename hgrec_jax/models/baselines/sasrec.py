@@ -6,9 +6,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from hgrec_jax.layers import TransformerBlock, dropout, lookup
+from hgrec_jax.fields import Size
+from hgrec_jax.layers.arrays import lookup
+from hgrec_jax.layers.modules import TransformerBlock, dropout
 from hgrec_jax.models.baselines.causal import CausalModel
-from hgrec_jax.models.fields import Size
+from hgrec_jax.models.contract import check_heads
 
 
 class SASRec(CausalModel):
@@ -18,6 +20,11 @@ class SASRec(CausalModel):
     heads: Size = 1
 
     tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.4, "history": 20}
+
+    @nn.nowrap
+    def check_fields(self) -> None:
+        super().check_fields()
+        check_heads(self)
 
     def setup(self) -> None:
         self.positions = self.param("positions", nn.initializers.normal(0.05), (self.history, self.dim))

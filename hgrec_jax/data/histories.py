@@ -1,0 +1,72 @@
+"""Queries on the host, with histories of any length."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hgrec_jax.data.ids import NONE
+from hgrec_jax.data.item_sets import ItemSets, binary_matrix, spans
+from hgrec_jax.errors import HgrecError
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Histories:
+    """Query `q` is `users[q]` at time `at[q]`, after `items[starts[q]:stops[q]]`. Prefixes share `items`."""
+
+    users: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    items: np.ndarray
+    times: np.ndarray | None = None
+    at: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    @property
+    def cold(self) -> np.ndarray:
+        """The queries that a model knows nothing about."""
+        return (self.users == NONE) & (self.lengths == 0)
+
+    def take(self, rows: np.ndarray) -> "Histories":
+        at = None if self.at is None else self.at[rows]
+        return replace(self, users=self.users[rows], starts=self.starts[rows], stops=self.stops[rows], at=at)
+
+    def without_unknown_items(self) -> "Histories":
+        known = self.items != NONE
+        before = np.concatenate([[0], np.cumsum(known)])
+        return replace(
+            self,
+            starts=before[self.starts],
+            stops=before[self.stops],
+            items=self.items[known],
+            times=None if self.times is None else self.times[known],
+        )
+
+    def seen(self, n_items: int) -> ItemSets:
+        rows, events = spans(self.starts, self.stops)
+        return binary_matrix(rows, self.items[events], (len(self), n_items))
+
+
+def continued(earlier: Histories, later: Histories) -> Histories:
+    """Each query of `earlier`, with the events of the same row of `later` after its own."""
+    if len(earlier) != len(later):
+        raise HgrecError(
+            f"users= has {len(earlier)} ids and histories= {len(later)} lists; give each user one"
+        )
+    (old_rows, old), (new_rows, new) = (spans(part.starts, part.stops) for part in (earlier, later))
+    order = np.argsort(np.concatenate([old_rows, new_rows]), kind="stable")
+    lengths, times = earlier.lengths + later.lengths, None
+    if earlier.times is not None and later.times is not None:
+        times = np.concatenate([earlier.times[old], later.times[new]])[order]
+    return Histories(
+        users=earlier.users,
+        starts=np.cumsum(lengths) - lengths,
+        stops=np.cumsum(lengths),
+        items=np.concatenate([earlier.items[old], later.items[new]])[order],
+        times=times,
+    )

@@ -1,0 +1,32 @@
+"""Raw ids, which are text, and the numbers that stand for them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+NONE = -1  # the number of an id that is unknown, and of padding
+
+
+def id_text(value: Any) -> str:
+    """One missing value turns a column of whole numbers into floats, so 7.0 is the id "7"."""
+    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+
+
+def number_ids(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number, and the distinct ids as text. Sorted, so that row order cannot change a number."""
+    rows, distinct = pd.factorize(pd.Series(column), use_na_sentinel=False)
+    numbers, ids = pd.factorize(np.array([str(value) for value in distinct], object), sort=True)
+    return numbers.astype(np.int32)[rows], ids
+
+
+def find_ids(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The position of each wanted raw id among the sorted `ids`, or NONE."""
+    positions = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
+    return np.where(ids[positions] == wanted, positions, NONE).astype(np.int32)
+
+
+def renumbered(numbers: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same `numbers` among only those `ids` that they name, and those ids."""
+    occurs = np.bincount(numbers, minlength=len(ids)) > 0
+    return (np.cumsum(occurs, dtype=np.int32) - 1)[numbers], ids[occurs]

@@ -1,0 +1,48 @@
+"""The text files in which NGCF and LightGCN publish a split: on each line a user, then their items."""
+
+import re
+from pathlib import Path
+
+from hgrec_jax.data.interactions import Interactions, from_columns
+from hgrec_jax.datasets.formats.files import published_split
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.protocols.splits import Split
+
+FILES = ("train.txt", "test.txt")
+
+
+def read_lightgcn(source: Path) -> Split:
+    """The split in a folder, or in the folder of either file."""
+    if source.is_file() and source.name not in FILES:
+        raise HgrecError(
+            f"{source} is not a folder with LightGCN's {' and '.join(FILES)}; "
+            "for another kind of log, name its columns with --user, --item and --time"
+        )
+    folder = source.parent if source.is_file() else source
+    if missing := [name for name in FILES if not (folder / name).is_file()]:
+        raise HgrecError(f"put {' and '.join(missing)} of the NGCF/LightGCN split in {folder}")
+    train, test = (_read_part(folder / name) for name in FILES)
+    return published_split(train, test)
+
+
+def _read_part(path: Path) -> Interactions:
+    try:
+        lines = path.read_text("utf-8-sig", errors="replace").split("\n")
+    except OSError as error:
+        raise HgrecError(f"cannot read {path}: {error.strerror}") from error
+    items_of: dict[str, list[str]] = {}
+    for number, line in enumerate(lines, start=1):
+        if re.search(r"[^0-9 \t]", line):
+            problem = "holds something other than whole numbers and spaces"
+        elif not (words := line.split()):
+            continue
+        elif words[0] in items_of:  # as in a table of events, whose ratings and times would pass for items
+            problem = f"repeats user {words[0]}"
+        else:
+            items_of[words[0]] = words[1:]
+            continue
+        raise HgrecError(f"{path}: line {number} {problem}; each line must be a user and all of their items")
+    users = [user for user, items in items_of.items() for _ in items]
+    if not users:
+        raise HgrecError(f"{path} lists no items; each line must be a user and all of their items")
+    return from_columns(users, [item for items in items_of.values() for item in items])[0]

@@ -1,0 +1,98 @@
+"""Forms of plain equations that XLA runs many times faster on a CPU. Their tests hold the plain forms."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax.layers.arrays import dot_scores, for_each_row, lookup
+
+Vectors = Callable[[Any], jax.Array]  # from node numbers to their vectors
+
+
+def on_flat_nodes(vectors: Vectors, nodes: jax.Array | None, count: float = math.inf) -> jax.Array:
+    """`vectors(nodes)`, from one flat list of nodes, or from all `count` nodes if those are fewer."""
+    if nodes is not None and nodes.size > count:
+        return lookup(vectors(None), nodes)
+    return (
+        vectors(nodes)
+        if nodes is None or nodes.ndim == 1
+        else vectors(nodes.ravel()).reshape(*nodes.shape, -1)
+    )
+
+
+def summed_attention(
+    queries: Sequence[Any], keys: Sequence[Any], values: Sequence[Any], heads: int
+) -> jax.Array:
+    """Multi-head attention over a few positions, each `[nodes, d]`, summed over the queries."""
+    dim = queries[0].shape[-1]
+    head_of = jnp.repeat(jnp.eye(heads), dim // heads, axis=0)  # [d, heads]
+    weights = [jnp.zeros(())] * len(keys)
+    for query in queries:
+        logits = [(query * key) @ head_of * (heads / dim) ** 0.5 for key in keys]
+        highest = jax.lax.stop_gradient(reduce(jnp.maximum, logits))
+        powers = [jnp.exp(logit - highest) for logit in logits]
+        weights = [weight + power / sum(powers) for weight, power in zip(weights, powers, strict=True)]
+    return jnp.asarray(sum(weight @ head_of.T * value for weight, value in zip(weights, values, strict=True)))
+
+
+def linear_of_joined(linear: nn.Dense, table: jax.Array, rows: jax.Array, x: jax.Array) -> jax.Array:
+    """`linear([table[rows] ; x])`, with the first half worked out once for each row of the table."""
+    by_row = linear(jnp.pad(table, ((0, 0), (0, x.shape[-1]))))
+    from_x = x.reshape(-1, x.shape[-1]) @ linear.variables["params"]["kernel"][table.shape[1] :]
+    return lookup(by_row, rows) + from_x.reshape(*x.shape[:-1], -1)
+
+
+def through_softmax_matrices(x: jax.Array, down: jax.Array, up: jax.Array, between: Vectors) -> jax.Array:
+    """`between(x softmax(down)) softmax(up)` for each node's own `d × r` and `r × d` matrices.
+
+    Both come as `[nodes, r · d]`, with entries small enough for a softmax over the input axis with no shift.
+    """
+    downs, ups = (jnp.split(jnp.exp(matrix), down.shape[-1] // x.shape[-1], axis=-1) for matrix in (down, up))
+    low = between(jnp.stack([(part * x).sum(axis=-1) / part.sum(axis=-1) for part in downs]))
+    return sum(part * value[..., None] for part, value in zip(ups, low, strict=True)) / jnp.asarray(sum(ups))
+
+
+def jaccard(sets: jax.Array) -> jax.Array:
+    """`[rows, rows]` overlaps of the sets that `[rows, length]` lists, with repeats and -1 for padding."""
+    _, slots = jnp.unique(sets, return_inverse=True, size=sets.size)
+    distinct = (sets >= 0) & ~jnp.tril(sets[..., None] == sets[:, None], -1).any(axis=-1)
+    holders = jnp.zeros((sets.size, len(sets)), bool).at[slots, jnp.arange(len(sets))[:, None]].set(True)
+    shared, sizes = (holders[slots] & distinct[..., None]).sum(axis=1), distinct.sum(axis=1)
+    return shared / jnp.maximum(sizes[:, None] + sizes - shared, 1)
+
+
+def first_distinct(
+    nodes: jax.Array, valid: jax.Array, count: int, most: int | None
+) -> tuple[jax.Array, jax.Array]:
+    """The first `most` distinct nodes, padded, and which of them are real."""
+    rows = jnp.arange(len(nodes))
+    first = jnp.full(count, len(nodes)).at[nodes].min(jnp.where(valid, rows, len(nodes)))
+    (kept,) = jnp.nonzero(first[nodes] == rows, size=min(len(nodes), count, most or count), fill_value=-1)
+    return nodes[kept], kept >= 0
+
+
+def scores_by_period(
+    vectors: jax.Array, asked: jax.Array, after_all: jax.Array, items_in: Vectors, periods: int
+) -> jax.Array:
+    """Each query against `items_in(period)` for its period, or `after_all` if that is `periods`."""
+
+    def add_period(scores: jax.Array, period: jax.Array) -> tuple[jax.Array, None]:
+        def added() -> jax.Array:
+            return jnp.where(asked[:, None] == period, dot_scores(vectors, items_in(period)), scores)
+
+        return jax.lax.cond((asked == period).any(), added, lambda: scores), None
+
+    return jax.lax.scan(add_period, dot_scores(vectors, after_all), jnp.arange(periods))[0]
+
+
+def scores_in_short_groups(vectors: jax.Array, asked: jax.Array, items_in: Vectors, groups: int) -> jax.Array:
+    """The same for equal runs of queries, where each has only the periods of its first and its last query."""
+    firsts = (size := -(-len(asked) // groups)) * jnp.arange(groups)
+    first, last = (asked[jnp.minimum(ends, len(asked) - 1), None] for ends in (firsts, firsts + size - 1))
+    early, late = (dot_scores(vectors, items_in(period)) for period in (first, last))
+    return jnp.where(asked[:, None] == for_each_row(first, len(asked)), early, late)

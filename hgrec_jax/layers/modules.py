@@ -1,0 +1,92 @@
+"""Small Flax modules that models share, and the functions that need a module's random key."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax import noise
+from hgrec_jax.layers.arrays import latest, masked_softmax
+
+
+def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
+    """Dropout when `module` is applied with a "dropout" key, which only training passes."""
+    if rate == 0 or not module.has_rng("dropout"):
+        return x
+    return noise.drop(module.make_rng("dropout"), rate, x, jnp.arange(x.size).reshape(x.shape))
+
+
+def shuffled(module: nn.Module, x: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`x` with its rows and columns shuffled (reversed, without a key), and which rows are then real."""
+    rows, columns = (jnp.arange(size)[::-1] for size in x.shape)
+    if module.has_rng("dropout"):
+        rows, columns = (jax.random.permutation(module.make_rng("dropout"), n) for n in x.shape)
+    return x[rows][:, columns], real[rows]
+
+
+class Linear(nn.Dense):
+    """`nn.Dense` on one matrix of rows. With more axes, its gradient takes over twice as long on a CPU."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return super().__call__(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], self.features)
+
+
+class SelfAttention(nn.Module):
+    """Multi-head dot-product attention over `[rows, length, d]`. The heads are concatenated."""
+
+    heads: int
+    layer_norm: bool = False
+    start: nn.initializers.Initializer = nn.initializers.lecun_normal()
+
+    @nn.compact
+    def __call__(self, x: jax.Array, allowed: jax.Array) -> jax.Array:
+        """`allowed[row, query, key]` says which positions may attend to which.
+
+        With `allowed[row, key]`, only the last allowed position asks, and the result is `[rows, d]`.
+        """
+        if self.layer_norm:
+            x = nn.LayerNorm(name="norm")(x)
+        dim = x.shape[-1]
+
+        def project(name: str, vectors: jax.Array) -> jax.Array:
+            linear = Linear(dim, use_bias=False, kernel_init=self.start, name=name)
+            return linear(vectors).reshape(*vectors.shape[:-1], self.heads, dim // self.heads)
+
+        queries = project("query", latest(x, allowed) if allowed.ndim == 2 else x) / (dim / self.heads) ** 0.5
+        if allowed.ndim == 2:
+            # The key and value matrices meet one vector a row, and not one for each position.
+            key, value = project("key", jnp.eye(dim)), project("value", jnp.eye(dim))
+            logits = jnp.einsum("rhd,rkd->rhk", jnp.einsum("rhc,dhc->rhd", queries, key), x)
+            pooled = jnp.einsum("rhk,rkd->rhd", masked_softmax(logits, allowed[:, None]), x)
+            return jnp.einsum("rhd,dhc->rhc", pooled, value).reshape(len(x), dim)
+        keys, values = project("key", x), project("value", x)
+        if self.heads == 1:  # twice as fast without an axis of size 1
+            return masked_softmax(queries[:, :, 0] @ keys[:, :, 0].mT, allowed) @ values[:, :, 0]
+        weights = masked_softmax(jnp.einsum("rqhd,rkhd->rhqk", queries, keys), allowed[:, None])
+        return jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(x.shape)
+
+
+class TransformerBlock(nn.Module):
+    """Self-attention, then a two-layer network, each after a layer norm and with a residual."""
+
+    heads: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array, allowed: jax.Array) -> jax.Array:
+        # Small weights make the block start near the identity.
+        start = nn.initializers.normal(0.02)
+        linear = partial(Linear, x.shape[-1], kernel_init=start)
+        attended = SelfAttention(self.heads, layer_norm=True, start=start, name="attention")(x, allowed)
+        x = (latest(x, allowed) if allowed.ndim == 2 else x) + dropout(self, attended, self.dropout)
+        hidden = nn.relu(linear(name="hidden")(nn.LayerNorm(name="norm")(x)))
+        return x + dropout(self, linear(name="output")(hidden), self.dropout)
+
+
+class Gate(nn.Module):
+    """`X ⊙ σ(XW + b)`."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * nn.sigmoid(Linear(x.shape[-1], name="linear")(x))

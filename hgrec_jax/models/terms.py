@@ -1,0 +1,52 @@
+"""Loss terms: the arrays that a model hands to each of its losses."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.layers.arrays import for_each_row
+from hgrec_jax.layers.fast_forms import Vectors
+
+
+class Term:
+    """The arguments of one loss term: its value is `loss(*arrays, where=where)`."""
+
+    def __init__(self, *arrays: jax.Array, where: jax.Array | None = None) -> None:
+        self.arrays, self.where = arrays, where
+
+
+def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -> Term:
+    """`(scores, labels)` of a batch's targets against its negatives, from `score(items)`."""
+    negatives, targets = batch.negatives, batch.targets[:, None]
+    scores = score(negatives.items)
+    allowed = jnp.ones(scores.shape, bool)
+    if negatives.excluded is not None:
+        allowed = jnp.unpackbits(negatives.excluded, axis=1, count=scores.shape[1]) == 0
+    if negatives.items is None:
+        labels = jnp.arange(scores.shape[1]) == targets
+        return Term(scores, labels.astype(scores.dtype), where=(allowed | labels) & batch.valid[:, None])
+
+    positives = score(targets)
+    if negatives.log_rates is not None:
+        # An item that is drawn more often is pushed down more often: take that back out.
+        positives -= negatives.log_rates[targets]
+        scores -= for_each_row(jnp.atleast_2d(negatives.log_rates[negatives.items]), len(scores))
+    scores = jnp.concatenate([positives, scores], axis=1)
+    labels = jnp.broadcast_to(jnp.arange(scores.shape[1]) == 0, scores.shape)
+    allowed = jnp.pad(allowed, ((0, 0), (1, 0)), constant_values=True)
+    return Term(scores, labels.astype(scores.dtype), where=allowed & batch.valid[:, None])
+
+
+def batch_vectors_term(batch: Batch, users: jax.Array, items: Vectors) -> Term:
+    """Arrays whose squared norm is the mean over rows of a user's, a target's and a mean negative's."""
+    weights = (batch.valid / jnp.maximum(batch.valid.sum(), 1))[:, None] ** 0.5
+    arrays, negatives = [weights * users, weights * items(batch.targets)], batch.negatives.items
+    if negatives is not None:
+        share = weights[..., None] if negatives.shape[:-1] == batch.targets.shape else None
+        vectors = items(negatives)
+        arrays.append(
+            vectors / negatives.size**0.5 if share is None else vectors * share / negatives.shape[1] ** 0.5
+        )
+    return Term(*arrays)

@@ -1,0 +1,192 @@
+"""Read an event log from files, a table in memory or a sparse matrix."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from hgrec_jax.data.ids import number_ids
+from hgrec_jax.data.interactions import NO_EVENTS, Interactions, from_columns
+from hgrec_jax.data.item_sets import binary_matrix
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.reading.columns import Column
+from hgrec_jax.reading.file_types import Asked
+from hgrec_jax.reading.opening import Table, opened
+from hgrec_jax.reading.pickles import load_matrix
+from hgrec_jax.reading.row_filter import RowFilter
+from hgrec_jax.reading.text_table import TextTable, as_number
+from hgrec_jax.reading.time_column import read_times
+
+logger = logging.getLogger("hgrec_jax")
+
+ROLES = ("user", "item", "time", "session", "order", "event", "rating")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """A log, with the columns that it came from and the rows that did not become events, by reason."""
+
+    log: Interactions
+    columns: dict[str, Column] = field(default_factory=dict)
+    dropped: dict[str, int] = field(default_factory=dict)
+    event_types: dict[str, int] = field(default_factory=dict)
+
+
+def read_interactions(
+    source: Table | sparse.sparray | sparse.spmatrix | Interactions,
+    *,
+    user: Column | None = None,
+    item: Column | None = None,
+    time: Column | None = None,
+    session: Column | None = None,
+    order: Column | None = None,
+    event: Column | None = None,
+    rating: Column | None = None,
+    time_format: str | None = None,
+    keep_events: Iterable[str] | None = None,
+    min_rating: float | None = None,
+    skip_broken: bool = False,
+) -> Interactions:
+    """Read a log with one event a row. Ids stay text, and row order breaks ties in time.
+
+    Args:
+        source: a CSV, TSV, JSON lines or Parquet file, a pattern or list of them, or a pandas, Polars or
+            Arrow table. Or a users x items sparse matrix. A log passes through. See docs/data.md.
+        user, item, time, session: a column's name, in any letter case, or its position from 0. Usual names
+            are found without these. With a session and no user, each session is an anonymous user.
+        order: a column of numbers that breaks ties in time, in place of row order.
+        event, rating: the columns that the filters read.
+        time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
+        keep_events, min_rating: keep only rows of these event types, and with at least this rating.
+        skip_broken: skip broken rows and count them in a warning, where the first would be an error.
+    """
+    columns = dict(zip(ROLES, (user, item, time, session, order, event, rating), strict=True))
+    options = {"time_format": time_format, "keep_events": keep_events, "min_rating": min_rating}
+    return read_log(source, skip_broken=skip_broken, **columns, **options).log
+
+
+def read_log(source: Any, *, skip_broken: bool = False, **options: Any) -> Reading:
+    """`read_interactions`, with an account of what it did."""
+    if isinstance(source, Interactions):
+        return Reading(log=source)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".pkl":
+        source = load_matrix(Path(source).expanduser())
+    if sparse.issparse(source) or any(kind.__name__ == "BCOO" for kind in type(source).__mro__):
+        if any(value is not None for value in options.values()):
+            raise HgrecError("a matrix is users x items and has no columns to name; pass it alone")
+        return Reading(log=_from_matrix(source))
+    asked = {role: options.get(role) for role in ROLES}
+    with opened(source, asked) as events:
+        row_filter = RowFilter(events, skip_broken)
+        if row_filter.rows == 0:
+            raise HgrecError(NO_EVENTS)
+        event_types = row_filter.event_types()
+        if options.get("keep_events") is not None:
+            row_filter.keep_events(options["keep_events"])
+        if options.get("min_rating") is not None:
+            row_filter.keep_ratings(options["min_rating"])
+        roles = _usable_roles(events, asked)
+        log = _build(row_filter, roles, options.get("time_format"))
+        row_filter.warn()
+    columns = {
+        role: events.columns[role]
+        for role in ROLES
+        if role in {*roles, "event", "rating"} & events.columns.keys()
+    }
+    return Reading(log=log, columns=columns, dropped=row_filter.dropped, event_types=event_types)
+
+
+def read_pairs(source: Table, names: tuple[str, str], first_ids: np.ndarray) -> np.ndarray:
+    """`[rows, 2]` raw ids from a table of two columns. A row that starts with one of `first_ids` is data."""
+    expected = f"it needs rows of two columns, {names[0]} and {names[1]}"
+    if isinstance(source, pd.DataFrame) and (source.empty or source.shape[1] != 2):
+        raise HgrecError(f"the DataFrame's shape is {source.shape}; {expected}")
+    with opened(source, {"user": 0, "item": 1}) as events:
+        if events.width != 2:  # the second could be a title, and pass for a category
+            raise HgrecError(f"it has {events.width} columns; {expected}")
+        if events.unparsed:
+            raise HgrecError(f"{events.first_unparsed}; mend or remove it")
+        for role, name in zip(events.columns, names, strict=True):
+            if (row := events.first(f'"{role}" IS NULL')) is not None:
+                raise HgrecError(f"{events.place_of(row)} has no {name}; mend or remove it")
+        pairs = np.stack([np.asarray(events.column(f'"{role}"'), object) for role in events.columns], axis=1)
+        # A category such as "book" looks like a name.
+        if events.header_is_guessed and events.header is not None and events.header[0] in first_ids:
+            pairs = np.concatenate([np.array([events.header], object), pairs])
+        if len(pairs) == 0:
+            raise HgrecError(f"it has no rows; {expected}")
+        return pairs
+
+
+def _from_matrix(matrix: Any) -> Interactions:
+    if matrix.ndim != 2 or getattr(matrix, "n_sparse", 2) != 2:
+        raise HgrecError(
+            f"a matrix must be users x items and sparse on both axes; its shape is {matrix.shape}"
+        )
+    if sparse.issparse(matrix):
+        entries = matrix.tocoo()
+        rows, columns, values = entries.row, entries.col, entries.data
+    else:
+        (rows, columns), values = np.asarray(matrix.indices).T, np.asarray(matrix.data)
+    if not np.isfinite(values).all():
+        raise HgrecError("the matrix holds NaN or infinity; store 0 or nothing where there is no event")
+    # A BCOO pads with indices beyond its shape.
+    keep = (values != 0) & (rows < matrix.shape[0]) & (columns < matrix.shape[1])
+    return from_columns(*binary_matrix(rows[keep], columns[keep], matrix.shape).nonzero())[0]
+
+
+def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> Interactions:
+    events = row_filter.events
+    if time_format is not None and "time" not in roles:
+        raise HgrecError("a time format is given but no time column was found; name it with time= or --time")
+    for role in roles:
+        row_filter.broken(f'"{role}" IS NULL', f"has no {role}")
+    if "order" in roles:
+        row_filter.broken_values(
+            "order", np.asarray(events.column(f"{as_number('order')} IS NULL")), "is not a number"
+        )
+    if events.count() == 0:
+        raise HgrecError(NO_EVENTS)
+    times = read_times(row_filter, time_format) if "time" in roles else None
+    anonymous = "user" not in roles
+    log, _ = from_columns(
+        _ids(events, "session" if anonymous else "user"),
+        _ids(events, "item"),
+        times,
+        sessions=number_ids(_ids(events, "session"))[0] if "session" in roles and not anonymous else None,
+        ties=np.asarray(events.column(as_number("order"))) if "order" in roles else None,
+        anonymous=anonymous,
+    )
+    return log
+
+
+def _usable_roles(events: TextTable, asked: Asked) -> list[str]:
+    """The roles that make the log. A user or session column that was guessed and has gaps is left out."""
+    roles = [role for role in events.columns if role not in ("event", "rating")]
+    # Diginetica's timeframe counts within a session.
+    if "order" in roles and asked["order"] is None and "session" not in roles:
+        roles.remove("order")
+    if "user" not in roles or "session" not in roles:
+        return roles
+    for role, other, outcome in (
+        ("user", "session", "the log is read as anonymous sessions"),
+        ("session", "user", "the session column is not used"),
+    ):
+        gap = events.first(f"coalesce(upper(\"{role}\"), '') IN ('', 'NA', 'N/A', 'NAN', 'NULL', '\\N')")
+        if asked[role] is None and gap is not None and events.first(f'"{other}" IS NULL') is None:
+            logger.warning("%s has no %s, so %s", events.place_of(gap), role, outcome)
+            roles.remove(role)
+            break
+    return roles
+
+
+def _ids(events: TextTable, role: str) -> pd.Series:
+    """A column as a Categorical, so that Python holds each id once."""
+    column = events.db.sql(f'SELECT "{role}" FROM events').to_arrow_table()[0]
+    return column.dictionary_encode().to_pandas()

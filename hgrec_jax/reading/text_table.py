@@ -1,0 +1,74 @@
+"""The DuckDB table `events`, which holds the chosen columns of a source as text and in order.
+
+Its columns are named by role ("user", "item", ...), so no text of the caller's is ever part of a statement.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from hgrec_jax.reading.columns import Column
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextTable:
+    """The table `events`.
+
+    Attributes:
+        columns: for each role, the name or position of its column in the source.
+        header, width: the source's column names, if it has any, and their number.
+        place_of: a row's place in the source, from its `rowid`.
+        unparsed, first_unparsed: how many rows never reached the table, and what is wrong with the first.
+    """
+
+    db: duckdb.DuckDBPyConnection
+    columns: dict[str, Column]
+    header: Sequence[str] | None
+    width: int
+    place_of: Callable[[int], str]
+    header_is_guessed: bool = False
+    unparsed: int = 0
+    first_unparsed: str = ""
+
+    def first(self, condition: str, *parameters: object) -> int | None:
+        """The first row that meets an SQL condition."""
+        return self._value(f"SELECT min(rowid) FROM events WHERE {condition}", parameters)
+
+    def count(self, condition: str = "true") -> int:
+        return self._value(f"SELECT count(*) FROM events WHERE {condition}", ())
+
+    def delete(self, condition: str, *parameters: object) -> int:
+        """The other rows keep their `rowid`."""
+        return self._value(f"DELETE FROM events WHERE {condition}", parameters)
+
+    def cell(self, role: str, row: int) -> str | None:
+        return self._value(f'SELECT "{role}" FROM events WHERE rowid = ?', [row])
+
+    def column(self, expression: str, *parameters: object) -> np.ndarray:
+        """An SQL expression for every row, masked where it is NULL."""
+        result = self.db.execute(f"SELECT {expression} AS result FROM events", parameters).fetchnumpy()
+        return np.ma.asarray(result["result"])
+
+    def _value(self, statement: str, parameters: Sequence[object]) -> Any:
+        return self.db.execute(statement, parameters).fetchall()[0][0]
+
+
+def as_number(role: str) -> str:
+    """SQL for a column as a number, with a point or a comma."""
+    return f"""TRY_CAST(replace("{role}", ',', '.') AS DOUBLE)"""
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A database in memory that stays off the network and ignores the machine's zone and calendar."""
+    db = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": "",
+        }
+    )
+    db.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+    return db

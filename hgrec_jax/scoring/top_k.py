@@ -1,0 +1,63 @@
+"""The best k items of each row of scores, with masks and fair ties."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hgrec_jax.data.ids import NONE
+
+_BLOCK = 64
+
+
+@partial(jax.jit, static_argnames="k")
+def masked_top_k(
+    scores: jax.Array, excluded: jax.Array, tie_starts: jax.Array, k: int
+) -> tuple[jax.Array, jax.Array]:
+    """Items and scores `[rows, k]`, best first, with NONE where too few items remain.
+
+    Args:
+        excluded: bits, set for the items that a row may not get. A score of NaN or -inf excludes too.
+        tie_starts: equal scores rank in one fixed shuffle of the items, counted round from this place in it.
+            With a random start for each row, a constant scorer scores at chance.
+    """
+    n_items = scores.shape[1]
+    allowed = (jnp.unpackbits(excluded, axis=1, count=n_items) == 0) & ~jnp.isnan(scores)
+    scores = jnp.where(allowed, scores.astype(jnp.float32), -jnp.inf)  # top_k is only fast in float32
+    # In the items' own order, one just after a run of seen items (the next of a series) would win too often.
+    # RandomState gives the same shuffle in every version of NumPy.
+    places = jnp.asarray(np.random.RandomState(0).permutation(n_items), jnp.int32)
+
+    def turn(place: jax.Array) -> jax.Array:
+        steps = place - tie_starts[:, None]
+        return jnp.where(steps < 0, steps + n_items, steps)
+
+    def with_fair_cut() -> jax.Array:
+        last = best[:, k - 1, None]
+        claims = jnp.where(scores == last, -turn(places).astype(jnp.float32), -jnp.inf)
+        return _top_k(jnp.where(scores > last, jnp.inf, claims), k)[1]
+
+    # The barrier keeps XLA from merging our slices into top_k, which would turn it into a full sort.
+    best, items = jax.lax.optimization_barrier(_top_k(scores, min(k + 1, n_items)))
+    # Only a tie across the end of a list needs a second pass over all the scores.
+    tied = (best[:, k:] == best[:, k - 1, None]) & (best[:, k:] > -jnp.inf)
+    items = jax.lax.cond(tied.any(), with_fair_cut, lambda: items[:, :k])
+    best = jnp.take_along_axis(scores, items, axis=1, fill_value=-np.inf)
+    negated, _, items = jax.lax.sort((-best, turn(places[items]), items), num_keys=2)
+    return jnp.where(negated < jnp.inf, items, NONE), -negated
+
+
+def _top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """`lax.top_k`, but it looks only inside the k blocks with the highest maxima, which hold the best k."""
+    rows, n_items = scores.shape
+    if n_items < 2 * k * _BLOCK:
+        return jax.lax.top_k(scores, k)
+    # The items after the last whole block are always looked at, since padding costs more than all the rest.
+    scores, whole = jax.lax.optimization_barrier(scores), n_items - n_items % _BLOCK
+    maxima = scores[:, :whole].reshape(rows, -1, _BLOCK).max(axis=2)
+    chosen = jnp.sort(jax.lax.top_k(maxima, k)[1], axis=1)
+    inside = (chosen[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1)
+    items = jnp.hstack([inside, jnp.tile(jnp.arange(whole, n_items), (rows, 1))])
+    best, within = jax.lax.top_k(jnp.take_along_axis(scores, items, axis=1), k)
+    return best, jnp.take_along_axis(items, within, axis=1)

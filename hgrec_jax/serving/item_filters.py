@@ -1,0 +1,68 @@
+"""Allow and deny lists, for all queries or for each."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from hgrec_jax.data.ids import NONE
+from hgrec_jax.data.item_sets import binary_matrix, to_bits
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.serving.requests import as_ids, as_list, is_list
+from hgrec_jax.storage.known_events import KnownEvents
+
+logger = logging.getLogger("hgrec_jax")
+
+ItemLists: TypeAlias = Iterable[Any] | Mapping[Any, Iterable[Any]] | pd.DataFrame
+
+
+class ItemMask:
+    """Called with some queries' positions, it gives the bits of the items that they may not get.
+
+    Args:
+        kind: "allow" or "deny".
+        lists: ids for all queries; a list of ids for each; or, by query, a dict or a table of two columns.
+        labels: each query's value in the `query` column.
+    """
+
+    def __init__(self, kind: str, lists: ItemLists, labels: np.ndarray, events: KnownEvents) -> None:
+        self._allow = kind == "allow"
+        self._list_of_query, owners, ids = _entries(kind, lists, labels)
+        if self._allow and (free := (self._list_of_query == NONE).sum()):
+            logger.warning("%d of %d queries have no allow list and may get any item", free, len(labels))
+        items = events.item_numbers(ids, f"items to {kind}")
+        # The last row stays empty, for the queries with no list.
+        shape = (max(owners.max(initial=0), self._list_of_query.max(initial=0)) + 2, len(events.item_ids))
+        self._sets = binary_matrix(owners[items != NONE], items[items != NONE], shape)
+        self._shared = to_bits(self._sets[:1]) if (self._list_of_query == 0).all() else None
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        numbers = self._list_of_query[rows]
+        listed = to_bits(self._sets[numbers]) if self._shared is None else self._shared
+        return ~listed * (numbers != NONE)[:, None] if self._allow else listed
+
+
+def _entries(kind: str, lists: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The number of each query's list, or NONE. Then for each entry, the number of its list and its id."""
+    queries = as_ids(labels, "queries")
+    if isinstance(lists, pd.DataFrame):
+        if lists.shape[1] != 2:
+            raise HgrecError(
+                f"{kind}= takes a table of two columns, query and item; for all queries give a list"
+            )
+        owners, keys = pd.factorize(as_ids(lists.iloc[:, 0], kind))
+        return pd.Index(keys).get_indexer(queries), owners, as_ids(lists.iloc[:, 1], kind)
+    if isinstance(lists, Mapping):
+        by_key = dict(zip(as_ids(lists.keys(), kind), lists.values(), strict=True))
+        numbers, lists = pd.Index(list(by_key), dtype=object).get_indexer(queries), by_key.values()
+    elif (lists := as_list(lists, kind)) and is_list(lists[0]):
+        numbers = np.arange(len(labels))
+        if len(lists) != len(labels):
+            raise HgrecError(f"{kind}= has {len(lists)} lists for {len(labels)} queries; give each query one")
+    else:
+        numbers, lists = np.zeros(len(labels), int), [lists]
+    ids = [as_ids(items, f"each list of {kind}") for items in lists]
+    owners = np.repeat(np.arange(len(ids)), [len(items) for items in ids])
+    return numbers, owners, np.concatenate([np.empty(0, object), *ids])

@@ -1,0 +1,46 @@
+"""From the ids and lists that a caller gives to queries."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from hgrec_jax.data.histories import Histories
+from hgrec_jax.data.ids import NONE, id_text
+from hgrec_jax.data.timestamps import microseconds
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.storage.known_events import KnownEvents
+
+
+def visitor_queries(events: KnownEvents, histories: Any, times: Any = None) -> Histories:
+    lists = [as_ids(history, "each history") for history in as_list(histories, "histories")]
+    lengths = np.array([len(history) for history in lists], np.int64)
+    items = events.item_numbers(np.concatenate([np.empty(0, object), *lists]), "history items")
+    moments = None if events.end is None else np.full(len(items), events.end)
+    if times is not None:
+        times = [as_list(row, "each list of times") for row in as_list(times, "times")]
+        if [len(row) for row in times] != lengths.tolist():
+            raise HgrecError("times= needs one time for each item of histories=")
+        moments = microseconds([time for row in times for time in row])
+    return Histories(
+        users=np.full(len(lists), NONE),
+        starts=np.cumsum(lengths) - lengths,
+        stops=np.cumsum(lengths),
+        items=items,
+        times=moments,
+    ).without_unknown_items()
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def as_list(values: Any, name: str) -> list[Any]:
+    if not is_list(values):
+        raise HgrecError(f"{name} must be a list, such as [{values!r}]")
+    return values.to_pylist() if hasattr(values, "to_pylist") else list(values)
+
+
+def as_ids(values: Any, name: str) -> np.ndarray:
+    values = as_list(values, name)
+    return np.array(values if set(map(type, values)) == {str} else list(map(id_text, values)), object)

@@ -1,0 +1,106 @@
+"""A page's Python blocks run in order, in one namespace. So do its `hgrec` lines, among them."""
+
+import re
+import runpy
+import shlex
+import shutil
+import socket
+import sys
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+import hgrec_jax as hg
+from hgrec_jax import extend, testing
+from hgrec_jax.cli import main
+from hgrec_jax.training.config import KEYS
+
+ROOT = Path(__file__).parents[2]
+README = ROOT / "README.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", read(page)), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.fixture
+def short_epochs(monkeypatch):
+    """The examples are here to run, not to learn."""
+    monkeypatch.setattr("hgrec_jax.training.loop.steps_per_pass", lambda *_: 1)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search("```python|\nhgrec ", read(page))],
+    ids=lambda page: page.name,
+)
+@pytest.mark.slow
+def test_the_examples_run(page, tmp_path, monkeypatch, short_epochs):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HGREC_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("an example needs the network"))
+    hg.datasets.load("demo").to_frame().to_csv("events.csv", index=False)
+    shutil.copytree(ROOT / "experiments", "experiments")
+
+    text, namespace = read(page), {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        language, code = block.groups()
+        if language == "python":
+            # Blank lines, so that a traceback points into the page.
+            exec(compile("\n" * text.count("\n", 0, block.start(2)) + code, page, "exec"), namespace)
+        elif language in ("sh", "bash"):
+            for line in re.findall(r"^hgrec (.*)", code.replace("\\\n", " "), re.MULTILINE):
+                assert main(shlex.split(line, comments=True)) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", read(page)))
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose):
+        path, _, anchor = unquote(link).partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or target.suffix != ".md" or anchor in anchors(target), link
+
+
+def test_every_config_key_is_documented():
+    assert set(KEYS) <= set(re.findall(r"^\| `(\w+)` \|", read(ROOT / "docs/config.md"), re.MULTILINE))
+
+
+@pytest.mark.slow
+def test_the_example_that_swaps_a_loss(capsys, short_epochs):
+    runpy.run_path(str(ROOT / "examples/swap_a_loss.py"))
+    assert "losses.rank=squared_hinge" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_example_loop_learns_and_vmap_repeats_it():
+    found = runpy.run_path(str(ROOT / "examples/own_loop.py"))
+    losses, by_seed = found["losses"], found["by_seed"]
+    assert losses[-1] < losses[0] - 1 and by_seed[0, -1] == pytest.approx(float(losses[-1]), rel=1e-2)
+
+
+def test_every_public_name_is_in_the_reference():
+    modules = [
+        hg,
+        hg.datasets,
+        hg.graphs,
+        hg.losses,
+        hg.models,
+        hg.optimizers,
+        hg.plots,
+        hg.studies,
+        extend,
+        testing,
+    ]
+    listed = set(re.findall(r"`(\w+)[`(]", read(ROOT / "docs/api.md")))
+    assert {name for module in modules for name in module.__all__} <= listed

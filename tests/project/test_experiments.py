@@ -1,0 +1,61 @@
+"""Every experiment file holds a config that can be traced, and the results page matches the saved runs."""
+
+import importlib
+from pathlib import Path
+
+import jax
+import pytest
+
+import hgrec_jax as hg
+from hgrec_jax.training.batch_stream import batches
+from hgrec_jax.training.config import resolve
+from hgrec_jax.training.experiment import read_config
+from hgrec_jax.training.step import loss_terms
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("experiments/*.py")), ids=lambda path: path.stem)
+@pytest.mark.slow
+def test_an_experiment_takes_the_demo_log(path):
+    config = read_config(path)
+    settings = resolve(config | {"data": config["data"](hg.datasets.load("demo"))})
+    model, train = settings.model, settings.data.train
+    assert type(model).__name__.lower() == path.stem.split("_")[0]
+    assert f"runs/{path.stem}" in path.read_text("utf-8")
+
+    def terms(graphs, batch):
+        params = model.init(jax.random.key(0), graphs, batch.queries)
+        return loss_terms(model, settings.losses, params, graphs, batch)
+
+    values = jax.eval_shape(terms, model.graphs(train), next(batches(settings, train, model.examples(train))))
+    assert {name: value.shape for name, value in values.items()} == dict.fromkeys(settings.loss_weights, ())
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("name", ["result_tables", "speed_tables"])
+def test_a_page_shows_the_saved_figures(name, benchmark_module):
+    tables = benchmark_module(name)
+    page = tables.PAGE.read_text("utf-8")
+    assert benchmark_module("pages").with_tables(page, tables.markdown) == page
+    assert all(f"<!-- table {table} -->" in page for table in tables.TABLES)
+
+
+def test_every_row_has_a_run_of_its_own_settings(benchmark_module):
+    for name, row in benchmark_module("result_rows").ROWS.items():
+        runs = benchmark_module("result_tables").saved(name)
+        assert runs and all(run["row"] == row._asdict() for run in runs), name
+
+
+def test_an_ablation_is_paired_by_seed(benchmark_module, monkeypatch):
+    tables = benchmark_module("result_tables")
+    scores = {"nyc/whole": [0.3, 0.5, 0.7], "ablations/ablated": [0.2, 0.3, 0.4]}
+    monkeypatch.setattr(tables, "ABLATIONS", {"part": tuple(scores)})
+    monkeypatch.setattr(tables, "saved", lambda row: [{"metrics": {"ndcg@10": x}} for x in scores[row]])
+    # The gains are 0.1, 0.2 and 0.3, and 4.3027 × 0.1 / √3 = 0.2484.
+    assert "| 0.3000 | +0.2000 ± 0.2484 | 3 |" in tables.markdown("ablations")

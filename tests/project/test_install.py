@@ -1,0 +1,62 @@
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[2]
+
+
+def call(*command, **options):
+    child = subprocess.run(command, capture_output=True, text=True, **options)
+    assert child.returncode == 0, child.stdout + child.stderr
+    return child.stdout
+
+
+def test_the_pins_lie_in_the_supported_ranges():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (ROOT / "requirements.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for wanted in map(Requirement, project["dependencies"] + project["optional-dependencies"]["test"]):
+        assert pins[wanted.name] in wanted.specifier
+
+
+@pytest.mark.slow
+def test_a_wheel_runs_an_experiment_outside_the_checkout(tmp_path, ring_events):
+    # A copy is built, since a build leaves files in its source and picks up those of earlier ones.
+    source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "my work"
+    shutil.copytree(ROOT / "hgrec_jax", source / "hgrec_jax", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    call(sys.executable, "-m", "build", "--wheel", "--no-isolation", source)
+    (wheel,) = source.glob("dist/*.whl")
+    call(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
+    assert (site / "hgrec_jax/py.typed").is_file()
+    modules = [{path.relative_to(top) for path in top.glob("hgrec_jax/**/*.py")} for top in (site, source)]
+    assert modules[0] == modules[1]
+
+    work.mkdir()
+    experiment = (ROOT / "experiments/selfgnn_gowalla.py").read_text()
+    (work / "mine.py").write_text(
+        f"{experiment}\nassert hg.__file__.startswith({str(site)!r}), hg.__file__\n"
+    )
+    checkins = (
+        f"{user[1:]}\t{time:%FT%TZ}\t40.7\t-73.9\t{item}\n" for user, item, time in ring_events.values
+    )
+    (work / "checkins.txt.gz").write_bytes(gzip.compress("".join(checkins).encode()))
+
+    def hgrec(line):
+        return call(site / "bin/hgrec", *line.split(), cwd=work, env=os.environ | {"PYTHONPATH": str(site)})
+
+    tiny = ["epochs=1", "steps_per_epoch=2", "loss_weights.denoise=0", "model.dim=4", "model.heads=1"]
+    tiny += ["model.intervals=2", "model.layers=1", "model.history=4", "model.gru=false"]
+    result = json.loads(hgrec(f"run mine.py --data checkins.txt.gz --json --set {' --set '.join(tiny)}"))
+    assert (result["model"], result["protocol"]["queries"]) == ("SelfGNN", 61)
+    lists = hgrec("recommend runs/mine --users 1,2 -k 3").splitlines()
+    assert len(lists) == 7 and all(line.endswith(",model") for line in lists[1:])

@@ -1,0 +1,70 @@
+"""What earlier releases stored still opens, and gives what it gave."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from stored_files import lists, unfinished_config
+
+import hgrec_jax as hg
+from hgrec_jax.storage.archive import FORMAT_VERSION, read_archive
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def assert_same_lists(found, expected):
+    pd.testing.assert_frame_equal(
+        found, expected.reset_index(drop=True), check_dtype=False, rtol=1e-3, atol=1e-5
+    )
+
+
+def test_todays_format_has_a_stored_model_of_every_kind():
+    files = (STORED / f"format_{FORMAT_VERSION}").glob("*.npz")
+    assert {read_archive(file)["model"] for file in files} == set(hg.models.__all__)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(STORED.glob("*/*.npz")), ids=lambda file: str(file.relative_to(STORED))
+)
+def test_a_stored_model_gives_its_lists(file):
+    expected = pd.read_csv(file.with_name("lists.csv"), dtype={"query": str, "item": str})
+    assert_same_lists(lists(hg.load(file)), expected[expected["file"] == file.name].drop(columns="file"))
+
+
+@pytest.mark.parametrize("folder", sorted(STORED.iterdir()), ids=lambda folder: folder.name)
+def test_a_stored_checkpoint_resumes_to_the_stored_run(folder, tmp_path, caplog):
+    shutil.copytree(folder / "unfinished", tmp_path / "run")
+    result = hg.train_and_eval(unfinished_config(folder / "events.csv"), tmp_path / "run")
+    assert "resuming an unfinished run after epoch 1" in caplog.text
+    assert_same_lists(lists(result.recommender), lists(hg.load(folder / "finished")))
+
+
+def resumed(tmp_path, **changes):
+    shutil.copytree(STORED / "format_1/unfinished", tmp_path / "run")
+    return hg.train_and_eval(unfinished_config(STORED / "format_1/events.csv") | changes, tmp_path / "run")
+
+
+class MatrixFactorization(hg.models.MatrixFactorization):
+    """As a later release might have it."""
+
+    gained: float = 0.0
+
+
+def test_a_stored_checkpoint_resumes_after_its_model_gained_a_field_and_its_loss_moved(tmp_path, monkeypatch):
+    monkeypatch.setattr(hg.losses.bpr, "__module__", "hgrec_jax.somewhere.deeper")
+    result = resumed(tmp_path, model=MatrixFactorization(dim=4, history=5))
+    assert_same_lists(lists(result.recommender), lists(hg.load(STORED / "format_1/finished")))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": MatrixFactorization(dim=4, history=5, gained=1.0)},
+        {"model": MatrixFactorization(dim=4, history=6)},
+        {"losses": {"rank": hg.losses.hinge}},
+    ],
+)
+def test_a_stored_checkpoint_still_refuses_a_real_change(tmp_path, change):
+    with pytest.raises(hg.HgrecError, match=f"with other {next(iter(change))};"):
+        resumed(tmp_path, **change)

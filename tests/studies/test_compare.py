@@ -1,0 +1,208 @@
+"""Tables over seeds: their figures, their refusals, and what they keep."""
+
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+import scipy.stats
+from fitted import small_log
+from markdown_it import MarkdownIt
+from small_models import SMALL
+
+import hgrec_jax as hg
+from hgrec_jax.protocols.splits import TRAIN
+from hgrec_jax.studies import compare as compare_module
+from hgrec_jax.studies import markup
+from hgrec_jax.studies.comparison import Comparison, Run
+from hgrec_jax.studies.significance import half_interval, holm
+
+
+@pytest.fixture(scope="module")
+def configs(ring_config):
+    short = ring_config | {"epochs": 1, "metrics": ["ndcg@10", "coverage@3"]}
+    return {
+        "slow": short | {"learning_rate": 0.002},
+        "fast": short,
+        "kNN": short | {"model": SMALL["ItemKNN"]},
+    }
+
+
+@pytest.fixture(scope="module")
+def table(configs):
+    return hg.compare(configs, range(3))
+
+
+@pytest.fixture
+def started(monkeypatch):
+    seeds = []
+
+    def spy(config, *arguments, **options):
+        seeds.append(config["seed"])
+        return hg.train_and_eval(config, *arguments, **options)
+
+    monkeypatch.setattr(compare_module, "train_and_eval", spy)
+    return seeds
+
+
+def test_the_table_holds_the_figures_of_separate_runs(configs, table):
+    runs = {label: [hg.train_and_eval(configs[label] | {"seed": n}) for n in range(3)] for label in configs}
+    scores = [run.metrics["ndcg@10"] for run in runs["fast"]]
+    by_user = {label: np.mean([run.queries["ndcg@10"] for run in own], axis=0) for label, own in runs.items()}
+    raw = [scipy.stats.ttest_rel(by_user[label], by_user["slow"]).pvalue for label in ("fast", "kNN")]
+    frame = table.to_frame()
+    assert frame["seeds"].to_dict() == {"slow": 3, "fast": 3, "kNN": 1}
+    assert frame.loc["fast", "ndcg@10"] == pytest.approx(np.mean(scores)) == by_user["fast"].mean()
+    assert frame.loc["fast", "ndcg@10 ±"] == pytest.approx(
+        np.ptp(scipy.stats.bayes_mvs(scores, 0.95)[0][1]) / 2
+    )
+    assert (
+        frame["ndcg@10 p"].min() == pytest.approx(2 * min(raw), abs=0) and frame["coverage@3 p"].isna().all()
+    )
+    assert "* differs from slow" in repr(table) and "Ranking: full" in repr(table)
+
+
+def test_hand_worked_intervals_and_corrections():
+    assert half_interval(np.array([1.0, 2.0, 3.0])) == pytest.approx(4.3027 / 3**0.5, 1e-4)
+    assert holm(np.array([0.04, 0.01, 0.03, 0.6])) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+@pytest.mark.parametrize(("systems", "queries_a_user"), [(2, 1), (5, 1), (2, 6)])
+@pytest.mark.slow
+def test_equal_systems_are_called_different_at_the_stated_rate(systems, queries_a_user):
+    rng, users = np.random.default_rng(0), np.repeat(np.arange(200), queries_a_user)
+
+    def called_different(gain):
+        ease, runs = rng.beta(1, 3, 200), []
+        for number in range(systems):
+            # A system gets all of a user's queries right or all wrong: the hardest case for the test.
+            hits = 1.0 * (rng.random(200) < ease + gain * number)[users]
+            summary = {"metrics": {"hit@1": hits.mean()}, "seconds": 0}
+            runs.append(Run(str(number), 0, summary, pd.DataFrame({"user": users, "hit@1": hits})))
+        return min(Comparison(runs, ["hit@1"], "0", {})._p_values().values()) < 0.05
+
+    assert 0.025 < np.mean([called_different(0) for _ in range(500)]) < 0.075
+    assert np.mean([called_different(0.15) for _ in range(30)]) > 0.8
+
+
+@pytest.mark.parametrize(
+    "change", [{"eval_negatives": 5}, {"exclude_seen": False}, {"refit": True}, {"data": None}]
+)
+def test_protocols_are_not_mixed(ring_config, change, started):
+    (key,) = change
+    other = change if key != "data" else {"data": hg.split(ring_config["data"].log, "random")}
+    with pytest.raises(hg.HgrecError, match=f"'a' and 'b' differ in {key}"):
+        hg.compare({"a": ring_config, "b": ring_config | other})
+    assert not started
+
+
+def test_finished_runs_are_reused_unless_something_changed(configs, tmp_path, started):
+    def run(seeds, **change):
+        started.clear()
+        config = configs["fast"] | {"optimizer": optax.adam(0.05)} | change
+        return hg.compare({"a/../b": config}, seeds, workdir=tmp_path).runs
+
+    first = run([0])
+    assert run([0, 1])[:1].equals(first) and started == [1]
+    run([0], optimizer=optax.adam(0.04))
+    assert started == [0]
+    for scale in (1, 2):  # one name, and another body
+        run([1], losses={"l2": lambda *arrays, where, scale=scale: scale * arrays[0].sum()})
+        assert started == [1]
+
+
+def test_a_failed_run_loses_no_other(configs):
+    broken = configs["fast"] | {"losses": {"rank": lambda scores, labels, where: scores.sum() * np.nan}}
+    table = hg.compare({"broken": broken, "fast": configs["fast"]}, [0])
+    assert table.to_frame().index.tolist() == ["fast"] and "not finite" in table.failures["broken", 0]
+    assert "broken failed with seed 0" in repr(table)
+
+
+def test_groups_of_queries():
+    data = hg.split(small_log())
+    config = {"data": data, "model": SMALL["ItemKNN"], "metrics": ["hit@3"], "exclude_seen": False}
+    table, lists = hg.compare({"kNN": config}), hg.train_and_eval(config).recommender
+    events = data.log.to_frame().groupby("user")
+    histories, targets = events["item"].agg(lambda items: list(items)[:-1]), events["item"].last()
+    found = lists.recommend(histories=histories, k=3).groupby("query")["item"].agg(set)
+    hits = pd.Series([target in own for target, own in zip(targets, found, strict=True)], targets.index)
+    expected = hits.groupby(histories.map(len) > 8)
+    groups = table.by("history", [8])
+    assert (
+        groups.index.tolist() == ["up to 8", "over 8"]
+        and groups["queries"].tolist() == expected.size().tolist()
+    )
+    assert groups["kNN"].tolist() == pytest.approx(expected.mean().tolist())
+    days = (events["time"].last() - events["time"].first()).dt.days
+    assert table.by("lifespan", [300])["queries"].tolist() == [(days <= 300).sum(), (days > 300).sum()]
+
+
+LABEL = r"a|b_c_ *d* <i>e</i> [f](g) `h` \ &amp; $x$ 5%"
+
+
+def test_labels_stay_text():
+    class Cells(HTMLParser):
+        def handle_data(self, data):
+            shown.append(data)
+
+    rows = [["", "score"], [LABEL, "1"]]
+    for page in (markup.html(rows, []), MarkdownIt().enable("table").render(markup.markdown(rows, []))):
+        shown = []
+        Cells().feed(page)
+        assert LABEL in shown
+    escaped = r"{[}a\_b] \& 5\% \$ \textbackslash{}x\{\} y \\"
+    assert f" {escaped}" in markup.latex([["h"], ["[a_b] & 5% $ \\x{}\ny"]], []).splitlines()
+
+
+@pytest.mark.parametrize("name", ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"])
+def test_every_ablation_is_another_valid_config(name):
+    config = {"data": hg.split(small_log()), "model": getattr(hg.models, name).tuned()}
+    configs = hg.studies.ablations(config)
+    assert list(configs) == ["full", *config["model"].ablations] and len(configs) > 4
+    assert len({repr((own["model"], own.get("loss_weights"))) for own in configs.values()}) == len(configs)
+
+
+def test_an_ablation_that_the_data_does_not_allow_is_left_out(caplog):
+    configs = hg.studies.ablations({"data": hg.split(small_log(["friends"])), "model": SMALL["HGCL"]})
+    assert "no user graph" not in configs and "'no user graph' is left out" in caplog.text
+
+
+def test_noise_adds_new_training_pairs_and_leaves_the_rest(ring_config):
+    clean = ring_config["data"]
+    configs = hg.studies.with_noise(ring_config | {"model": SMALL["ItemKNN"]}, [0.5])
+    noisy = configs["50% noise"]["data"]
+    before, after = (data.log.to_frame().assign(part=data.parts) for data in (clean, noisy))
+    merged = after.merge(before, how="left", indicator=True)
+    added = merged[merged["_merge"] == "left_only"]
+    assert len(after) - len(added) == len(before) and (added["part"] == TRAIN).all()
+    assert len(added) == pytest.approx(0.5 * len(clean.train) * 22 / 30, rel=0.15)
+    assert added.merge(before, on=["user", "item"]).empty
+    assert after.groupby("user")["time"].is_monotonic_increasing.all()
+    assert hg.compare(configs).to_frame().index.tolist() == ["clean", "50% noise"]
+
+
+def test_the_command(hgrec, refusal, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "knn.py").write_text(
+        "import hgrec_jax as hg\n"
+        "config = {'data': lambda: hg.split(hg.datasets.load('demo')), 'model': hg.models.ItemKNN()}"
+    )
+    out = hgrec("compare knn.py --sweep model.decay=0.1,1 --by history --format latex --plot a.svg").out
+    assert out.count(r"\begin{tabular}") == 2 and re.search(r"\n model.decay=1 +& 0\.", out)
+    assert "<svg" in (tmp_path / "a.svg").read_text()
+    assert "no listed ablations" in refusal("compare knn.py --ablations")
+    assert "did you mean 'decay'" in refusal("compare knn.py --sweep model.decy=1")
+    assert "at least one seed" in refusal("compare knn.py --seeds 0")
+
+
+def test_the_pictures_show_the_figures(table, ring_result):
+    frame, (axes,) = table.to_frame(), hg.plots.intervals(table).axes
+    assert list(axes.lines[0].get_xdata()) == frame["ndcg@10"].tolist()
+    assert [label.get_text() for label in axes.get_yticklabels()] == frame.index.tolist()
+    points = np.vstack([own.get_offsets() for own in hg.plots.score_against_time(table).axes[0].collections])
+    np.testing.assert_allclose(points, table.runs[["seconds", "ndcg@10"]])
+    panels = {axes.get_title(): axes for axes in hg.plots.training_curves(ring_result).axes}
+    assert panels.keys() == {"loss/rank", "loss/l2", "validation"}
+    np.testing.assert_allclose(panels["loss/rank"].lines[0].get_ydata(), ring_result.history["loss/rank"])

@@ -1,0 +1,133 @@
+"""Several devices and several processes give one device's results."""
+
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import mesh_runs
+import numpy as np
+import pytest
+from mesh_runs import NAMES, USERS
+
+import hgrec_jax as hg
+from hgrec_jax.training import loop
+
+pytestmark = pytest.mark.slow
+
+
+def on_devices(count):
+    return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return {name: hg.train_and_eval(mesh_runs.config(name)) for name in NAMES}
+
+
+@pytest.fixture(scope="module", params=[(1, 4), (2, 1)], ids=["4 devices", "2 processes"])
+def spread(request, tmp_path_factory):
+    """The run folders, what each process found, and the number of devices."""
+    (processes, each), folder = request.param, tmp_path_factory.mktemp("mesh")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+    joins = [[address, str(n), str(processes)] for n in range(processes)] if processes > 1 else [[]]
+    command = [sys.executable, mesh_runs.__file__, folder]
+    running = [subprocess.Popen([*command, *join], env=on_devices(each)) for join in joins]
+    try:
+        assert [process.wait(600) for process in running] == [0] * processes
+    finally:
+        for process in running:
+            process.kill()
+    found = [json.loads((folder / f"process_{n}.json").read_text()) for n in range(processes)]
+    return folder, found, processes * each
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_mesh_gives_one_devices_losses_metrics_and_lists(spread, alone, name):
+    folder, found, devices = spread
+    lists = alone[name].recommender.recommend(USERS)["item"].tolist()
+    for run in (process[name] for process in found):
+        for key, expected in mesh_runs.figures(alone[name]).items():
+            np.testing.assert_allclose(run["figures"][key], expected, 1e-4, 1e-6, err_msg=key)
+        assert run["lists"] == lists
+        assert run["shares"] == pytest.approx([1 / devices] * 2)
+
+    loaded = hg.load(folder / name)
+    assert loaded.recommend(USERS)["item"].tolist() == lists
+    np.testing.assert_allclose(loaded.item_vectors(), alone[name].recommender.item_vectors(), 1e-3, 1e-4)
+
+
+def test_the_compiler_settings_that_users_have_give_the_same_results(alone):
+    """Every other test turns XLA's optimiser off."""
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS")
+    }
+    code = (
+        "import json, mesh_runs, hgrec_jax as hg\n"
+        "result = hg.train_and_eval(mesh_runs.config('DHCN'))\n"
+        "lists = result.recommender.recommend(mesh_runs.USERS)['item'].tolist()\n"
+        "print(json.dumps([mesh_runs.figures(result), lists]))"
+    )
+    figures, lists = json.loads(
+        subprocess.check_output([sys.executable, "-c", code], env=env, cwd=Path(mesh_runs.__file__).parent)
+    )
+    for key, expected in mesh_runs.figures(alone["DHCN"]).items():
+        np.testing.assert_allclose(figures[key], expected, 1e-4, 1e-6, err_msg=key)
+    assert lists == alone["DHCN"].recommender.recommend(USERS)["item"].tolist()
+
+
+def test_a_model_from_one_device_serves_on_three(alone, tmp_path):
+    alone["HGCL"].recommender.save(tmp_path)
+    command = [sys.executable, "-m", "hgrec_jax", "recommend", tmp_path, "--all-users", "-k=3", "--mesh=3"]
+    lines = subprocess.run(command, env=on_devices(3), capture_output=True, text=True, check=True).stdout
+    expected = alone["HGCL"].recommender.recommend(alone["HGCL"].recommender.users, k=3)
+    assert [line.split(",")[2] for line in lines.splitlines()[1:]] == expected["item"].tolist()
+
+
+def test_a_run_on_a_mesh_resumes_to_the_unbroken_result(ring_config, ring_result, tmp_path, interrupt):
+    config = ring_config | {"mesh": 1}
+    interrupt(config, tmp_path, before_epoch=2)
+    result = hg.train_and_eval(config, tmp_path)
+    np.testing.assert_allclose(result.history["loss/rank"], ring_result.history["loss/rank"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("mesh", "message"), [(999, "asks for 999 devices"), ("both", "mesh must be"), (0, "mesh must be")]
+)
+def test_a_bad_mesh_is_named(ring_config, mesh, message):
+    with pytest.raises(hg.HgrecError, match=message):
+        hg.train_and_eval(ring_config | {"mesh": mesh})
+
+
+def test_a_bad_join_is_named(refusal):
+    assert "--join takes" in refusal("run x.py --join 127.0.0.1:1 2 2")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_second_epoch_compiles_nothing(name, monkeypatch, caplog):
+    compiled = []
+    monkeypatch.setattr(loop, "_report", lambda *_: compiled.append(caplog.text.count("Compiling")))
+    with jax.log_compiles():
+        hg.train_and_eval(mesh_runs.config(name) | {"select": "hit@10", "epochs": 3, "steps_per_epoch": 15})
+    assert compiled[0] > 0 and compiled == compiled[:1] * 3
+
+
+def test_a_run_keeps_its_compiled_programs_in_the_users_cache(ring_events, tmp_path):
+    ring_events.to_csv(tmp_path / "events.csv", index=False)
+    env = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    home = str(tmp_path / "home")
+    env |= {"HOME": home, "XDG_CACHE_HOME": home, "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    command = [sys.executable, *shlex.split("-m hgrec_jax train events.csv --model popularity --out m")]
+    first, second = (
+        subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+        for _ in "12"
+    )
+    assert "PERSISTENT COMPILATION CACHE MISS" in first and "PERSISTENT COMPILATION CACHE MISS" not in second
+    assert any(tmp_path.glob("**/hgrec_jax/compiled/*"))
