@@ -104,7 +104,7 @@ def test_scores_and_loss_terms_match_the_equations(fields, names):
 
 def test_no_gradient_flows_into_the_meta_knowledge():
     run = Fitted(hg.models.HGCL(dim=6), small_log())
-    side = run.model.apply(run.params, run.graphs, method="encode")[0]
+    side = run.model.apply(run.params, run.graphs, method="encode")["users"]
 
     def matrices(views):
         inputs = side._replace(interaction=views, auxiliary=views, neighbors=views)

@@ -141,7 +141,7 @@ class Scripted:
     """A validation part whose scores are given."""
 
     def __init__(self, *scores):
-        self.scores, self.params = scores, []
+        self.scores, self.params, self.candidates = scores, [], None
 
     def evaluate(self, scorer, metrics):
         self.params.append(flat(scorer.params))

@@ -13,18 +13,21 @@ from hgrec_jax.reading.opening import naming
 from hgrec_jax.reading.pickles import load_matrix
 
 # Training, test and, where there is one, validation.
-SHT = ("trnMat.pkl", "tstMat.pkl")
-SSLREC = ("train_mat.pkl", "test_mat.pkl", "valid_mat.pkl")
+SHT_FILES = ("trnMat.pkl", "tstMat.pkl")
+SSLREC_FILES = ("train_mat.pkl", "test_mat.pkl", "valid_mat.pkl")
 
 
 def read_matrices(source: Path) -> Interactions | Split:
     """The split in a folder, or in the folder of one of its files. A file of another name is a log."""
     if source.is_file():
-        if source.name not in SHT + SSLREC:
+        if source.name not in SHT_FILES + SSLREC_FILES:
             return _to_log(source, load_matrix(source))
-        folder, names = source.parent, SHT if source.name in SHT else SSLREC
+        folder, names = source.parent, SHT_FILES if source.name in SHT_FILES else SSLREC_FILES
     else:
-        folder, names = source, SSLREC if any((source / name).is_file() for name in SSLREC) else SHT
+        folder, names = (
+            source,
+            SSLREC_FILES if any((source / name).is_file() for name in SSLREC_FILES) else SHT_FILES,
+        )
     if missing := [name for name in names[:2] if not (folder / name).is_file()]:
         raise HgrecError(f"put {' and '.join(missing)}, pickled SciPy matrices, in {folder}")
     matrices = {folder / name: load_matrix(folder / name) for name in names if (folder / name).is_file()}
