@@ -6,19 +6,29 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from hgrec_jax.errors import HgrecError, OutOfRoom
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ABANDONED_AFTER_SECONDS = 3600
 
 
+def as_path(name: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Pathlib's own method fails on a name such as Excel's `~$events.csv`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole. It keeps the old one's permissions."""
+def replacing(path: Path, outdated: Sequence[Path] = ()) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. It keeps the old one's permissions.
+
+    Args:
+        outdated: files that describe the old one. They are removed just before it is replaced.
+    """
     try:
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -31,6 +41,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            for other in outdated:
+                other.unlink(missing_ok=True)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -39,7 +51,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def cannot_write(path: object, error: OSError) -> HgrecError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if error.errno in NO_ROOM:
         return OutOfRoom(f"cannot write to {path}: {os.strerror(error.errno)}; free some space and run again")
     return HgrecError(f"cannot write to {path}: {error.strerror}; choose another place")
 

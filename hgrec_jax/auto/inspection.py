@@ -1,8 +1,10 @@
 """What `hgrec inspect` says of a log."""
 
+import logging
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hgrec_jax.auto.defaults import MODELS, default_split
 from hgrec_jax.data.filters import first_visits, k_core
@@ -13,6 +15,40 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import Split
 from hgrec_jax.reading.logs import Reading
 from hgrec_jax.training.config import resolve
+
+logger = logging.getLogger("hgrec_jax")
+
+
+def risks(log: Interactions) -> dict[str, Any]:
+    """Counts of what makes a score mislead, with a warning for each that is large enough to matter."""
+    counts, owner = np.diff(log.offsets), "session" if log.anonymous else "user"
+    found: dict[str, Any] = {
+        "exact_copies": None,
+        "tied_share": None,
+        "largest_user_share": counts.max() / len(log),
+    }
+    if counts.max() > max(0.05 * len(log), 10 * np.median(counts), 50):
+        message = "%s %r has %.0f%% of all events; if that is a crawler or a shared id, remove its rows"
+        logger.warning(message, owner, log.user_ids[counts.argmax()], 100 * found["largest_user_share"])
+    if log.times is None:
+        return found
+    follows = (np.diff(log.users) == 0) & (np.diff(log.times) == 0)
+    tied = np.append(follows, False) | np.append(False, follows)
+    moments = np.cumsum(np.append(True, ~follows))[tied]
+    copies = int(tied.sum()) - len(pd.unique(moments * log.n_items + log.items[tied]))
+    if copies > 0.001 * len(log):
+        logger.warning(
+            "%s of %s events are exact copies of another (same %s, item and time), which can put a "
+            "test event in its own history; remove duplicate rows, or use --first-visits",
+            *(f"{copies:,}", f"{len(log):,}", owner),
+        )
+    if tied.mean() > 0.2:
+        logger.warning(
+            "%.0f%% of the events tie in time with another of their %s, so row order decides which "
+            "comes next; give the real order with --order",
+            *(100 * tied.mean(), owner),
+        )
+    return found | {"exact_copies": copies, "tied_share": float(tied.mean())}
 
 
 def inspect(reading: Reading) -> dict[str, Any]:
@@ -30,6 +66,7 @@ def inspect(reading: Reading) -> dict[str, Any]:
         "days": None if times is None else float(np.ptp(times) / DAY),
         "density": pairs / (log.n_users * log.n_items),
         "repeat_share": 1 - pairs / len(log),
+        **risks(log),
         "median_history": float(np.median(np.diff(log.offsets))),
         "event_types": reading.event_types,
         "dropped": reading.dropped,
@@ -83,6 +120,12 @@ def as_text(facts: dict[str, Any]) -> str:
             f"{100 * facts['density']:.3g}% of all pairs; median {facts['median_history']:g} events {owner}"
         ],
         "Repeats": [f"{facts['repeat_share']:.1%} of the events"],
+        "Ties": []
+        if facts["days"] is None
+        else [
+            "{tied_share:.1%} of the events tie in time; {exact_copies:,} are exact copies".format(**facts)
+        ],
+        "Most active": [f"{facts['largest_user_share']:.1%} of the events belong to one {owner[2:]}"],
         "Event types": [f"{kind!r}: {count:,}" for kind, count in facts["event_types"].items()],
         "Rows dropped": [f"{reason}: {count:,}" for reason, count in facts["dropped"].items()] or ["none"],
         "Would drop": [f"{flag}: {count:,} events" for flag, count in facts["would_drop"].items()],

@@ -1,5 +1,6 @@
 """The `hgrec` command: arguments in, tables out."""
 
+import errno
 import logging
 import os
 import sys
@@ -10,6 +11,7 @@ import jax
 from hgrec_jax.cli.arguments import parser
 from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.errors import HgrecError, OutOfRoom
+from hgrec_jax.files import NO_ROOM, cannot_write
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,9 +35,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("hgrec: interrupted", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # as under `| head`; Python would fail again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as error:
+        if error.filename is not None:
+            return _fail(
+                HgrecError(f"cannot use {error.filename}: {error.strerror}; check its name and rights")
+            )
+        if error.errno not in (errno.EPIPE, *NO_ROOM):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again at exit
+        # A closed pipe, as under `| head`, needs no message.
+        return 141 if error.errno == errno.EPIPE else _fail(cannot_write("standard output", error))
     finally:
         logger.removeHandler(handler)
         logger.propagate = True

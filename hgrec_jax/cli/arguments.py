@@ -10,6 +10,7 @@ from pathlib import Path
 from hgrec_jax.auto.defaults import MODELS, SPLITS
 from hgrec_jax.cli import commands
 from hgrec_jax.cli.compare import compare
+from hgrec_jax.files import as_path
 from hgrec_jax.training.run_folder import installed_version
 
 
@@ -37,7 +38,7 @@ def parser() -> ArgumentParser:
     run = add(commands.run, "train and evaluate an experiment file")
     run.add_argument("experiment", type=Path, metavar="EXPERIMENT.py")
     _add_data(run)
-    run.add_argument("--out", type=_path, metavar="DIR", help="the run folder (default: runs/EXPERIMENT)")
+    run.add_argument("--out", type=as_path, metavar="DIR", help="the run folder (default: runs/EXPERIMENT)")
     _add_run(run)
     _add_reading(run)
     _add_compare(add(compare, "run experiments or their variants over seeds, and test their differences"))
@@ -61,10 +62,16 @@ def _add_compare(command: ArgumentParser) -> None:
     flag("--edges", type=_numbers, metavar="5,20", help="where those groups end (default: the quartiles)")
     flag("--format", choices=["text", "markdown", "latex"], default="text")
     flag(
-        "--plot", type=_path, metavar="FILE", help="draw the first metric's intervals, as .png, .svg or .pdf"
+        "--plot",
+        type=as_path,
+        metavar="FILE",
+        help="draw the first metric's intervals, as .png, .svg or .pdf",
     )
     flag(
-        "--out", type=_path, metavar="DIR", help="the folder for the runs (default: runs/compare/EXPERIMENT)"
+        "--out",
+        type=as_path,
+        metavar="DIR",
+        help="the folder for the runs (default: runs/compare/EXPERIMENT)",
     )
     _add_reading(command)
 
@@ -75,12 +82,14 @@ def _add_train(train: ArgumentParser) -> None:
     flag(
         "--out",
         required=True,
-        type=_path,
+        type=as_path,
         metavar="DIR",
         help="the folder for the model and the run's record",
     )
     flag("--refit", action="store_true", help="after the test, train again on all events")
-    flag("--init-from", type=_path, metavar="DIR", help="start from an earlier model, which may be in --out")
+    flag(
+        "--init-from", type=as_path, metavar="DIR", help="start from an earlier model, which may be in --out"
+    )
     flag("--split", choices=SPLITS, help="how events are held out (default: by what the log has)")
     flag("--session-gap", metavar="30min", help="cut users' events into anonymous sessions at idle gaps")
     _add_seen(train, "left out, but kept for sessions")
@@ -101,9 +110,11 @@ def _add_recommend(recommend: ArgumentParser) -> None:
     for kind in ("allow", "deny"):
         either = recommend.add_mutually_exclusive_group().add_argument
         either(
-            f"--{kind}", type=_path, metavar="FILE", help=f"items to {kind} for all queries, one id a line"
+            f"--{kind}", type=as_path, metavar="FILE", help=f"items to {kind} for all queries, one id a line"
         )
-        either(f"--{kind}-each", type=_path, metavar="FILE", help="the same by query: rows of query and item")
+        either(
+            f"--{kind}-each", type=as_path, metavar="FILE", help="the same by query: rows of query and item"
+        )
     flag("--unknown", choices=["popular", "error"], default="popular", help="what an unknown user gets")
     flag("--events", nargs="+", metavar="FILE", help="newer events to count, with no retraining")
     flag("--mesh", metavar="N|all", help="share the queries among this many devices")
@@ -155,10 +166,13 @@ def _add_reading(command: ArgumentParser) -> None:
     flag = command.add_argument_group("reading", "A COLUMN is a name, or a position from 0.").add_argument
     for role in ("user", "item", "time", "session"):
         flag(f"--{role}", metavar="COLUMN", help=f"the {role} column")
+    flag("--clock", metavar="COLUMN", help="the time of day, where --time has only the date")
     flag("--order", metavar="COLUMN", help="numbers that break ties in time")
     flag("--event", metavar="COLUMN", help="the event type, for --keep-events")
     flag("--rating", metavar="COLUMN", help="the rating, for --min-rating")
     flag("--time-format", metavar="FORMAT", help="how times are written, such as %%d/%%m/%%Y")
+    flag("--encoding", metavar="NAME", help="that of the text files, such as cp1252 (default: utf-8)")
+    flag("--header-line", type=int, metavar="N", help="the header's line, from 1, or 0 for no header")
     flag("--keep-events", type=_id_list, metavar="A,B", help="keep only rows of these event types")
     flag("--min-rating", type=float, metavar="N", help="keep only rows with at least this rating")
     flag("--skip-broken", action="store_true", default=None, help="skip broken rows and count them")
@@ -166,14 +180,10 @@ def _add_reading(command: ArgumentParser) -> None:
 
 def _add_output(command: ArgumentParser) -> None:
     flag = command.add_argument_group("output").add_argument
-    flag("--out", type=_path, metavar="FILE", help="a .csv or .parquet file (default: standard output)")
+    flag("--out", type=as_path, metavar="FILE", help="a .csv or .parquet file (default: standard output)")
     flag("--excel", action="store_true", help="CSV for Excel: a byte-order mark, and --escape-formulas")
     about = "put ' before ids that a spreadsheet would run, such as =A1"
     flag("--escape-formulas", action=argparse.BooleanOptionalAction, help=about)
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 def _numbers(text: str) -> list[float]:

@@ -1,7 +1,8 @@
 """What each command does with its arguments."""
 
-import csv
+import io
 import json
+import logging.handlers
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
@@ -18,23 +19,29 @@ from hgrec_jax import datasets, first_visits, k_core, load, train_and_eval, with
 from hgrec_jax.auto import defaults, inspection
 from hgrec_jax.devices import join
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.logs import ROLES, Reading, read_log, read_pairs
+from hgrec_jax.reading.logs import OPTIONS, ROLES, Reading, read_log
+from hgrec_jax.reading.side_tables import read_ids, read_pairs
 from hgrec_jax.serving import output
 from hgrec_jax.training.config import accepts
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.result import Result, summary
 
-_READING = (*ROLES, "time_format", "keep_events", "min_rating", "skip_broken")
-
 
 def inspect(args: Namespace) -> None:
-    facts = inspection.inspect(_filtered_log(args))
+    said = logging.handlers.BufferingHandler(capacity=10_000)
+    (logger := logging.getLogger("hgrec_jax")).addHandler(said)
+    try:
+        facts = inspection.inspect(_filtered_log(args))
+    finally:
+        logger.removeHandler(said)
+    facts["warnings"] = [record.getMessage() for record in said.buffer]
     print(json.dumps(facts) if args.json else inspection.as_text(facts))
 
 
 def train(args: Namespace) -> None:
     _join(args)
     model, log = defaults.tuned_model(args.model), _filtered_log(args).log
+    inspection.risks(log)
     config = defaults.config_for(
         log, model, args.out, method=args.split, gap=args.session_gap, init_from=args.init_from
     )
@@ -59,16 +66,14 @@ def recommend(args: Namespace) -> None:
     recommender = load(args.folder, mesh=int(args.mesh) if (args.mesh or "").isdecimal() else args.mesh)
     if args.events:
         recommender = recommender.with_events(_read(args.events, args).log)
-    elif _reading_options(args):
+    elif _reading_options(args).keys() - {"encoding"}:
         raise HgrecError("column flags describe a file; give it with --events FILE")
     if args.history is not None:
         labels = ["0"]
     else:
         labels = recommender.users if args.all_users else args.users or args.similar_to
-    options = {"k": args.k, "unknown": args.unknown} | {
-        "allow": _item_lists(args.allow, args.allow_each, labels),
-        "deny": _item_lists(args.deny, args.deny_each, labels),
-    }
+    options = {"k": args.k, "unknown": args.unknown}
+    options |= {kind: _item_lists(kind, args, labels, recommender.items) for kind in ("allow", "deny")}
     if args.similar_to is not None:
         return _write([recommender.similar_items(labels, **options)], args)
     options |= {"users": labels} if args.history is None else {"histories": [args.history]}
@@ -89,7 +94,7 @@ def _join(args: Namespace) -> None:
 
 
 def _reading_options(args: Namespace) -> dict[str, Any]:
-    return {name: value for name in _READING if (value := getattr(args, name)) is not None}
+    return {name: value for name in (*ROLES, *OPTIONS) if (value := getattr(args, name)) is not None}
 
 
 def _read(files: list[str], args: Namespace) -> Reading:
@@ -106,7 +111,7 @@ def _filtered_log(args: Namespace) -> Reading:
         filters["too few events"] = partial(k_core, k=args.min_user_events, items=args.min_item_events)
     for reason, keep in filters.items():
         dropped[reason] = len(log) - len(log := keep(log))
-    log = with_relations(log, args.friends, args.categories, args.related_items)
+    log = with_relations(log, args.friends, args.categories, args.related_items, encoding=args.encoding)
     return replace(reading, log=log, dropped=dropped)
 
 
@@ -127,21 +132,16 @@ def _print_result(result: Result, folder: Path, as_json: bool) -> None:
     print(f"Saved to {folder}", file=sys.stderr)
 
 
-def _item_lists(for_all: Path | None, for_each: Path | None, labels: list[str]) -> Any:
-    if for_each is not None:
-        return pd.DataFrame(read_pairs(for_each, ("query", "item"), np.array(labels, object)))
-    if for_all is None:
+def _item_lists(kind: str, args: Namespace, labels: list[str], items: list[str]) -> Any:
+    if (file := getattr(args, f"{kind}_each")) is not None:
+        lists = pd.DataFrame(read_pairs(file, ("query", "item"), np.array(labels, object), args.encoding))
+    elif (file := getattr(args, kind)) is not None:
+        lists = read_ids(file, np.array(items, object), args.encoding)
+    else:
         return None
-    try:
-        with for_all.open(encoding="utf-8-sig", newline="") as file:
-            rows = [cells for row in csv.reader(file) if (cells := [x.strip() for x in row if x.strip()])]
-    except (OSError, UnicodeDecodeError, csv.Error) as error:
-        raise HgrecError(f"cannot read {for_all}: {error}; give a UTF-8 file with one id a line") from error
-    if any(len(row) > 1 for row in rows):
-        raise HgrecError(
-            f"{for_all} has several columns; give one id a line, or use --allow-each or --deny-each"
-        )
-    return [row[0] for row in rows]
+    if kind == "allow" and len(lists) == 0:
+        raise HgrecError(f"{file} lists no items, so nothing would be allowed; fill it, or leave --allow out")
+    return lists
 
 
 def _check_output(args: Namespace) -> None:
@@ -157,4 +157,8 @@ def _write(parts: Iterable[pd.DataFrame], args: Namespace) -> None:
         for part in parts:
             print(part.to_string(index=False))
     else:
-        output.write_csv(sys.stdout.buffer, parts, excel=args.excel, escape_formulas=escape)
+        stream: Any = sys.stdout.buffer
+        if isinstance(stream, io.RawIOBase):  # under python -u, whose writes can be cut short with no error
+            stream = io.BufferedWriter(io.FileIO(stream.fileno(), "w", closefd=False))
+        output.write_csv(stream, parts, excel=args.excel, escape_formulas=escape)
+        stream.flush()

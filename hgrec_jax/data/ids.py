@@ -1,5 +1,6 @@
 """Raw ids, which are text, and the numbers that stand for them."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,20 @@ def find_ids(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The position of each wanted raw id among the sorted `ids`, or NONE."""
     positions = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
     return np.where(ids[positions] == wanted, positions, NONE).astype(np.int32)
+
+
+def respelled(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """`wanted`, with "7.0" as "7" and "7" as "7.0" wherever the sorted `ids` have only the other."""
+    absent = np.flatnonzero(find_ids(ids, wanted) == NONE)
+    others = np.array([_other_spelling(text) for text in wanted[absent]], object)
+    found, wanted = find_ids(ids, others) != NONE, wanted.copy()
+    wanted[absent[found]] = others[found]
+    return wanted
+
+
+def _other_spelling(text: str) -> str:
+    number = re.fullmatch(r"(-?(?:0|[1-9]\d*))(\.0+)?", text)
+    return text if number is None else number[1] + ("" if number[2] else ".0")
 
 
 def renumbered(numbers: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

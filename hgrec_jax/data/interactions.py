@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.catalogue import Catalogue
-from hgrec_jax.data.ids import find_ids, number_ids, renumbered
+from hgrec_jax.data.ids import find_ids, number_ids, renumbered, respelled
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix
 from hgrec_jax.errors import HgrecError, check_index_range
 
@@ -29,6 +29,7 @@ class Interactions:
         anonymous: each "user" is a session, so no query comes back under its id.
         relations: `[pairs, 2]` raw ids by name: "friends" (user, user), "categories" (item, category)
             and "related_items" (item, item).
+        low_rated: the events that a least rating left out. They train nothing, and lists count them as seen.
     """
 
     # A field marked as a column has a value for each event. Filters, splits and digests all carry it along.
@@ -41,6 +42,7 @@ class Interactions:
     catalogue: Catalogue
     anonymous: bool = False
     relations: Mapping[str, np.ndarray] = field(default_factory=dict)
+    low_rated: "Interactions | None" = None
 
     def __len__(self) -> int:
         return len(self.items)
@@ -138,11 +140,10 @@ def from_columns(
 def concatenate(logs: Sequence[Interactions]) -> tuple[Interactions, np.ndarray]:
     """One log of all their events, with the first's relations. Also returns each event's row among them."""
     # Each log numbers its sessions in its own way, so they are dropped.
-    tables = [
-        replace(log, sessions=None).columns
-        | {"users": log.user_ids[log.users], "items": log.item_ids[log.items]}
-        for log in logs
-    ]
+    tables = [replace(log, sessions=None).columns for log in logs]
+    for table, log in zip(tables, logs, strict=True):
+        table["users"] = respelled(log.user_ids, logs[0].user_ids)[log.users]
+        table["items"] = respelled(log.item_ids, logs[0].item_ids)[log.items]
     for name in set().union(*(table.keys() ^ tables[0].keys() for table in tables)):
         raise HgrecError(
             f"some of the given parts have {name} and some do not; read them all with the same columns"
@@ -150,4 +151,6 @@ def concatenate(logs: Sequence[Interactions]) -> tuple[Interactions, np.ndarray]
     columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     whole, rows = from_columns(**columns, anonymous=logs[0].anonymous)
     catalogue = whole.catalogue.with_listed(logs[0].catalogue.listed)
-    return replace(whole.with_catalogue(catalogue), relations=logs[0].relations), rows
+    return replace(
+        whole.with_catalogue(catalogue), relations=logs[0].relations, low_rated=logs[0].low_rated
+    ), rows

@@ -10,6 +10,7 @@ from pathlib import Path
 import pooch
 
 from hgrec_jax.errors import HgrecError, OutOfRoom
+from hgrec_jax.files import as_path
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -39,7 +40,7 @@ class Download:
 
 
 def data_folder(name: str) -> Path:
-    return Path(os.environ.get("HGREC_DATA") or pooch.os_cache("hgrec_jax")).expanduser() / name
+    return as_path(os.environ.get("HGREC_DATA") or pooch.os_cache("hgrec_jax")) / name
 
 
 @contextmanager

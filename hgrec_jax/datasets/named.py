@@ -25,6 +25,7 @@ from hgrec_jax.datasets.formats import (
     trust,
 )
 from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.files import as_path
 from hgrec_jax.protocols.splits import Split
 from hgrec_jax.reading.opening import MOVIELENS_RATINGS
 
@@ -54,7 +55,7 @@ def load(name: str, source: str | os.PathLike[str] | Interactions | None = None)
     if "demo" in (name, source):
         return demo()
     if source is not None:
-        path = Path(source).expanduser()
+        path = as_path(source)
         if not path.exists():
             raise HgrecError(f"{path}: no such file or folder")
         return _FORMATS[name](path) if name in _FORMATS else _SETS[name].read(path)

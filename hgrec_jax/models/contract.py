@@ -38,6 +38,9 @@ class Model(nn.Module):
     Attributes:
         requires: what the data must have: "users" (not anonymous sessions), "time".
         tuned_fields, untimed_fields: the fields of `tuned()`, and what replaces them on a log with no times.
+        repeated: the fields that count copies of a part, such as layers. Each copy is compiled.
+        no_evidence: the score of an item that it knows no link to, if it has one. Lists fill such places
+            with popular items.
         ablations: its paper's ablations by label, each as changes to a config.
         extras: for each extra that its sampler adds to a batch, a made-up value of one row for `init`.
         serves: the tables that it adds to a recommender, each a function of a `Trained`.
@@ -46,6 +49,8 @@ class Model(nn.Module):
     requires: ClassVar[frozenset[str]] = frozenset()
     tuned_fields: ClassVar[dict[str, Any]] = {}
     untimed_fields: ClassVar[dict[str, Any]] = {}
+    repeated: ClassVar[tuple[str, ...]] = ()
+    no_evidence: ClassVar[float | None] = None
     ablations: ClassVar[dict[str, dict[str, Any]]] = {}
     extras: ClassVar[dict[str, Any]] = {}
     serves: ClassVar[dict[str, Callable[..., Any]]] = {}

@@ -53,6 +53,7 @@ class DHCN(Model):
     line_block: Size = 100
     dropout: Rate = 0.0
 
+    repeated: ClassVar = ("layers",)
     tuned_fields: ClassVar = {
         "variant": "aaai",
         "dim": 96,

@@ -85,6 +85,7 @@ class HGCL(Model):
     hide_targets: bool = False
 
     requires: ClassVar = frozenset({"users"})
+    repeated: ClassVar = ("layers", "rank")
     tuned_fields: ClassVar = {
         "sample": 512,
         "start_scale": 0.1,

@@ -95,6 +95,7 @@ class HyperRec(Model):
     warm_epochs: Count = 0
 
     requires: ClassVar = frozenset({"time"})
+    repeated: ClassVar = ("layers", "periods", "blocks")
     tuned_fields: ClassVar = {
         "dim": 64,
         "layers": 1,

@@ -94,6 +94,7 @@ class SelfGNN(Model):
     edge_pairs: Size = 40
 
     requires: ClassVar = frozenset({"users", "time"})
+    repeated: ClassVar = ("intervals", "layers", "attention_layers")
     tuned_fields: ClassVar = {
         "intervals": 2,
         "equal": "count",

@@ -86,6 +86,7 @@ class SHT(Model):
     l2_on: Literal["parameters", "batch"] = "parameters"
 
     requires: ClassVar = frozenset({"users"})
+    repeated: ClassVar = ("layers", "local_layers")
     tuned_fields: ClassVar = {
         "dim": 64,
         "local_layers": 3,

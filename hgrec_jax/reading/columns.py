@@ -2,11 +2,38 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 
 from hgrec_jax.errors import HgrecError
 
 Column = str | int
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the caller says of a table.
+
+    Attributes:
+        columns: for each role, a name, a position or None. A table with only an item is a list of ids.
+        header_line: the header's line from 1, or 0 for none. None leaves it to be found.
+        ids_are_known: the log's ids will tell a header from data, so no doubt about it needs the caller.
+    """
+
+    columns: Mapping[str, Column | None] = field(default_factory=dict)
+    encoding: str | None = None
+    header_line: int | None = None
+    ids_are_known: bool = False
+
+    @property
+    def is_id_list(self) -> bool:
+        return list(self.columns) == ["item"]
+
+    @property
+    def positions(self) -> list[int]:
+        return [
+            int(column) for column in self.columns.values() if str(column).isdecimal() and column is not None
+        ]
 
 
 def _with_id(stems: str) -> set[str]:
@@ -42,6 +69,18 @@ def count_names(cells: Iterable[str], asked: Mapping[str, Column | None]) -> int
     return len({_plain(cell) for cell in cells} & (_ALL_USUAL_NAMES | given) - {""})
 
 
+def has_time_name(header: Iterable[str]) -> bool:
+    return any(_plain(name) in group for name in header for group in USUAL_NAMES["time"])
+
+
+def position_of(name: str, header: Sequence[str]) -> int | None:
+    """The one column that has this name, or a usual name for it, with or without "id"."""
+    usual = set().union(*USUAL_NAMES.get("user" if name == "query" else name, []), _with_id(_plain(name)))
+    found = [at for at, column in enumerate(header) if _plain(column) in usual]
+    found = [at for at in found if _plain(header[at]).endswith("id")] or found
+    return found[0] if len(found) == 1 else None
+
+
 def choose_columns(
     header: Sequence[str] | None, width: int, asked: Mapping[str, Column | None]
 ) -> dict[str, int]:
@@ -53,6 +92,10 @@ def choose_columns(
             for other in (other for other in chosen if chosen[other] == position):
                 raise HgrecError(f"{other} and {role} both name column {column!r}; give each its own")
             chosen[role] = position
+    if list(asked) == ["item"]:
+        return chosen
+    if "time" not in chosen and "clock" in asked:
+        chosen = _date_and_clock(header or [], set(chosen.values())) | chosen
     for role in [*USUAL_NAMES, *(role for role in _OPTIONAL_NAMES if role in asked)]:
         if role not in chosen and (guess := _guess(role, header or [], set(chosen.values()))) is not None:
             chosen[role] = guess
@@ -97,6 +140,18 @@ def _guess(role: str, header: Sequence[str], taken: set[int]) -> int | None:
         if found:
             return found[0]
     return None
+
+
+def _date_and_clock(header: Sequence[str], taken: set[int]) -> dict[str, int]:
+    """A pair of columns such as order_date and order_time, unless a third is a better time."""
+    names = {_plain(name): at for at, name in enumerate(header) if at not in taken}
+    pairs = [
+        (date, clock) for date in names if (clock := re.sub("date$", "time", date)) != date and clock in names
+    ]
+    if len(pairs) != 1 or USUAL_NAMES["time"][0] & names.keys() - {pairs[0][1]}:
+        return {}
+    known = any(name in _ALL_USUAL_NAMES for name in pairs[0])
+    return {"time": names[pairs[0][0]], "clock": names[pairs[0][1]]} if known else {}
 
 
 def _missing(role: str, header: Sequence[str] | None) -> HgrecError:

@@ -1,24 +1,24 @@
 """How a text table is laid out: its separator, its header and where its rows start."""
 
 import csv
-import gzip
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.columns import Column, count_names
+from hgrec_jax.reading.columns import Asked, count_names
+from hgrec_jax.reading.text_files import open_text
 
 logger = logging.getLogger("hgrec_jax")
 
 # A tie goes to the earlier one: commas also turn up inside the cells of other tables.
 SEPARATORS = ("\t", ";", "|", "::", ",")
-HEAD_LINES = 200
+HEAD_LINES, LONGEST_ROW = 200, 2_000_000
+HEADER_FLAG = "header_line= or --header-line (0 for no header)"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Row:
         return sum(map(bool, self.cells))
 
     @property
+    def has_number(self) -> bool:
+        return any(re.match(r"-?\d", cell) for cell in self.cells)
+
+    @property
     def filled_width(self) -> int:
         return max(at for at, cell in enumerate(self.cells) if cell) + 1
 
@@ -43,11 +47,12 @@ class Layout:
     header: list[str] | None
     width: int
     skip: int
+    title_rows: int
     first_rows: list[list[str]]
 
     def line_of(self, event: int) -> int:
         """The line that holds an event, counted from 0 in file order. It reads the file again."""
-        with open_text(self.path) as lines:
+        with open_text(self.path, errors="replace") as lines:
             rows = (
                 row
                 for row in _rows(lines, self.separator)
@@ -57,60 +62,53 @@ class Layout:
 
     def line_of_record(self, number: int) -> int:
         """The two differ below a quoted cell that spans lines."""
-        with open_text(self.path) as lines:
+        with open_text(self.path, errors="replace") as lines:
             return next(
                 (row.line for row in _rows(lines, self.separator) if row.number == number), number + 1
             )
 
 
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def find_layout(path: Path, asked: Mapping[str, Column | None]) -> Layout:
+def find_layout(path: Path, asked: Asked) -> Layout:
     """Judge the layout from the first lines. DuckDB's own guess can skip broken rows as a title."""
     with open_text(path) as file:
-        lines = list(islice(file, HEAD_LINES))
+        lines = list(islice(file, HEAD_LINES + (asked.header_line or 0)))
     tables = {separator: list(_rows(lines, separator)) for separator in (*SEPARATORS, " ")}
-    if not tables[","]:
+    if not tables[","] and not asked.is_id_list:
         raise HgrecError("the file is empty; it needs at least one row of user and item")
 
     def fit(separator: str) -> tuple[bool, int]:
         return _named_header(tables[separator], asked) is not None, _usual_width(tables[separator])[1]
 
-    separator = max(SEPARATORS, key=fit)
-    if fit(separator) == (False, 0):
+    separator, least = max(SEPARATORS, key=fit), 2
+    if asked.is_id_list and 2 * fit(separator)[1] <= len(tables[separator]):
+        separator, least = ",", 1
+    elif fit(separator) == (False, 0):
         separator = " "
-    rows = [row for row in tables[separator] if row.filled >= 2]
-    if not rows:
+    rows = [row for row in tables[separator] if row.filled >= least]
+    if not rows and not asked.is_id_list:
         raise HgrecError("found only one column; separate user and item with commas, tabs or semicolons")
-    width = _usual_width(rows)[0]
-    header = _named_header(rows, asked) or _unnamed_header(rows, width, asked)
-    if header is None:
-        skip = rows[0].number
-    else:
-        skip = header.number + 1
+    width = _usual_width(rows)[0] if least == 2 else 1
+    header = _header(rows, width, asked) if rows else None
+    first = next((row.number for row in [header, *rows] if row is not None), 0)
+    if header is not None:
         width = min(len(header.cells), max(header.filled_width, width))
+    skip = first + (header is not None)
     return Layout(
         path=path,
         separator=separator,
         header=None if header is None else header.cells[:width],
         width=width,
         skip=skip,
+        title_rows=sum(row.number < first for row in tables[separator]),
         first_rows=[row.cells for row in rows if row.number >= skip],
     )
-
-
-def open_text(path: Path) -> TextIO:
-    if is_gzip(path):
-        return gzip.open(path, "rt", encoding="utf-8-sig", newline="")
-    return path.open(encoding="utf-8-sig", newline="")
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     """The rows that are not empty."""
     if separator == "::":  # the csv module takes one character only
         lines, separator = (line.replace("::", "\x1f") for line in lines), "\x1f"
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     line = 1
     for number, cells in enumerate(reader):
@@ -126,24 +124,52 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (0, 0)
 
 
-def _named_header(rows: list[Row], asked: Mapping[str, Column | None]) -> Row | None:
-    return next((row for row in rows if count_names(row.cells, asked) >= 2), None)
+def _header(rows: list[Row], width: int, asked: Asked) -> Row | None:
+    if asked.header_line is not None:
+        header = next((row for row in rows if row.line == asked.header_line), None)
+        if header is None and asked.header_line:
+            raise HgrecError(f"line {asked.header_line} is not a row of column names; correct {HEADER_FLAG}")
+        return header
+    if (header := _named_header(rows, asked)) is None:
+        return _unnamed_header(rows, width, asked)
+    if any(row.filled >= header.filled and row.number < header.number for row in rows):
+        doubt = f"line {header.line} looks like the header, but the rows above it look like events"
+        if asked.ids_are_known:
+            return None
+        if asked.positions:
+            raise HgrecError(f"{doubt}; say which line is the header with {HEADER_FLAG}")
+        logger.warning("%s; they are skipped, unless you set %s", doubt, HEADER_FLAG)
+    return header
 
 
-def _unnamed_header(rows: list[Row], width: int, asked: Mapping[str, Column | None]) -> Row | None:
+def _named_header(rows: list[Row], asked: Asked) -> Row | None:
+    """The first row with two known names. An event's cells can be such words, but then it has numbers too."""
+    for number, row in enumerate(rows):
+        is_first = not asked.positions and all(above.filled < row.filled for above in rows[:number])
+        if count_names(row.cells, asked.columns) >= 2 and (is_first or not row.has_number):
+            return row
+    return None
+
+
+def _unnamed_header(rows: list[Row], width: int, asked: Asked) -> Row | None:
     """The first full row, if it has no number or date, and has a known name or a word above digits."""
-    first, *below = (row for row in rows if len(row.cells) == width)
-    if any(re.match(r"-?\d", cell) for cell in first.cells):
+    first, *below = [row for row in rows if len(row.cells) == width] or rows
+    if first.has_number:
         return None
-    if count_names(first.cells, asked):
+    if count_names(first.cells[:1], asked.columns):
         return first
     word_above_digits = any(
         cell and not re.search(r"\d", cell) and all(re.search(r"\d|^$", row.cells[at]) for row in below)
-        for at, cell in enumerate(first.cells)
+        for at, cell in enumerate(first.cells[:width])
         if any(row.cells[at] for row in below)
     )
-    if not word_above_digits:
+    if not word_above_digits and not count_names(first.cells, asked.columns):
         return None
-    if any(column is not None for column in asked.values()):  # otherwise an error follows
-        logger.warning("line %d is taken as the header: %s", first.line, ", ".join(first.cells))
+    if asked.positions and not asked.ids_are_known:  # otherwise the names must fit, or an error follows
+        logger.warning(
+            "line %d is taken as the header: %s; if it is not, set %s",
+            first.line,
+            ", ".join(first.cells),
+            HEADER_FLAG,
+        )
     return first

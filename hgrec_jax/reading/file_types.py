@@ -1,7 +1,8 @@
 """For each type of file or table, a function that copies its chosen columns into a `TextTable`."""
 
 import glob
-from collections.abc import Mapping
+import logging
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,34 +15,43 @@ import pyarrow as pa
 from hgrec_jax.data.ids import id_text
 from hgrec_jax.data.interactions import NO_EVENTS
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.columns import Column, choose_columns
-from hgrec_jax.reading.csv_layout import Layout, find_layout, is_gzip, open_text
+from hgrec_jax.reading.columns import Asked, Column, choose_columns, has_time_name
+from hgrec_jax.reading.csv_layout import Layout, find_layout
+from hgrec_jax.reading.text_files import ENCODING_FIX, open_text
 from hgrec_jax.reading.text_table import TextTable
 
-Asked = Mapping[str, Column | None]
+logger = logging.getLogger("hgrec_jax")
+
 _ROWS_FOR_KEYS = 1000
 
 
 def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
     layout = find_layout(path, asked)
-    chosen = choose_columns(layout.header, layout.width, asked)
+    chosen = choose_columns(layout.header, layout.width, asked.columns)
     names = [f"c{at}" for at in range(layout.width)]
     cells = ", ".join(f"nullif(trim(c{at}), '') AS \"{role}\"" for role, at in chosen.items())
+    spans_lines = " OR ".join(f"contains({name}, chr(10))" for name in names)
     db.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
     db.execute(
-        f"""CREATE TABLE events AS SELECT {cells}
-        FROM read_csv($path, delim = $separator, skip = $skip, columns = $columns, compression = $compression,
-            header = false, auto_detect = false, quote = '"', escape = '"', hive_partitioning = false,
-            store_rejects = true)
+        f"""CREATE TABLE events AS SELECT {cells}, {spans_lines} AS spans_lines
+        FROM read_csv($path, delim = $separator, skip = $skip, columns = $columns, header = false,
+            auto_detect = false, quote = '"', escape = '"', hive_partitioning = false, store_rejects = true)
         WHERE "item" IS NOT NULL OR trim(concat({", ".join(names)})) <> ''""",
         {
             "path": _literal(path),
             "separator": layout.separator,
             "skip": layout.skip,
             "columns": dict.fromkeys(names, "VARCHAR"),
-            "compression": _compression(path),
         },
     )
+    ((count, row),) = db.execute("SELECT count(*), min(rowid) FROM events WHERE spans_lines").fetchall()
+    if count:
+        logger.warning(
+            "%s rows have a quoted cell that spans lines, first at line %d; if a quote there is stray, "
+            "the events inside it are lost",
+            *(f"{count:,}", layout.line_of(row)),
+        )
+    db.execute("ALTER TABLE events DROP spans_lines")
     unparsed, first_unparsed = _rejected_rows(db, layout)
     return TextTable(
         db=db,
@@ -49,7 +59,9 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
         header=layout.header,
         width=layout.width,
         place_of=lambda row: f"line {layout.line_of(row)}",
+        first_row=next(iter(layout.first_rows), []),
         header_is_guessed=True,
+        title_rows=layout.title_rows,
         unparsed=unparsed,
         first_unparsed=first_unparsed,
     )
@@ -73,21 +85,24 @@ def _rejected_rows(db: duckdb.DuckDBPyConnection, layout: Layout) -> tuple[int, 
         "MISSING COLUMNS": f"has fewer than {layout.width} columns",
         "TOO MANY COLUMNS": f"has more than {layout.width} columns",
         "UNQUOTED VALUE": "has a quote that is not closed",
-        "INVALID ENCODING": "is not UTF-8 text",
+        "INVALID ENCODING": f"is not UTF-8 text ({ENCODING_FIX})",
     }
     return count, f"line {line} {causes.get(kind, 'cannot be parsed')}"
 
 
 def copy_json_lines(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
     """A line that is not a JSON object becomes a row with no cells."""
-    objects = """read_ndjson_objects($path, compression = $compression, ignore_errors = true,
-        hive_partitioning = false)"""
-    file = {"path": _literal(path), "compression": _compression(path)}
-    rows = db.execute(f"SELECT json_keys(json) FROM {objects} LIMIT {_ROWS_FOR_KEYS}", file).fetchall()
-    keys = list(dict.fromkeys(key for (row,) in rows for key in row or []))
+    objects, file = (
+        "read_ndjson_objects($path, ignore_errors = true, hive_partitioning = false)",
+        {"path": _literal(path)},
+    )
+    rows = db.execute(
+        f"SELECT json_keys(json), json ->> '$.*' FROM {objects} LIMIT {_ROWS_FOR_KEYS}", file
+    ).fetchall()
+    keys = list(dict.fromkeys(key for row, _ in rows for key in row or []))
     if not keys:
         raise HgrecError('it is not JSON lines; save one object a line, as in {"user": "a", "item": "b"}')
-    chosen = choose_columns(keys, len(keys), asked)
+    chosen = choose_columns(keys, len(keys), asked.columns)
     pointers = ["/" + keys[at].replace("~", "~0").replace("/", "~1") for at in chosen.values()]
     cells = ", ".join(f'{_json_text(f"texts[{n}]")} AS "{role}"' for n, role in enumerate(chosen, start=1))
     db.execute(
@@ -96,12 +111,14 @@ def copy_json_lines(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> 
     )
 
     def place_of(row: int) -> str:
-        with open_text(path) as lines:
+        with open_text(path, errors="replace") as lines:
             numbers = (number for number, line in enumerate(lines, start=1) if line.strip())
             return f"line {next(islice(numbers, row, None), row + 1)}"
 
     columns: dict[str, Column] = {role: keys[at] for role, at in chosen.items()}
-    return TextTable(db=db, columns=columns, header=keys, width=len(keys), place_of=place_of)
+    return TextTable(
+        db=db, columns=columns, header=keys, width=len(keys), place_of=place_of, first_row=rows[0][1] or []
+    )
 
 
 def _json_text(value: str) -> str:
@@ -118,32 +135,47 @@ def _float_text(cell: str) -> str:
 
 
 def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
-    table = db.read_parquet(_literal(path), hive_partitioning=False)
-    chosen = choose_columns(table.columns, len(table.columns), asked)
+    """A folder's files are one table. Folders named like `date=2024-03-25` are columns too."""
+    files = _literal(path) + "/**/*.parquet" * path.is_dir()
+    table = db.read_parquet(files, hive_partitioning=path.is_dir(), union_by_name=path.is_dir())
+    if not path.is_dir() and not has_time_name(table.columns):
+        table = db.read_parquet(files, hive_partitioning=True)
+    chosen = choose_columns(table.columns, len(table.columns), asked.columns)
+    first_row = next(iter(table.limit(1).project("COLUMNS(*)::VARCHAR").fetchall()), [])
     return _copy_typed(
-        db, table.project(", ".join(f"#{at + 1}" for at in chosen.values())), table.columns, chosen
+        db, table.project(", ".join(f"#{at + 1}" for at in chosen.values())), table.columns, chosen, first_row
     )
 
 
 def copy_arrow(db: duckdb.DuckDBPyConnection, source: Any, asked: Asked) -> TextTable:
     """Any table with Arrow's stream interface, as Polars has."""
     table = pa.table(source)
-    chosen = choose_columns(table.column_names, table.num_columns, asked)
+    chosen = choose_columns(table.column_names, table.num_columns, asked.columns)
     taken = table.select(list(chosen.values())).rename_columns(list(chosen))
-    return _copy_typed(db, db.from_arrow(taken), table.column_names, chosen)
+    return _copy_typed(
+        db,
+        db.from_arrow(taken),
+        table.column_names,
+        chosen,
+        [column[0] for column in table.columns if len(column)],
+    )
 
 
 def copy_frame(db: duckdb.DuckDBPyConnection, frame: pd.DataFrame, asked: Asked) -> TextTable:
     header = [str(name).strip() for name in frame.columns]
-    chosen = choose_columns(header, len(header), asked)
+    chosen = choose_columns(header, len(header), asked.columns)
     if frame.empty:
         raise HgrecError(NO_EVENTS)
     columns = {role: _one_type(frame.iloc[:, at]) for role, at in chosen.items()}
-    return _copy_typed(db, db.from_df(pd.DataFrame(columns)), header, chosen)
+    return _copy_typed(db, db.from_df(pd.DataFrame(columns)), header, chosen, list(frame.iloc[0]))
 
 
 def _copy_typed(
-    db: duckdb.DuckDBPyConnection, table: duckdb.DuckDBPyRelation, header: list[str], chosen: dict[str, int]
+    db: duckdb.DuckDBPyConnection,
+    table: duckdb.DuckDBPyRelation,
+    header: list[str],
+    chosen: dict[str, int],
+    first_row: Sequence[Any],
 ) -> TextTable:
     """`table` holds the chosen columns alone, in their order."""
 
@@ -160,7 +192,12 @@ def _copy_typed(
     )
     columns: dict[str, Column] = {role: header[at] for role, at in chosen.items()}
     return TextTable(
-        db=db, columns=columns, header=header, width=len(header), place_of=lambda row: f"row {row} (from 0)"
+        db=db,
+        columns=columns,
+        header=header,
+        width=len(header),
+        place_of=lambda row: f"row {row} (from 0)",
+        first_row=first_row,
     )
 
 
@@ -178,10 +215,6 @@ def _one_type(column: pd.Series) -> pd.Series:
     return pd.Series(
         np.array([*map(id_text, distinct), None], object)[rows], dtype=object
     )  # row -1 is missing
-
-
-def _compression(path: Path) -> str:
-    return "gzip" if is_gzip(path) else "uncompressed"
 
 
 def _literal(path: Path) -> str:

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,10 @@ from hgrec_jax.data.ids import number_ids
 from hgrec_jax.data.interactions import NO_EVENTS, Interactions, from_columns
 from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.columns import Column
-from hgrec_jax.reading.file_types import Asked
+from hgrec_jax.fields import Count, check_value
+from hgrec_jax.files import as_path
+from hgrec_jax.reading.columns import Asked, Column
+from hgrec_jax.reading.doubts import warn_about_far_times, warn_about_ids, warn_about_unused_times
 from hgrec_jax.reading.opening import Table, opened
 from hgrec_jax.reading.pickles import load_matrix
 from hgrec_jax.reading.row_filter import RowFilter
@@ -25,7 +27,8 @@ from hgrec_jax.reading.time_column import read_times
 
 logger = logging.getLogger("hgrec_jax")
 
-ROLES = ("user", "item", "time", "session", "order", "event", "rating")
+ROLES = ("user", "item", "time", "clock", "session", "order", "event", "rating")
+OPTIONS = ("time_format", "keep_events", "min_rating", "skip_broken", "encoding", "header_line")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ def read_interactions(
     user: Column | None = None,
     item: Column | None = None,
     time: Column | None = None,
+    clock: Column | None = None,
     session: Column | None = None,
     order: Column | None = None,
     event: Column | None = None,
@@ -52,36 +56,46 @@ def read_interactions(
     keep_events: Iterable[str] | None = None,
     min_rating: float | None = None,
     skip_broken: bool = False,
+    encoding: str | None = None,
+    header_line: int | None = None,
 ) -> Interactions:
     """Read a log with one event a row. Ids stay text, and row order breaks ties in time.
 
     Args:
-        source: a CSV, TSV, JSON lines or Parquet file, a pattern or list of them, or a pandas, Polars or
-            Arrow table. Or a users x items sparse matrix. A log passes through. See docs/data.md.
+        source: a CSV, TSV, JSON lines, Excel or Parquet file, a pattern or list of them, or a pandas, Polars
+            or Arrow table. Or a users x items sparse matrix. A log passes through. See docs/data.md.
         user, item, time, session: a column's name, in any letter case, or its position from 0. Usual names
             are found without these. With a session and no user, each session is an anonymous user.
+        clock: a column with the time of day, where `time` has only the date.
         order: a column of numbers that breaks ties in time, in place of row order.
         event, rating: the columns that the filters read.
         time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
         keep_events, min_rating: keep only rows of these event types, and with at least this rating.
         skip_broken: skip broken rows and count them in a warning, where the first would be an error.
+        encoding: that of a text file, by Python's name for it. The default is UTF-8.
+        header_line: the header's line, from 1, or 0 for none. By default it is found by its names.
     """
-    columns = dict(zip(ROLES, (user, item, time, session, order, event, rating), strict=True))
-    options = {"time_format": time_format, "keep_events": keep_events, "min_rating": min_rating}
-    return read_log(source, skip_broken=skip_broken, **columns, **options).log
+    columns = dict(zip(ROLES, (user, item, time, clock, session, order, event, rating), strict=True))
+    options = zip(
+        OPTIONS, (time_format, keep_events, min_rating, skip_broken, encoding, header_line), strict=True
+    )
+    return read_log(source, **columns, **dict(options)).log
 
 
-def read_log(source: Any, *, skip_broken: bool = False, **options: Any) -> Reading:
+def read_log(source: Any, *, skip_broken: Any = False, **options: Any) -> Reading:
     """`read_interactions`, with an account of what it did."""
     if isinstance(source, Interactions):
         return Reading(log=source)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".pkl":
-        source = load_matrix(Path(source).expanduser())
+        source = load_matrix(as_path(source))
     if sparse.issparse(source) or any(kind.__name__ == "BCOO" for kind in type(source).__mro__):
         if any(value is not None for value in options.values()):
             raise HgrecError("a matrix is users x items and has no columns to name; pass it alone")
         return Reading(log=_from_matrix(source))
-    asked = {role: options.get(role) for role in ROLES}
+    check_value("header_line", options.get("header_line"), Count | None)
+    asked = Asked(
+        {role: options.get(role) for role in ROLES}, options.get("encoding"), options.get("header_line")
+    )
     with opened(source, asked) as events:
         row_filter = RowFilter(events, skip_broken)
         if row_filter.rows == 0:
@@ -91,37 +105,19 @@ def read_log(source: Any, *, skip_broken: bool = False, **options: Any) -> Readi
             row_filter.keep_events(options["keep_events"])
         if options.get("min_rating") is not None:
             row_filter.keep_ratings(options["min_rating"])
-        roles = _usable_roles(events, asked)
+        roles = _usable_roles(events, asked.columns)
         log = _build(row_filter, roles, options.get("time_format"))
+        if row_filter.dropped.get("rating"):
+            log = replace(log, low_rated=_low_rated(events, "session" if log.anonymous else "user"))
         row_filter.warn()
+        warn_about_ids(log)
+        warn_about_unused_times(events, log)
     columns = {
         role: events.columns[role]
         for role in ROLES
         if role in {*roles, "event", "rating"} & events.columns.keys()
     }
     return Reading(log=log, columns=columns, dropped=row_filter.dropped, event_types=event_types)
-
-
-def read_pairs(source: Table, names: tuple[str, str], first_ids: np.ndarray) -> np.ndarray:
-    """`[rows, 2]` raw ids from a table of two columns. A row that starts with one of `first_ids` is data."""
-    expected = f"it needs rows of two columns, {names[0]} and {names[1]}"
-    if isinstance(source, pd.DataFrame) and (source.empty or source.shape[1] != 2):
-        raise HgrecError(f"the DataFrame's shape is {source.shape}; {expected}")
-    with opened(source, {"user": 0, "item": 1}) as events:
-        if events.width != 2:  # the second could be a title, and pass for a category
-            raise HgrecError(f"it has {events.width} columns; {expected}")
-        if events.unparsed:
-            raise HgrecError(f"{events.first_unparsed}; mend or remove it")
-        for role, name in zip(events.columns, names, strict=True):
-            if (row := events.first(f'"{role}" IS NULL')) is not None:
-                raise HgrecError(f"{events.place_of(row)} has no {name}; mend or remove it")
-        pairs = np.stack([np.asarray(events.column(f'"{role}"'), object) for role in events.columns], axis=1)
-        # A category such as "book" looks like a name.
-        if events.header_is_guessed and events.header is not None and events.header[0] in first_ids:
-            pairs = np.concatenate([np.array([events.header], object), pairs])
-        if len(pairs) == 0:
-            raise HgrecError(f"it has no rows; {expected}")
-        return pairs
 
 
 def _from_matrix(matrix: Any) -> Interactions:
@@ -154,6 +150,8 @@ def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> 
     if events.count() == 0:
         raise HgrecError(NO_EVENTS)
     times = read_times(row_filter, time_format) if "time" in roles else None
+    if times is not None:
+        warn_about_far_times(events, times)
     anonymous = "user" not in roles
     log, _ = from_columns(
         _ids(events, "session" if anonymous else "user"),
@@ -166,7 +164,17 @@ def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> 
     return log
 
 
-def _usable_roles(events: TextTable, asked: Asked) -> list[str]:
+def _low_rated(events: TextTable, owner: str) -> Interactions | None:
+    whole = f'"{owner}" IS NOT NULL AND item IS NOT NULL'
+    pairs = events.db.sql(f'SELECT "{owner}", item FROM low_rated WHERE {whole}').to_arrow_table()
+    return (
+        from_columns(*(column.dictionary_encode().to_pandas() for column in pairs.columns))[0]
+        if len(pairs)
+        else None
+    )
+
+
+def _usable_roles(events: TextTable, asked: Mapping[str, Column | None]) -> list[str]:
     """The roles that make the log. A user or session column that was guessed and has gaps is left out."""
     roles = [role for role in events.columns if role not in ("event", "rating")]
     # Diginetica's timeframe counts within a session.

@@ -3,6 +3,7 @@
 import bisect
 import csv
 import glob
+import logging
 import os
 import re
 import tempfile
@@ -12,16 +13,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from hgrec_jax.errors import HgrecError, OutOfRoom
+from hgrec_jax.files import NO_ROOM, as_path, cannot_write
 from hgrec_jax.reading import file_types
-from hgrec_jax.reading.columns import choose_columns
-from hgrec_jax.reading.file_types import Asked
+from hgrec_jax.reading.columns import Asked, choose_columns
+from hgrec_jax.reading.text_files import ENCODING_FIX, plain_copy
 from hgrec_jax.reading.text_table import TextTable, connect
 
 
@@ -31,13 +34,8 @@ class ArrowTable(Protocol):
 
 Table: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame | ArrowTable
 MOVIELENS_RATINGS = ("u.data", "ratings.dat", "ratings.csv")
-_READERS = {
-    ".parquet": file_types.copy_parquet,
-    ".pq": file_types.copy_parquet,
-    ".jsonl": file_types.copy_json_lines,
-    ".ndjson": file_types.copy_json_lines,
-    ".json": file_types.copy_json_lines,
-}
+
+logger = logging.getLogger("hgrec_jax")
 
 
 @contextmanager
@@ -52,7 +50,7 @@ def opened(source: Table, asked: Asked) -> Iterator[TextTable]:
                 events = file_types.copy_arrow(db, source, asked)
             yield events
         elif len(paths := _paths(source)) == 1:
-            with naming(paths[0]):
+            with naming(paths[0], asked.encoding):
                 yield _copy_file(db, paths[0], asked, stack)
         else:
             yield _copy_files(db, paths, asked, stack)
@@ -66,20 +64,23 @@ def _paths(source: Any) -> list[Path]:
             f"cannot read a {type(source).__name__}; give a file's path, or a pandas, Polars or Arrow table"
         )
     paths = []
-    for path in (Path(name).expanduser() for name in names):
-        matches = [] if path.exists() else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-        paths += [Path(match) for match in matches if Path(match).is_file()] or [path]
+    for path in map(as_path, names):
+        with naming(path):
+            # Brackets are first taken as part of a name, as in "exports [2024]/*.csv".
+            patterns = [] if path.exists() else [str(path).replace("[", "[[]"), str(path)]
+            matches = next(filter(None, (glob.glob(text, recursive=True) for text in patterns)), [])  # noqa: PTH207
+            paths += [Path(match) for match in sorted(matches) if Path(match).is_file()] or [path]
     return list(dict.fromkeys(paths))
 
 
 @contextmanager
-def naming(source: object) -> Iterator[None]:
+def naming(source: object, encoding: str | None = None) -> Iterator[None]:
     try:
         yield
     except HgrecError as error:
         raise type(error)(f"{source}: {error}") from None
-    except UnicodeDecodeError as error:
-        raise HgrecError(f"{source}: not UTF-8 text; save it as CSV in UTF-8") from error
+    except UnicodeError as error:
+        raise HgrecError(f"{source}: not {encoding or 'UTF-8'} text; {ENCODING_FIX}") from error
     except duckdb.OutOfMemoryException as error:
         raise OutOfRoom(f"{source}: it does not fit in memory; read a shorter span of the log") from error
     except (
@@ -93,26 +94,45 @@ def naming(source: object) -> Iterator[None]:
     ) as error:
         if isinstance(error.__cause__, KeyboardInterrupt) or isinstance(error, duckdb.InterruptException):
             raise KeyboardInterrupt from error
-        cause = str(error).splitlines()[0]
-        if "state machine" in cause:  # DuckDB's words for it
-            cause = "it mixes line endings (CRLF and LF); save it with one kind"
+        if getattr(error, "errno", None) in NO_ROOM:
+            raise cannot_write(tempfile.gettempdir(), cast(OSError, error)) from error
+        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise HgrecError(f"{source}: cannot be read: {cause}") from error
 
 
 def _copy_file(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked, stack: ExitStack) -> TextTable:
-    if not path.is_file():
-        raise HgrecError(
-            f"this is a folder; name the file in it, or a pattern such as '{path}/*.csv'"
-            if path.is_dir()
-            else "no such file"
-        )
+    if not path.exists():
+        raise HgrecError("no such file")
+    if path.is_dir() and not any(path.rglob("*.parquet")):
+        next(path.iterdir(), None)  # which fails for a folder that cannot be entered
+        raise HgrecError(f"this is a folder; name the file in it, or a pattern such as '{path}/*.csv'")
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     if path.suffix.lower() == ".zip":
-        path = unzipped(path, stack.enter_context(tempfile.TemporaryDirectory()))
+        path = unzipped(path, str(scratch))
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind in (".xlsx", ".xls", ".ods"):
-        raise HgrecError("this is a workbook; save its sheet as CSV in UTF-8")
-    copy = _READERS.get(kind, file_types.copy_text)
-    return copy(db, path, _typed_names(path, asked) if path.suffix.lower() == ".inter" else asked)
+    if path.is_dir() or kind in (".parquet", ".pq"):
+        return file_types.copy_parquet(db, path, asked)
+    if kind in (".xls", ".ods"):
+        raise HgrecError("this kind of workbook is not read; save it as .xlsx or CSV")
+    plain = _sheet_as_text(path, scratch) if kind == ".xlsx" else plain_copy(path, asked.encoding, scratch)
+    if kind in (".jsonl", ".ndjson", ".json"):
+        return file_types.copy_json_lines(db, plain, asked)
+    return file_types.copy_text(db, plain, _typed_names(plain, asked) if kind == ".inter" else asked)
+
+
+def _sheet_as_text(path: Path, folder: Path) -> Path:
+    """So that titles and headers follow the rules of a CSV."""
+    try:
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
+        )
+    except (KeyError, ValueError, SyntaxError) as error:  # a missing part, or broken XML
+        raise HgrecError("this is not a whole .xlsx workbook; save it again") from error
+    first, *others = [name for name, sheet in sheets.items() if not sheet.empty] or sheets
+    if others:
+        logger.warning("%s: only the sheet %r is read, and not %s", path, first, ", ".join(map(repr, others)))
+    sheets[first].to_csv(folder / "sheet.txt", header=False, index=False, lineterminator="\n")
+    return folder / "sheet.txt"
 
 
 def _copy_files(
@@ -122,7 +142,7 @@ def _copy_files(
     parts: list[TextTable] = []
     starts = [0]
     for path in paths:
-        with naming(path):
+        with naming(path, asked.encoding):
             parts.append(part := _copy_file(db, path, asked, stack))
             if odd := sorted(part.columns.keys() ^ parts[0].columns.keys()):
                 raise HgrecError(f"only one of it and {paths[0]} has a {odd[0]} column; read them apart")
@@ -130,6 +150,8 @@ def _copy_files(
             db.execute("CREATE TABLE IF NOT EXISTS joined AS FROM events LIMIT 0")
             db.execute("INSERT INTO joined BY NAME FROM events; DROP TABLE events")
     db.execute("ALTER TABLE joined RENAME TO events")
+    for role in parts[0].columns.keys() & {"user", "item", "session"}:
+        _join_spellings(db, role, starts)
 
     def place_of(row: int) -> str:
         number = bisect.bisect_right(starts, row) - 1
@@ -141,9 +163,23 @@ def _copy_files(
     return replace(
         parts[0],
         place_of=place_of,
+        title_rows=sum(part.title_rows for part in parts),
         unparsed=sum(part.unparsed for part in parts),
         first_unparsed=next(iter(broken), ""),
     )
+
+
+def _join_spellings(db: duckdb.DuckDBPyConnection, role: str, starts: list[int]) -> None:
+    """Where one file writes its ids as 7 and another as 7.0, both become 7."""
+
+    def files_with(pattern: str) -> set[int]:
+        rows = db.execute(f'SELECT rowid FROM events WHERE regexp_full_match("{role}", ?)', [pattern])
+        return set(np.unique(np.searchsorted(starts, rows.fetchnumpy()["rowid"], "right") - 1).tolist())
+
+    if (floats := files_with(r"-?\d+\.0")) and (whole := files_with(r"-?\d+")):
+        update = f"""UPDATE events SET "{role}" = regexp_replace("{role}", '^(-?\\d+)\\.0$', '\\1')"""
+        for file in floats - whole:
+            db.execute(f"{update} WHERE rowid >= ? AND rowid < ?", starts[file : file + 2])
 
 
 def unzipped(path: Path, folder: str) -> Path:
@@ -169,6 +205,8 @@ def _typed_names(path: Path, asked: Asked) -> Asked:
         raise HgrecError(
             "its rows are prefixes (item_id_list), not events; use the file with one event a row"
         )
-    plain = {role: name.split(":")[0] if isinstance(name, str) else name for role, name in asked.items()}
+    plain = {
+        role: name.split(":")[0] if isinstance(name, str) else name for role, name in asked.columns.items()
+    }
     chosen = choose_columns([name.split(":")[0] for name in header], len(header), plain)
-    return {role: header[at] for role, at in chosen.items()}
+    return replace(asked, columns={role: header[at] for role, at in chosen.items()})

@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 
+from hgrec_jax.data.ids import respelled
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.relations import COLUMNS, first_column_ids, numbered_pairs
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.logs import read_pairs
 from hgrec_jax.reading.opening import Table, naming
+from hgrec_jax.reading.side_tables import read_pairs
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -24,6 +26,8 @@ def with_relations(
     friends: Table | None = None,
     categories: Table | None = None,
     related_items: Table | None = None,
+    *,
+    encoding: str | None = None,
 ) -> Data:
     """A copy of a log or a split, with these relations in place of any that it had by the same name.
 
@@ -34,6 +38,7 @@ def with_relations(
         friends: a file or DataFrame of two columns, with or without a header: user and friend.
         categories: item and category. An item may have several rows.
         related_items: item and item.
+        encoding: that of the text files among them. The default is UTF-8.
     """
     log = getattr(data, "log", data)
     if not isinstance(log, Interactions):
@@ -49,7 +54,12 @@ def with_relations(
             continue
         ids, (first, second) = first_column_ids(log, name), COLUMNS[name]
         with naming(name):
-            relations[name] = pairs = read_pairs(table, COLUMNS[name], ids)
+            relations[name] = pairs = read_pairs(table, COLUMNS[name], ids, encoding)
+            if len(pairs) == 0:
+                raise HgrecError(f"it has no rows; it needs two columns, {first} and {second}")
+        for column in pairs.T[: 1 if name == "categories" else 2]:
+            numbers, distinct = pd.factorize(column)
+            column[:] = respelled(distinct, ids)[numbers]
         if not numbered_pairs(log, name, pairs)[1].any():
             raise HgrecError(
                 f"{name}: no pair matches the log, whose {first}s look like {ids[0]!r}; the columns must be "

@@ -26,14 +26,16 @@ class RowFilter:
     def __init__(self, events: TextTable, skip_broken: bool) -> None:
         self.events, self.skip_broken = events, skip_broken
         self.rows = events.count() + events.unparsed
-        self.dropped: dict[str, int] = {}
+        self.dropped: dict[str, int] = {"title": events.title_rows} if events.title_rows else {}
         self._first_broken = ""
         if events.unparsed:
             self._note_broken(events.unparsed, events.first_unparsed)
         self.broken(" AND ".join(f'"{role}" IS NULL' for role in events.columns), "has none of the columns")
         if events.header_is_guessed and events.header is not None:
-            is_header = " AND ".join(f'"{role}" = ?' for role in events.columns)
-            self.broken(is_header, "repeats the header", *events.columns.values())
+            # In any order and letter case, as when two exports are joined.
+            is_header = " AND ".join(f'list_contains($1, lower("{role}"))' for role in events.columns)
+            names = [name.lower() for name in events.header]
+            self.broken(is_header, "repeats the header", names)
 
     def broken(self, condition: str, problem: str, *parameters: object) -> None:
         if (row := self.events.first(condition, *parameters)) is not None:
@@ -82,12 +84,14 @@ class RowFilter:
         )
 
     def keep_ratings(self, least: Any) -> None:
+        """The rows under the bar move to the table `low_rated`."""
         if not isinstance(least, Real) or not np.isfinite(float(least)):
             raise HgrecError(f"min_rating must be a number, not {least!r}")
         self._require("rating", "min_rating")
         rating = as_number("rating")
         unreadable = self.events.column(f"rating IS NOT NULL AND NOT coalesce(isfinite({rating}), false)")
         self.broken_values("rating", np.asarray(unreadable), "is not a number")
+        self.events.db.execute(f"CREATE TABLE low_rated AS FROM events WHERE {rating} < ?", [float(least)])
         self.dropped["rating"] = self.events.delete(f"rating IS NULL OR {rating} < ?", float(least))
         if self.events.count() == 0:
             raise HgrecError(f"no row has a rating of {least:g} or more; lower min_rating= or --min-rating")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -138,6 +138,21 @@ class ModelScorer(Scorer):
 
     def apply(self, method: str, *arguments: Any) -> Any:
         return _apply(self.model, self.devices, method, self._device_params, *arguments)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PopularFiller(Scorer):
+    """The items for which `model` has no evidence, by their popularity."""
+
+    model: ModelScorer
+
+    @classmethod
+    def of(cls, model: ModelScorer) -> "PopularFiller":
+        return cls(model=model, **{field.name: getattr(model, field.name) for field in fields(Scorer)})
+
+    def scores(self, histories: Histories, length: int) -> jax.Array:
+        no_evidence = self.model.scores(histories, length) == self.model.model.no_evidence
+        return jnp.where(no_evidence, self.popularity, -jnp.inf)
 
 
 def _history_length(model: Model, train: Interactions) -> int:

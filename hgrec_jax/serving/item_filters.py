@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.ids import NONE
+from hgrec_jax.data.ids import NONE, find_ids, respelled
 from hgrec_jax.data.item_sets import binary_matrix, to_bits
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.serving.requests import as_ids, as_list, is_list
@@ -25,11 +25,24 @@ class ItemMask:
         kind: "allow" or "deny".
         lists: ids for all queries; a list of ids for each; or, by query, a dict or a table of two columns.
         labels: each query's value in the `query` column.
+        possible_queries: the sorted ids that could be asked for. A table may have lists for those others too.
     """
 
-    def __init__(self, kind: str, lists: ItemLists, labels: np.ndarray, events: KnownEvents) -> None:
+    def __init__(
+        self,
+        kind: str,
+        lists: ItemLists,
+        labels: np.ndarray,
+        possible_queries: np.ndarray,
+        events: KnownEvents,
+    ) -> None:
         self._allow = kind == "allow"
-        self._list_of_query, owners, ids = _entries(kind, lists, labels)
+        self._list_of_query, owners, ids = _entries(kind, lists, labels, possible_queries)
+        if len(ids) and (events.item_numbers(ids) == NONE).all():
+            raise HgrecError(
+                f"no item to {kind} is known to the model: {ids[0]!r} is the first, and its items look like "
+                f"{events.item_ids[0]!r}; give the ids of the log, and nothing beside them"
+            )
         if self._allow and (free := (self._list_of_query == NONE).sum()):
             logger.warning("%d of %d queries have no allow list and may get any item", free, len(labels))
         items = events.item_numbers(ids, f"items to {kind}")
@@ -44,19 +57,38 @@ class ItemMask:
         return ~listed * (numbers != NONE)[:, None] if self._allow else listed
 
 
-def _entries(kind: str, lists: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _entries(
+    kind: str, lists: Any, labels: np.ndarray, possible: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The number of each query's list, or NONE. Then for each entry, the number of its list and its id."""
-    queries = as_ids(labels, "queries")
+
+    def lists_of_queries(keys: np.ndarray) -> np.ndarray:
+        if len(keys) == 0:
+            return np.full(len(labels), NONE)
+        numbers = pd.Index(keys, dtype=object).get_indexer(
+            respelled(as_ids(labels, "queries"), np.sort(keys))
+        )
+        if (
+            len(labels)
+            and (numbers == NONE).all()
+            and (find_ids(possible, respelled(keys, possible)) == NONE).all()
+        ):
+            raise HgrecError(
+                f"no key of the lists to {kind} is a query: {keys[0]!r} is the first, and a query looks like "
+                f"{str(labels[0])!r}; give rows of query and item, or one list for all ({kind}= or --{kind})"
+            )
+        return numbers
+
     if isinstance(lists, pd.DataFrame):
         if lists.shape[1] != 2:
             raise HgrecError(
                 f"{kind}= takes a table of two columns, query and item; for all queries give a list"
             )
         owners, keys = pd.factorize(as_ids(lists.iloc[:, 0], kind))
-        return pd.Index(keys).get_indexer(queries), owners, as_ids(lists.iloc[:, 1], kind)
+        return lists_of_queries(keys), owners, as_ids(lists.iloc[:, 1], kind)
     if isinstance(lists, Mapping):
         by_key = dict(zip(as_ids(lists.keys(), kind), lists.values(), strict=True))
-        numbers, lists = pd.Index(list(by_key), dtype=object).get_indexer(queries), by_key.values()
+        numbers, lists = lists_of_queries(np.array(list(by_key), object)), by_key.values()
     elif (lists := as_list(lists, kind)) and is_list(lists[0]):
         numbers = np.arange(len(labels))
         if len(lists) != len(labels):

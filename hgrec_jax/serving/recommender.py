@@ -1,7 +1,7 @@
 """Raw ids in, a table of recommendations out."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -15,17 +15,19 @@ from hgrec_jax import models
 from hgrec_jax.data.histories import Histories, continued
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import to_bits
 from hgrec_jax.data.timestamps import microseconds
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Size, check_value
+from hgrec_jax.files import as_path
 from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.models import Popularity
 from hgrec_jax.models.contract import Model, Trained
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
-from hgrec_jax.scoring.lists import best_items
-from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, Scorer
+from hgrec_jax.scoring.lists import Mask, best_items
+from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, PopularFiller, Scorer
 from hgrec_jax.serving.item_filters import ItemLists, ItemMask
 from hgrec_jax.serving.requests import as_ids, as_list, is_list, visitor_queries
 from hgrec_jax.storage.known_events import KnownEvents
@@ -111,7 +113,11 @@ class Recommender:
             if histories is not None:
                 queries = continued(queries, visitor_queries(self._events, histories, times))
         exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
-        return self._lists(self._scorer, labels, self._at(queries, at), k, exclude_seen, allow, deny, unknown)
+        masks = self._masks(labels, self._events.user_ids, allow, deny)
+        if exclude_seen and users is not None and self._events.low_rated is not None:
+            low_rated = self._events.low_rated.of_users(labels)
+            masks.append(lambda rows: to_bits(low_rated.take(rows).seen(self._scorer.n_items)))
+        return self._lists(self._scorer, labels, self._at(queries, at), k, exclude_seen, masks, unknown)
 
     def similar_items(
         self,
@@ -125,7 +131,8 @@ class Recommender:
         """The `k` items most like each of `items`, in the table of `recommend`."""
         labels = as_ids(items, "items")
         queries = self._at(visitor_queries(self._events, labels[:, None]), None)
-        return _joined(self._lists(self._similarity, labels, queries, k, True, allow, deny, unknown))
+        masks = self._masks(labels, self._events.item_ids, allow, deny)
+        return _joined(self._lists(self._similarity, labels, queries, k, True, masks, unknown))
 
     def with_events(self, events: Interactions | Table) -> "Recommender":
         """A copy that also knows these events, as history and as seen. Nothing is trained."""
@@ -162,7 +169,10 @@ class Recommender:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `folder/model.npz`, which is all that `hg.load` needs."""
-        write_model(Path(folder).expanduser() / MODEL_FILE, self._scorer, self._events, self._exclude_seen)
+        self._save(as_path(folder))
+
+    def _save(self, folder: Path, outdated: Sequence[Path] = ()) -> None:
+        write_model(folder / MODEL_FILE, self._scorer, self._events, self._exclude_seen, outdated)
 
     def _models_table(self, name: str, lack: str) -> Callable[..., pd.DataFrame]:
         scorer, events = self._scorer, self._events
@@ -188,6 +198,10 @@ class Recommender:
             )
         return replace(queries, at=np.broadcast_to(moments, len(queries)))
 
+    def _masks(self, labels: np.ndarray, possible: np.ndarray, allow: Any, deny: Any) -> list[Mask]:
+        given = {kind: lists for kind, lists in (("allow", allow), ("deny", deny)) if lists is not None}
+        return [ItemMask(kind, lists, labels, possible, self._events) for kind, lists in given.items()]
+
     def _lists(
         self,
         scorer: Scorer,
@@ -195,8 +209,7 @@ class Recommender:
         queries: Histories,
         k: int,
         exclude_seen: bool,
-        allow: ItemLists | None,
-        deny: ItemLists | None,
+        masks: list[Mask],
         unknown: Unknown,
     ) -> Iterator[pd.DataFrame]:
         """Everything is checked before the first part is made."""
@@ -208,13 +221,21 @@ class Recommender:
                 first = labels[cold].tolist()[0]
                 raise HgrecError(f"{counted}, such as {first!r}; remove them, or let them have popular items")
             logger.warning("%s and get popular items", counted)
-        given = {"allow": allow, "deny": deny}
-        masks = [
-            ItemMask(kind, lists, labels, self._events) for kind, lists in given.items() if lists is not None
-        ]
+        best = partial(best_items, histories=queries, k=k, exclude_seen=exclude_seen, masks=masks)
 
         def table(part: np.ndarray) -> pd.DataFrame:
-            items, scores = best_items(scorer, queries, k, exclude_seen=exclude_seen, masks=masks, rows=part)
+            items, scores = best(scorer, rows=part)
+            popular = np.broadcast_to(cold[part, None], items.shape)
+            if scorer is self._scorer and scorer.model.no_evidence is not None:
+                filler = (scores == scorer.model.no_evidence) & ~popular
+                short = filler.any(axis=1)
+                more_items, more_scores = best(PopularFiller.of(scorer), rows=part[short])
+                firsts = np.arange(items.shape[1]) < filler[short].sum(axis=1, keepdims=True)
+                items[filler], scores[filler], popular = (
+                    more_items[firsts],
+                    more_scores[firsts],
+                    popular | filler,
+                )
             rows, ranks = np.nonzero(items != NONE)
             return pd.DataFrame(
                 {
@@ -222,7 +243,7 @@ class Recommender:
                     "rank": ranks + 1,
                     "item": self._events.item_ids[items[rows, ranks]],
                     "score": scores[rows, ranks],
-                    "source": np.array(["model", "popular"], object)[cold[part[rows]].astype(int)],
+                    "source": np.array(["model", "popular"], object)[popular[rows, ranks].astype(int)],
                 }
             )
 

@@ -1,7 +1,7 @@
 """Nested data in one NumPy `.npz` file, with no pickle. docs/saved-format.md describes it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from hgrec_jax.graphs.product import Matrix, prepare, to_scipy
 FORMAT_VERSION = 1
 
 
-def write_archive(path: Path, content: Mapping[str, Any]) -> None:
+def write_archive(path: Path, content: Mapping[str, Any], outdated: Sequence[Path] = ()) -> None:
     """Save dicts, lists and tuples of arrays, sparse matrices and plain values."""
     check_replaceable(path)
     arrays: dict[str, Any] = {}
@@ -45,7 +45,7 @@ def write_archive(path: Path, content: Mapping[str, Any]) -> None:
         )
 
     manifest = json.dumps({"format_version": FORMAT_VERSION, "content": pack(content)})
-    with replacing(path) as file:
+    with replacing(path, outdated) as file:
         np.savez(file, manifest=np.frombuffer(manifest.encode(), np.uint8), **arrays)
 
 

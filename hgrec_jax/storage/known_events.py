@@ -3,13 +3,13 @@
 import logging
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.data.ids import NONE, find_ids
+from hgrec_jax.data.ids import NONE, find_ids, respelled
 from hgrec_jax.data.interactions import Interactions
 
 logger = logging.getLogger("hgrec_jax")
@@ -17,7 +17,11 @@ logger = logging.getLogger("hgrec_jax")
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KnownEvents:
-    """The owner `user_ids[u]` has the model's number `users[u]`, or NONE. See docs/saved-format.md."""
+    """The owner `user_ids[u]` has the model's number `users[u]`, or NONE. See docs/saved-format.md.
+
+    Attributes:
+        low_rated: more events of the same kind, which count as seen and are no part of a history.
+    """
 
     user_ids: np.ndarray
     item_ids: np.ndarray
@@ -26,6 +30,7 @@ class KnownEvents:
     items: np.ndarray
     times: np.ndarray | None
     end: int | None
+    low_rated: "KnownEvents | None" = None
 
     @classmethod
     def of(cls, log: Interactions, train: Interactions) -> "KnownEvents":
@@ -39,10 +44,31 @@ class KnownEvents:
             items=items[known],
             times=None if log.times is None else log.times[known],
             end=None if log.times is None else int(log.times.max()),
+            low_rated=None if log.low_rated is None else cls.of(log.low_rated, train),
         )
 
     def stored(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        stored = {
+            field.name: getattr(self, field.name) for field in fields(self) if field.name != "low_rated"
+        }
+        return stored if self.low_rated is None else stored | {"low_rated": self.low_rated.stored()}
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> "KnownEvents":
+        return replace(cls(**stored), low_rated=cls(**stored["low_rated"]) if "low_rated" in stored else None)
+
+    def is_whole(self) -> bool:
+        """Whether its ids are distinct and sorted, and every number points at one of them."""
+        numbers = self.users[self.users != NONE]
+        return bool(
+            all((ids[1:] > ids[:-1]).all() for ids in (self.user_ids, self.item_ids))
+            and len(self.users) == len(self.user_ids) == len(self.offsets) - 1
+            and np.array_equal(numbers, np.arange(len(numbers)))
+            and (np.diff(self.offsets, prepend=0) >= 0).all()
+            and self.offsets[-1] == len(self.items) == len(self.items if self.times is None else self.times)
+            and ((self.items >= 0) & (self.items < len(self.item_ids))).all()
+            and (self.low_rated is None or self.low_rated.is_whole())
+        )
 
     @property
     def model_user_ids(self) -> np.ndarray:
@@ -56,12 +82,14 @@ class KnownEvents:
     def item_numbers(self, ids: np.ndarray, what: str | None = None) -> np.ndarray:
         """NONE for an unknown id. With `what`, a warning counts those."""
         numbers = self._item_index.get_indexer(pd.Index(ids, dtype=object)).astype(np.int32)
+        if (absent := numbers == NONE).any():
+            numbers[absent] = find_ids(self.item_ids, respelled(ids[absent], self.item_ids))
         if what and (unknown := (numbers == NONE).sum()):
             logger.warning("%d of %d %s are unknown and were skipped", unknown, len(ids), what)
         return numbers
 
     def of_users(self, ids: np.ndarray) -> Histories:
-        owners = find_ids(self.user_ids, ids)
+        owners = find_ids(self.user_ids, respelled(ids, self.user_ids))
         return Histories(
             users=np.where(owners == NONE, NONE, self.users[owners]),
             starts=np.where(owners == NONE, 0, self.offsets[owners]),
@@ -72,10 +100,11 @@ class KnownEvents:
 
     def with_events(self, log: Interactions) -> "KnownEvents":
         """A copy that also has those events of `log` that this does not hold yet."""
-        user_ids = np.union1d(self.user_ids, log.user_ids)
+        new_ids = respelled(log.user_ids, self.user_ids)
+        user_ids = np.union1d(self.user_ids, new_ids)
         places = find_ids(user_ids, self.user_ids)
         old = pd.DataFrame({"owner": np.repeat(places, np.diff(self.offsets)), "item": self.items})
-        new = pd.DataFrame({"owner": find_ids(user_ids, log.user_ids)[log.users]})
+        new = pd.DataFrame({"owner": find_ids(user_ids, new_ids)[log.users]})
         new["item"] = self.item_numbers(log.item_ids, "items of the new events")[log.items]
         end = self.end
         if end is not None:
@@ -94,4 +123,11 @@ class KnownEvents:
             items=events["item"].to_numpy(),
             times=None if end is None else events["time"].to_numpy(),
             end=end,
+            low_rated=self.low_rated
+            if log.low_rated is None
+            else self._low_rated().with_events(log.low_rated),
         )
+
+    def _low_rated(self) -> "KnownEvents":
+        empty = {"offsets": np.zeros_like(self.offsets), "items": self.items[:0], "times": None, "end": None}
+        return self.low_rated or replace(self, **cast(Any, empty))

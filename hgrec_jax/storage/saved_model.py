@@ -1,5 +1,7 @@
 """What a saved model holds, and the checks on opening one."""
 
+import re
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,10 @@ import numpy as np
 
 from hgrec_jax import models
 from hgrec_jax.batching.batches import placeholder_batch
+from hgrec_jax.data.ids import NONE
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import fields_of
+from hgrec_jax.files import as_path
 from hgrec_jax.models.contract import Model
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.storage.archive import damaged, read_archive, write_archive
@@ -19,7 +23,9 @@ from hgrec_jax.storage.known_events import KnownEvents
 MODEL_FILE = "model.npz"
 
 
-def write_model(file: Path, scorer: ModelScorer, events: KnownEvents, exclude_seen: bool) -> None:
+def write_model(
+    file: Path, scorer: ModelScorer, events: KnownEvents, exclude_seen: bool, outdated: Sequence[Path] = ()
+) -> None:
     kind = type(scorer.model)
     ours = getattr(models, kind.__name__, None) is kind
     content = {
@@ -33,12 +39,12 @@ def write_model(file: Path, scorer: ModelScorer, events: KnownEvents, exclude_se
         "memory": events.stored(),
         "exclude_seen": exclude_seen,
     }
-    write_archive(file, content)
+    write_archive(file, content, outdated)
 
 
 def model_file(path: str | PathLike[str]) -> Path:
     """The file itself, or the one in a folder."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     file = path if path.is_file() else path / MODEL_FILE
     if not file.is_file():
         raise HgrecError(
@@ -59,7 +65,7 @@ def read_model(file: Path, model: Model | None) -> tuple[ModelScorer, KnownEvent
             period_starts=saved["period_starts"],
             popularity=saved["popularity"],
         )
-        events, exclude_seen = KnownEvents(**saved["memory"]), saved["exclude_seen"]
+        events, exclude_seen = KnownEvents.restored(saved["memory"]), saved["exclude_seen"]
     except (KeyError, TypeError) as error:
         raise damaged(file) from error
     misfit = HgrecError(
@@ -67,12 +73,28 @@ def read_model(file: Path, model: Model | None) -> tuple[ModelScorer, KnownEvent
     )
     try:
         key, queries = jax.random.key(0), placeholder_batch().queries
-        expected = jax.eval_shape(scorer.model.init, key, scorer.graphs, queries)
+        scores, expected = jax.eval_shape(scorer.model.init_with_output, key, scorer.graphs, queries)
     except (LookupError, TypeError, ValueError) as error:
         raise misfit from error
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, scorer.params):
         raise misfit
+    _check_contents(file, scorer, events, n_scores=scores.shape[1])
     return scorer, events, exclude_seen
+
+
+def _check_contents(file: Path, scorer: ModelScorer, events: KnownEvents, n_scores: int) -> None:
+    """Either fault would give wrong lists and no error."""
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(scorer.params)) or any(
+        np.isnan(leaf).any() for leaf in jax.tree.leaves(scorer.graphs)
+    ):
+        raise HgrecError(f"{file} holds parameters that are not finite; copy it again or train again")
+    ours = type(scorer.model).__name__ in models.__all__  # another author's table may have spare rows
+    tables, n_users = scorer.params.get("params", {}), int((events.users != NONE).sum())
+    user_rows = {
+        len(tables[name]) for name in tables if re.fullmatch(r"users(_\d+)?", name) and n_users and ours
+    }
+    if {len(events.item_ids), scorer.n_items} != {n_scores} or user_rows - {n_users} or not events.is_whole():
+        raise HgrecError(f"the ids in {file} do not match its tables; copy it again or train again")
 
 
 def _own_model(file: Path, name: str, fields: dict[str, Any] | None) -> Model:

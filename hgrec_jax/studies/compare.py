@@ -14,7 +14,7 @@ import pandas as pd
 
 from hgrec_jax.errors import FolderBusy, HgrecError, unknown_name
 from hgrec_jax.fields import check_value
-from hgrec_jax.files import replacing
+from hgrec_jax.files import as_path, replacing
 from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.variants import NoisySplit
 from hgrec_jax.training.config import Seed, Settings, resolve
@@ -64,7 +64,7 @@ def compare(
             try:
                 if workdir is not None and stamp is None:
                     stamp = identity(own)
-                folder = None if workdir is None else Path(workdir).expanduser() / _folder_name(label, seed)
+                folder = None if workdir is None else as_path(workdir) / _folder_name(label, seed)
                 runs.append(Run(label, int(seed), *_run(config | {"seed": seed}, folder, stamp)))
             except FolderBusy:
                 raise

@@ -14,6 +14,7 @@ import pandas as pd
 from hgrec_jax.errors import CannotResume, HgrecError, OutOfRoom, import_extra
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.fields import Size, check_value
+from hgrec_jax.files import as_path
 from hgrec_jax.protocols.protocol import PROTOCOL_KEYS
 from hgrec_jax.protocols.splits import VALIDATION
 from hgrec_jax.training import run_folder
@@ -65,7 +66,7 @@ def search(
         settings = resolve(with_values(config, _suggest(trial, space)) | {"on_epoch": prune})
         return fit(settings, data.train, validation).validation[select]
 
-    folder = None if workdir is None else Path(workdir).expanduser()
+    folder = None if workdir is None else as_path(workdir)
     with nullcontext() if folder is None else run_folder.held(folder):
         journal = optuna.storages.journal
         storage = folder and journal.JournalStorage(journal.JournalFileBackend(str(folder / "search.log")))

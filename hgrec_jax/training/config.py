@@ -22,6 +22,8 @@ from hgrec_jax.protocols.splits import Split
 
 logger = logging.getLogger("hgrec_jax")
 
+_LONGEST_HISTORY, _MOST_REPEATS = 100_000, 200
+
 # JAX keeps only the low 32 bits of a seed.
 Seed = Annotated[int, Field(ge=0, lt=2**32), "a whole number from 0 to 4294967295"]
 _Model = Annotated[InstanceOf[Model], "a model object such as hg.models.Popularity()"]
@@ -137,6 +139,7 @@ def _check_values(config: Mapping[str, Any]) -> None:
         if key not in config:
             raise HgrecError(f"the config has no {key!r}; a run needs both data and model")
     config["model"].check_fields()  # Flax's clone does not run the check
+    _check_not_absurd(config["model"])
     if callable(optimizer := config.get("optimizer", optax.adam)):
         _takes_run_length(optimizer)
     elif not isinstance(optimizer, optax.GradientTransformation):
@@ -147,6 +150,16 @@ def _check_values(config: Mapping[str, Any]) -> None:
         parse_metric(metric)
     _check_negatives(config.get("negatives", 1))
     Devices.of(config.get("mesh"))
+
+
+def _check_not_absurd(model: Model) -> None:
+    """Such a size would pass for a hang. It is refused for training alone, so that any saved model opens."""
+    sizes = {name: (getattr(model, name), _MOST_REPEATS) for name in model.repeated}
+    for name, (size, most) in (sizes | {"history": (model.history_length(), _LONGEST_HISTORY)}).items():
+        if (size or 0) > most:
+            raise HgrecError(
+                f"model.{name} is {size:,}, which is too large to run; set it to {most:,} or less"
+            )
 
 
 def _check_negatives(negatives: Any) -> None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hgrec_jax.data.ids import NONE, find_ids
+from hgrec_jax.data.ids import NONE, find_ids, respelled
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.models.contract import Model
@@ -28,7 +28,7 @@ class EarlierModel:
             name, self._ours, self.events = (
                 saved["model"],
                 saved["fields"] is not None,
-                KnownEvents(**saved["memory"]),
+                KnownEvents.restored(saved["memory"]),
             )
             self._params = dict(jax.tree.leaves_with_path(saved["params"]))
         except (KeyError, TypeError) as error:
@@ -55,7 +55,7 @@ class EarlierModel:
                 for kind in [named[1]] if named else [] if self._ours else ids:
                     old_ids, new_ids = ids[kind]
                     if (old.shape[:1], new.shape[:1]) == (old_ids.shape, new_ids.shape):
-                        rows = find_ids(old_ids, new_ids)
+                        rows = find_ids(old_ids, respelled(new_ids, old_ids))
                         return new.at[np.flatnonzero(rows != NONE)].set(old[rows[rows != NONE]])
                 if named:  # its rows are not one for each id
                     return new

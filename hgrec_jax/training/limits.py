@@ -1,5 +1,6 @@
 """Refusing a job that cannot fit, before it takes the time or the memory."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,19 +15,22 @@ from hgrec_jax.training.config import Settings
 
 # A parameter, its gradient, Adam's two moments, and the best epoch's copy.
 _COPIES = 5
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _SMALLER_MODEL = "lower model.dim or the model's other sizes, or drop rare items with --min-item-events"
 _SMALLER_BATCH = "lower batch_size or negatives"
 
 
 def memory_limit() -> int:
-    """The bytes of an accelerator, or else of the machine or its container."""
+    """The bytes of an accelerator, or else the least that the machine and this process's cgroups allow."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     limits = [psutil.virtual_memory().total]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(Path(file).read_text()))
+    lines = _OWN_CGROUPS.read_text() if _OWN_CGROUPS.exists() else ""
+    for own in (Path(name) for name in ["", *re.findall(r"(?m)^\d+:(?:|.*memory[^:]*):/(.*)", lines)]):
+        for group in (own, *own.parents):  # a job's limit holds for its steps too
+            for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):  # absent, or "max"
+                    limits.append(int((_CGROUP_ROOT / file).read_text()))
     return min(limits)
 
 

@@ -17,6 +17,7 @@ from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
+from hgrec_jax.files import as_path
 from hgrec_jax.models import Popularity
 from hgrec_jax.protocols.splits import TEST, VALIDATION
 from hgrec_jax.scoring.scorers import ModelScorer
@@ -47,7 +48,7 @@ def train_and_eval(
     """
     started = time.perf_counter()
     settings = resolve(config)
-    folder = None if workdir is None else Path(workdir).expanduser()
+    folder = None if workdir is None else as_path(workdir)
     file = None if folder is None else folder / run_folder.CHECKPOINT
     folder = folder if settings.devices.writes_files else None
     best: dict[str, Any] = {}

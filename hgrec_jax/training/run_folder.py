@@ -78,8 +78,9 @@ def write(folder: Path, settings: Settings, result: Result) -> None:
         "history.csv": result.history.to_csv(index=False),
         "metrics.json": json.dumps(summary(result), indent=2) + "\n",
     }
-    # The model goes first: it is the write most likely to fail, and the old files should then still match.
-    result.recommender.save(folder)
+    # The model goes first, as the write most likely to fail. The old run's records are removed just before
+    # the old model, so that a kill never leaves them beside the new one.
+    result.recommender._save(folder, [folder / name for name in texts if name != "versions.json"])
     for name, text in texts.items():
         with replacing(folder / name) as file:
             file.write(text.encode())

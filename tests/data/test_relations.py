@@ -83,8 +83,6 @@ def test_numbers_match_ids_as_text():
     ("text", "message"),
     [
         ("toy,x\nart,y\n", "no pair matches the log.*item, then category"),
-        ("x,Ball,toy\n", "3 columns"),
-        ("x,toy\ny,\n", "line 2 has no category"),
         ("item,category\n", "no rows"),
         (None, "no such file"),
     ],
@@ -101,7 +99,7 @@ def test_bad_arguments(log):
     for data, friends, message in [
         (table("a:x"), table("a:b"), "a log or a split"),
         (log, [("a", "b")], "cannot read a list"),
-        (log, table("a:b:c"), "two columns, user and friend"),
+        (log, table("a"), "two columns, user and friend"),
         (sessions, table("s:s"), "anonymous"),
     ]:
         with pytest.raises(hg.HgrecError, match=message):

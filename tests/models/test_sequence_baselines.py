@@ -1,6 +1,7 @@
 """Item-kNN, SASRec and GRU4Rec against dense float64 NumPy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from dense import layer_norm, linear, sigmoid, transformer_block
 from fitted import Fitted, small_log
@@ -65,3 +66,18 @@ def test_one_pass_scores_each_prefix_as_if_it_stood_alone(model, reference):
         of_row = scores(batch.queries.history.ravel()[line[batch.owners[line] == batch.owners[row]]])
         margins.append(of_row[batch.targets[row]] - of_row[batch.negatives.items[row]])
     run.assert_terms(rank=np.logaddexp(0, -np.array(margins)).mean())
+
+
+def test_item_knn_counts_only_a_users_latest_items():
+    def similarities(items, **fields):
+        log = hg.read_interactions(
+            pd.DataFrame({"user": ["all"] * len(items) + list("pqrst"), "item": list(items + "abcde")})
+        )
+        graphs = hg.models.ItemKNN(**fields).graphs(log)
+        dense = np.zeros((5, 5))
+        np.add.at(dense, (np.arange(5)[:, None], graphs["neighbors"]), graphs["similarities"])
+        return dense
+
+    bounded = similarities("abcdeae", items_per_user=3)
+    np.testing.assert_array_equal(bounded, similarities("dae", items_per_user=None))
+    assert bounded[0, 4] == pytest.approx(0.5) and bounded[0, 1] == 0 < similarities("abcdeae")[0, 1]

@@ -1,7 +1,9 @@
 import io
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -214,3 +216,35 @@ def test_a_failed_write_keeps_the_previous_file(saved):
         file.write(b"half")
         raise OSError(28, "No space left on device")
     assert list(saved.parent.iterdir()) == [saved] and saved.read_bytes() == before
+
+
+def changed_array(*keys, change):
+    def apply(manifest, arrays):
+        node = manifest["content"]
+        for key in keys:
+            node = node["dict"][key]
+        if "text" in node:
+            node["text"] = change(node["text"])
+        else:
+            arrays[node["array"]] = change(arrays[node["array"]])
+
+    return apply
+
+
+@pytest.mark.parametrize(
+    ("keys", "change", "message"),
+    [
+        (("params", "params", "items"), lambda x: x * np.inf, "not finite"),
+        (("memory", "item_ids"), lambda x: x[:-1], "do not match its tables"),
+        (("memory", "item_ids"), lambda x: x[::-1], "do not match its tables"),
+        (("memory", "user_ids"), lambda x: x[1:], "do not match its tables"),
+        (("memory", "items"), lambda x: x + 1, "do not match its tables"),
+        (("memory", "users"), lambda x: np.append(x[:-1], -1), "do not match its tables"),
+        (("popularity",), lambda x: x[1:], "do not match its tables"),
+    ],
+)
+def test_a_file_whose_contents_would_give_wrong_lists_is_refused(tmp_path, keys, change, message):
+    file = shutil.copy(Path(__file__).parents[1] / "stored/format_1/matrixfactorization.npz", tmp_path)
+    rewrite(file, changed_array(*keys, change=change))
+    with pytest.raises(hg.HgrecError, match=message):
+        hg.load(file)

@@ -14,7 +14,7 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.errors import CannotResume, FolderBusy
-from hgrec_jax.training import run_folder
+from hgrec_jax.training import limits, run_folder
 
 # SASRec has dropout, so its random key must resume too.
 FLAGS = "--set epochs=4 --set model.dim=8 --set model.history=4 --set model.blocks=1 --set patience=none"
@@ -184,3 +184,28 @@ def test_a_nightly_command_starts_from_its_own_folder_once_there_is_a_model(hgre
     assert "starts from scratch" in hgrec(line).err
     first = lists()
     assert "starts from scratch" not in hgrec(line).err and not lists().equals(first)
+
+
+def test_a_new_model_never_stands_beside_the_old_runs_records(hgrec, monkeypatch):
+    hgrec("train events.csv --model popularity --out model")
+    monkeypatch.setattr(run_folder, "replacing", lambda _: sys.exit("killed once the model is in place"))
+    with pytest.raises(SystemExit):
+        hgrec("train events.csv --model itemknn --out model")
+    assert "ItemKNN" in repr(hg.load("model"))
+    assert {path.name for path in Path("model").iterdir()} == {".lock", "model.npz", "versions.json"}
+
+
+@pytest.mark.parametrize(
+    ("own", "file"),
+    [
+        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
+        ("4:cpu,memory:/job", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_is_that_of_the_processs_own_cgroup(tmp_path, monkeypatch, own, file):
+    for name, text in {"own": own, file: "12345\n", "memory.max": "max\n", "other/memory.max": "5\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "_CGROUP_ROOT", tmp_path)
+    assert limits.memory_limit() == 12345

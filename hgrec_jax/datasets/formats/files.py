@@ -12,6 +12,7 @@ from hgrec_jax.data.ids import number_ids
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import Split, given
+from hgrec_jax.reading.columns import Asked
 from hgrec_jax.reading.csv_layout import Layout, find_layout
 
 
@@ -38,7 +39,7 @@ def find_file(source: Path, *patterns: str) -> Path:
 
 def layout_of(path: Path, expected: str) -> Layout:
     try:
-        return find_layout(path, {})
+        return find_layout(path, Asked())
     except (UnicodeDecodeError, csv.Error) as error:
         raise wrong_format(path, expected) from error
     except (HgrecError, OSError, EOFError, zlib.error) as error:

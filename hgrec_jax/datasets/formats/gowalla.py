@@ -5,8 +5,9 @@ from pathlib import Path
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.relations import COLUMNS
 from hgrec_jax.datasets.formats.files import find_file, first_match, layout_of, wrong_format
-from hgrec_jax.reading.logs import read_interactions, read_pairs
+from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.relations import attach
+from hgrec_jax.reading.side_tables import read_pairs
 
 EXPECTED = "a SNAP check-in file (tabs, no header: user, time, latitude, longitude, place)"
 

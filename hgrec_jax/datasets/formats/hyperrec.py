@@ -15,7 +15,8 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.datasets.formats.files import first_match, holds_ratings, layout_of
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import TEST, Split, leave_last_out
-from hgrec_jax.reading.logs import read_interactions, read_pairs
+from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.side_tables import read_pairs
 
 RULE = (
     "HyperRec's own split: a user's last event tests and the one before validates; "

@@ -26,6 +26,7 @@ class EASE(Model):
     history: Size = 1000
     max_gigabytes: Positive = 8.0
 
+    no_evidence: ClassVar = 0.0
     tuned_fields: ClassVar = {"decay": 0.8, "history": 50}
     untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from hgrec_jax.batching.queries import Queries
@@ -26,12 +27,14 @@ class ItemKNN(Model):
     decay: Decay = 0.8
     shrink: Weight = 0.0
     history: Size = 50
+    items_per_user: Size | None = 1000
 
+    no_evidence: ClassVar = 0.0
     tuned_fields: ClassVar = {"decay": 0.7, "shrink": 20.0}
     untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
 
     def graphs(self, train: Interactions) -> Graphs:
-        holders = train.matrix().T.tocsr().astype(np.float32)
+        holders = _latest_items(train, self.items_per_user).matrix().T.tocsr().astype(np.float32)
         held, norms = holders.T.tocsr(), np.sqrt(holders.sum(axis=1))
         neighbors = np.zeros((train.n_items, min(self.neighbors, train.n_items)), np.int32)
         similarities = np.zeros(neighbors.shape, np.float32)
@@ -52,6 +55,19 @@ class ItemKNN(Model):
         scores = jnp.zeros((len(history), len(encoded["neighbors"])))
         rows = jnp.arange(len(history))[:, None, None]
         return scores_of_items(scores.at[rows, lookup(encoded["neighbors"], history)].add(votes), items)
+
+
+def _latest_items(train: Interactions, most: int | None) -> Interactions:
+    """Each user's events with their latest `most` distinct items. A user with n items makes n² pairs."""
+    counts = np.diff(train.offsets)
+    if most is None or counts.max() <= most:
+        return train
+    heavy = np.flatnonzero(counts[train.users] > most)[::-1]
+    latest = heavy[~pd.Series(train.pair_numbers()[heavy]).duplicated().to_numpy()]
+    ages = pd.Series(latest).groupby(train.users[latest]).cumcount().to_numpy()
+    keep = counts[train.users] <= most
+    keep[latest[ages < most]] = True
+    return train.take(keep)
 
 
 def _largest(matrix: scipy.sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:

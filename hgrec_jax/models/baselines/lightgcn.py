@@ -19,6 +19,7 @@ class LightGCN(MatrixFactorization):
 
     layers: Count = 3
 
+    repeated: ClassVar = ("layers",)
     tuned_fields: ClassVar = {}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:

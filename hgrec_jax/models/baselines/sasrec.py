@@ -19,6 +19,7 @@ class SASRec(CausalModel):
     blocks: Size = 2
     heads: Size = 1
 
+    repeated: ClassVar = ("blocks",)
     tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.4, "history": 20}
 
     @nn.nowrap

@@ -1,0 +1,67 @@
+"""Tables beside the log: pairs of ids, and lists of them. They go through the same reader as a log."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import pandas as pd
+
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.reading.columns import Asked, position_of
+from hgrec_jax.reading.opening import Table, opened
+from hgrec_jax.reading.text_table import TextTable
+
+logger = logging.getLogger("hgrec_jax")
+
+
+def read_pairs(
+    source: Table, names: tuple[str, str], first_ids: np.ndarray, encoding: str | None = None
+) -> np.ndarray:
+    """`[rows, 2]` raw ids from the columns with these names, or else from the first two."""
+    if isinstance(source, pd.DataFrame) and (source.empty or source.shape[1] < 2):
+        raise HgrecError(
+            f"the DataFrame's shape is {source.shape}; it needs two columns, {' and '.join(names)}"
+        )
+    with _opened(source, encoding, user=0, item=1) as table:
+        header = table.header or []
+        positions = [position_of(name, header) for name in names]
+        is_wide = any(str(cell) for cell in [*header[2:], *table.first_row[2:]])
+        if is_wide and None in positions:
+            logger.warning("a table has more than two columns; the first two are read as %s and %s", *names)
+        # Two columns of users go by position, since their order is the direction of each pair.
+        if None in positions or positions == [0, 1] or (names[0] == "user" and not is_wide):
+            return _rows(table, names, first_ids)
+    with _opened(source, encoding, user=positions[0], item=positions[1]) as table:
+        return _rows(table, names, first_ids)
+
+
+def read_ids(source: Table, known_ids: np.ndarray, encoding: str | None = None) -> np.ndarray:
+    """Raw item ids from a table's one column, or in a wider one from the column with an item's usual name."""
+    with _opened(source, encoding, item=0) as table:
+        if table.width == 1:
+            return _rows(table, ("item",), known_ids)[:, 0]
+        position = position_of("item", table.header or [])
+        if position is None or position_of("user", table.header or []) is not None:
+            raise HgrecError("it has several columns; give one id a line, or use --allow-each or --deny-each")
+    with _opened(source, encoding, item=position) as table:
+        return _rows(table, ("item",), known_ids)[:, 0]
+
+
+def _rows(table: TextTable, names: Sequence[str], first_ids: np.ndarray) -> np.ndarray:
+    if table.unparsed:
+        raise HgrecError(f"{table.first_unparsed}; mend or remove it")
+    if (row := table.first(blank := " OR ".join(f'"{role}" IS NULL' for role in table.columns))) is not None:
+        place = table.place_of(row)
+        logger.warning(
+            "skipped %d rows with no %s, first at %s", table.delete(blank), " or no ".join(names), place
+        )
+    rows = np.stack([np.asarray(table.column(f'"{role}"'), object) for role in table.columns], axis=1)
+    # A category such as "book" looks like a column's name, so a row that starts with a known id is data.
+    first = np.array([list(map(str, table.columns.values()))], object)
+    is_data = table.header_is_guessed and table.header is not None and first[0, 0] in first_ids
+    return np.concatenate([first, rows]) if is_data else rows
+
+
+def _opened(source: Table, encoding: str | None, **columns: int | None) -> AbstractContextManager[TextTable]:
+    return opened(source, Asked(columns, encoding, ids_are_known=True))
