@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+from small_models import SMALL
 
 import hgrec_jax as hg
 from hgrec_jax import extend, testing
@@ -35,6 +36,12 @@ def anchors(page):
 def short_epochs(monkeypatch):
     """The examples are here to run, not to learn."""
     monkeypatch.setattr("hgrec_jax.training.loop.steps_per_pass", lambda *_: 1)
+    for model in SMALL.values():
+        monkeypatch.setattr(
+            type(model),
+            "tuned_fields",
+            model.tuned_fields | {name: 1 for name in ("layers", "blocks") if name in model.repeated},
+        )
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import hgrec_jax as hg
 from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config
-from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.step import _apply_loss
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,8 +25,11 @@ def test_an_experiment_takes_the_demo_log(path):
     assert f"runs/{path.stem}" in path.read_text("utf-8")
 
     def terms(graphs, batch):
-        params = model.init(jax.random.key(0), graphs, batch.queries)
-        return loss_terms(model, settings.losses, params, graphs, batch)
+        def values(model):
+            found = model.terms(model.encode(model.training_graphs(graphs, batch)), batch)
+            return {name: _apply_loss(name, loss, found[name]) for name, loss in settings.losses.items()}
+
+        return model.init_with_output(jax.random.key(0), method=values)[0]
 
     values = jax.eval_shape(terms, model.graphs(train), next(batches(settings, train, model.examples(train))))
     assert {name: value.shape for name, value in values.items()} == dict.fromkeys(settings.loss_weights, ())

@@ -1,9 +1,13 @@
 """For every model: the evaluator and the recommender agree, and a saved model needs nothing else."""
 
+import logging
 import re
 import subprocess
 import sys
+from collections import defaultdict
+from logging.handlers import BufferingHandler
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,6 +22,7 @@ from hgrec_jax.training.config import resolve
 from hgrec_jax.training.loop import _first_params
 
 pytestmark = pytest.mark.slow
+COMPILED = defaultdict(list)  # for each model and epoch, how many messages about compiling there were by then
 LISTS_OF_EACH = """\
 import sys, jax, hgrec_jax as hg
 for folder in sys.argv[1:]:
@@ -31,7 +36,14 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     FRAME.to_csv(file := folder / "events.csv", index=False)
     data = split_of(file)
-    results = {name: hg.train_and_eval(config(name) | {"data": data}, folder / name) for name in EVERY_MODEL}
+    longer = {"data": data, "select": "hit@10", "epochs": 3, "steps_per_epoch": 15}
+    results, messages = {}, BufferingHandler(capacity=10**6)
+    logging.getLogger("jax").addHandler(messages)
+    with jax.log_compiles():
+        for name in EVERY_MODEL:
+            note = {"on_epoch": lambda _, name=name: COMPILED[name].append(len(messages.buffer))}
+            results[name] = hg.train_and_eval(config(name) | longer | note, folder / name)
+    logging.getLogger("jax").removeHandler(messages)
     file.unlink()
     return folder, data, results
 
@@ -46,6 +58,11 @@ def test_the_test_metric_is_that_of_the_recommenders_lists(runs, name):
     ranks = lists.merge(targets, left_on=["query", "item"], right_on=["user", "item"])["rank"]
     expected = {"hit@10": len(ranks) / len(targets), "ndcg@10": (1 / np.log2(ranks + 1)).sum() / len(targets)}
     assert len(ranks) > 0 and results[name].metrics == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", [name for name in EVERY_MODEL if hasattr(SMALL[name], "dim")])
+def test_a_second_epoch_compiles_nothing(runs, name):
+    assert COMPILED[name][0] > 0 and COMPILED[name] == COMPILED[name][:1] * 3
 
 
 def test_a_new_process_gives_the_same_lists_with_the_data_file_deleted(runs):

@@ -8,14 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import mesh_runs
 import numpy as np
 import pytest
 from mesh_runs import NAMES, USERS
 
 import hgrec_jax as hg
-from hgrec_jax.training import loop
 
 pytestmark = pytest.mark.slow
 
@@ -108,15 +106,6 @@ def test_a_bad_mesh_is_named(ring_config, mesh, message):
 
 def test_a_bad_join_is_named(refusal):
     assert "--join takes" in refusal("run x.py --join 127.0.0.1:1 2 2")
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_second_epoch_compiles_nothing(name, monkeypatch, caplog):
-    compiled = []
-    monkeypatch.setattr(loop, "_report", lambda *_: compiled.append(caplog.text.count("Compiling")))
-    with jax.log_compiles():
-        hg.train_and_eval(mesh_runs.config(name) | {"select": "hit@10", "epochs": 3, "steps_per_epoch": 15})
-    assert compiled[0] > 0 and compiled == compiled[:1] * 3
 
 
 def test_a_run_keeps_its_compiled_programs_in_the_users_cache(ring_events, tmp_path):
