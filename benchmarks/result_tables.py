@@ -54,7 +54,7 @@ def _scores(table: str) -> list[list[str]]:
         return [str(len(rows[label])), time, f"{first['peak_bytes'] / 1e9:.1f} GB"]
 
     lines = [[label, *(cell(label, metric) for metric in metrics), *cost(label)] for label in scores]
-    return [["Model", *metrics, "Seeds", "Time", "KnownEvents"], *lines]
+    return [["Model", *metrics, "Seeds", "Time", "Memory"], *lines]
 
 
 def _ablations() -> list[list[str]]:

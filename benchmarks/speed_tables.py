@@ -40,7 +40,7 @@ def _events(run: Run) -> str:
 
 
 def _steps() -> Rows:
-    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "KnownEvents", "On"]]
+    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "Memory", "On"]]
     for name, run in saved("steps").items():
         times = [_time(run[key]) for key in ("compile", "step", "epoch", "evaluation")]
         what = [name, f"`{run['experiment']}`", f"{run['batch_size']:,}"]

@@ -19,8 +19,9 @@ from hgrec_jax.training.config import resolve
 logger = logging.getLogger("hgrec_jax")
 
 
-def risks(log: Interactions) -> dict[str, Any]:
+def risks(reading: Reading) -> dict[str, Any]:
     """Counts of what makes a score mislead, with a warning for each that is large enough to matter."""
+    log = reading.log
     counts, owner = np.diff(log.offsets), "session" if log.anonymous else "user"
     found: dict[str, Any] = {
         "exact_copies": None,
@@ -30,7 +31,7 @@ def risks(log: Interactions) -> dict[str, Any]:
     if counts.max() > max(0.05 * len(log), 10 * np.median(counts), 50):
         message = "%s %r has %.0f%% of all events; if that is a crawler or a shared id, remove its rows"
         logger.warning(message, owner, log.user_ids[counts.argmax()], 100 * found["largest_user_share"])
-    if log.times is None:
+    if log.times is None or "order" in reading.columns:  # an order tells events at one time apart
         return found
     follows = (np.diff(log.users) == 0) & (np.diff(log.times) == 0)
     tied = np.append(follows, False) | np.append(False, follows)
@@ -66,7 +67,7 @@ def inspect(reading: Reading) -> dict[str, Any]:
         "days": None if times is None else float(np.ptp(times) / DAY),
         "density": pairs / (log.n_users * log.n_items),
         "repeat_share": 1 - pairs / len(log),
-        **risks(log),
+        **risks(reading),
         "median_history": float(np.median(np.diff(log.offsets))),
         "event_types": reading.event_types,
         "dropped": reading.dropped,
@@ -121,7 +122,7 @@ def as_text(facts: dict[str, Any]) -> str:
         ],
         "Repeats": [f"{facts['repeat_share']:.1%} of the events"],
         "Ties": []
-        if facts["days"] is None
+        if facts["tied_share"] is None
         else [
             "{tied_share:.1%} of the events tie in time; {exact_copies:,} are exact copies".format(**facts)
         ],

@@ -40,10 +40,10 @@ def inspect(args: Namespace) -> None:
 
 def train(args: Namespace) -> None:
     _join(args)
-    model, log = defaults.tuned_model(args.model), _filtered_log(args).log
-    inspection.risks(log)
+    model, reading = defaults.tuned_model(args.model), _filtered_log(args)
+    inspection.risks(reading)
     config = defaults.config_for(
-        log, model, args.out, method=args.split, gap=args.session_gap, init_from=args.init_from
+        reading.log, model, args.out, method=args.split, gap=args.session_gap, init_from=args.init_from
     )
     config["refit"] = "all" if args.refit else False
     if args.exclude_seen is not None:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
+import numpy as np
+
 from hgrec_jax.errors import HgrecError
 
 Column = str | int
@@ -17,13 +19,14 @@ class Asked:
     Attributes:
         columns: for each role, a name, a position or None. A table with only an item is a list of ids.
         header_line: the header's line from 1, or 0 for none. None leaves it to be found.
-        ids_are_known: the log's ids will tell a header from data, so no doubt about it needs the caller.
+        known_ids: for a table beside the log, the ids that its first column may hold. They tell a header
+            from data, so that no doubt about it needs the caller.
     """
 
     columns: Mapping[str, Column | None] = field(default_factory=dict)
     encoding: str | None = None
     header_line: int | None = None
-    ids_are_known: bool = False
+    known_ids: np.ndarray | None = None
 
     @property
     def is_id_list(self) -> bool:

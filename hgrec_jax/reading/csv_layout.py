@@ -32,10 +32,6 @@ class Row:
         return sum(map(bool, self.cells))
 
     @property
-    def has_number(self) -> bool:
-        return any(re.match(r"-?\d", cell) for cell in self.cells)
-
-    @property
     def filled_width(self) -> int:
         return max(at for at, cell in enumerate(self.cells) if cell) + 1
 
@@ -80,7 +76,7 @@ def find_layout(path: Path, asked: Asked) -> Layout:
         return _named_header(tables[separator], asked) is not None, _usual_width(tables[separator])[1]
 
     separator, least = max(SEPARATORS, key=fit), 2
-    if asked.is_id_list and 2 * fit(separator)[1] <= len(tables[separator]):
+    if asked.is_id_list and (2 * fit(separator)[1] <= len(tables[separator]) or _are_ids(tables[","], asked)):
         separator, least = ",", 1
     elif fit(separator) == (False, 0):
         separator = " "
@@ -124,6 +120,12 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (0, 0)
 
 
+def _are_ids(rows: list[Row], asked: Asked) -> bool:
+    """Whether a row that another separator would split, as in `shirt|4`, is a known id by itself."""
+    lines = {row.cells[0] for row in rows if any(separator in row.cells[0] for separator in SEPARATORS)}
+    return asked.known_ids is not None and not lines.isdisjoint(asked.known_ids)
+
+
 def _header(rows: list[Row], width: int, asked: Asked) -> Row | None:
     if asked.header_line is not None:
         header = next((row for row in rows if row.line == asked.header_line), None)
@@ -134,7 +136,7 @@ def _header(rows: list[Row], width: int, asked: Asked) -> Row | None:
         return _unnamed_header(rows, width, asked)
     if any(row.filled >= header.filled and row.number < header.number for row in rows):
         doubt = f"line {header.line} looks like the header, but the rows above it look like events"
-        if asked.ids_are_known:
+        if asked.known_ids is not None:
             return None
         if asked.positions:
             raise HgrecError(f"{doubt}; say which line is the header with {HEADER_FLAG}")
@@ -145,8 +147,12 @@ def _header(rows: list[Row], width: int, asked: Asked) -> Row | None:
 def _named_header(rows: list[Row], asked: Asked) -> Row | None:
     """The first row with two known names. An event's cells can be such words, but then it has numbers too."""
     for number, row in enumerate(rows):
-        is_first = not asked.positions and all(above.filled < row.filled for above in rows[:number])
-        if count_names(row.cells, asked.columns) >= 2 and (is_first or not row.has_number):
+        if count_names(row.cells, asked.columns) < 2:
+            continue
+        if not any(re.fullmatch(r"-?\d[-+\d.,:/TZ ]*", cell) for cell in row.cells):
+            return row
+        chosen = [cell for at, cell in enumerate(row.cells) if at in asked.positions or not asked.positions]
+        if count_names(chosen, asked.columns) and all(above.filled < row.filled for above in rows[:number]):
             return row
     return None
 
@@ -154,7 +160,7 @@ def _named_header(rows: list[Row], asked: Asked) -> Row | None:
 def _unnamed_header(rows: list[Row], width: int, asked: Asked) -> Row | None:
     """The first full row, if it has no number or date, and has a known name or a word above digits."""
     first, *below = [row for row in rows if len(row.cells) == width] or rows
-    if first.has_number:
+    if any(re.match(r"-?\d", cell) for cell in first.cells):
         return None
     if count_names(first.cells[:1], asked.columns):
         return first
@@ -165,7 +171,7 @@ def _unnamed_header(rows: list[Row], width: int, asked: Asked) -> Row | None:
     )
     if not word_above_digits and not count_names(first.cells, asked.columns):
         return None
-    if asked.positions and not asked.ids_are_known:  # otherwise the names must fit, or an error follows
+    if asked.positions and asked.known_ids is None:  # otherwise the names must fit, or an error follows
         logger.warning(
             "line %d is taken as the header: %s; if it is not, set %s",
             first.line,

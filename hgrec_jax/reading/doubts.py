@@ -18,22 +18,24 @@ _PLACEHOLDERS = (
     r"|(grand |sub)?totals?:?|sum|summe|gesamt"
 )
 _WORD = r"[\w.-]*\d[\w.-]*"
-_ODD_IDS = {
-    _PLACEHOLDERS: "look like placeholders or a row of totals; remove their rows, or they count as real",
-    r"\d([.,]\d+)?e\+\d+": "look rounded by a spreadsheet, which merges ids; export the column as text",
-    rf"\[.*\]|{_WORD}([ ,;|]+{_WORD})+": "look like lists, and each is read as one id; give each event a row",
-}
+_LIST = rf"[\[{{].*[\]}}]|{_WORD}([ ,;|]+{_WORD})+|[^ ,;|]+([,;|][^ ,;|]+){{2,}}"
+# Each pattern, the share of the ids that may fit it by chance, and the doubt that it raises.
+_ODD_IDS = [
+    (_PLACEHOLDERS, 0, "look like placeholders or a row of totals; remove their rows, or they count as real"),
+    (r"\d([.,]\d+)?e\+\d+", 0, "look rounded by a spreadsheet, which merges ids; export the column as text"),
+    (_LIST, 0.25, "look like lists, and each is read as one id; give each event a row"),
+]
 _DATE = (
-    r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ][A-Za-z]{3,}[- ]\d\d|[A-Za-z]{3,} \d\d?, \d{4}"
+    r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ][A-Za-z]{3,}[- ]\d\d"
+    r"|[A-Za-z ]{3,} \d\d?,? \d\d[\d:]|(20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?|([6-9]|1\d)\d{8}(\d{3})*)(\.\d*)?$"
 )
-_TIME_NAME = r"(?i)(^|[\W_])(date|dat|dt|day|time|ts|timestamp)($|[\W_])|(date|time|stamp|_at)$"
 
 
 def warn_about_ids(log: Interactions) -> None:
     for role, ids in (("session" if log.anonymous else "user", log.user_ids), ("item", log.item_ids)):
         texts = pd.Series(ids, dtype="string[pyarrow]")
-        for pattern, doubt in _ODD_IDS.items():
-            if len(odd := texts[texts.str.fullmatch(f"(?:{pattern})", case=False)]):
+        for pattern, share, doubt in _ODD_IDS:
+            if len(odd := texts[texts.str.fullmatch(f"(?:{pattern})", case=False)]) > share * len(ids):
                 logger.warning("%s %s ids, such as %r, %s", f"{len(odd):,}", role, odd.iloc[0], doubt)
         stems = texts[texts.str.endswith(".0")].str[:-2].to_numpy(object)
         if len(both := stems[find_ids(ids, stems) != NONE]):
@@ -47,16 +49,13 @@ def warn_about_unused_times(events: TextTable, log: Interactions) -> None:
         return
     for at, value in enumerate(events.first_row[: events.width]):
         name = at if events.header is None else events.header[at]
-        if name in events.columns.values():
+        if name in events.columns.values() or re.search(r"(?i)(id|no|number|code)$", str(name)):
             continue
         if log.times is not None and re.match(r"\d\d?:\d\d", str(value)):
             logger.warning(
                 "column %r looks like times of day and is not used; name it with clock= or --clock", name
             )
-        elif log.times is None and re.match(
-            rf"{_DATE}|1\d{{9}}(\d{{3}})?(\.\d*)?$" + r"|\d" * bool(re.search(_TIME_NAME, str(name))),
-            str(value),
-        ):
+        elif log.times is None and re.match(_DATE, str(value)):
             logger.warning("column %r looks like times and is not used; name it with time= or --time", name)
 
 
@@ -74,3 +73,12 @@ def warn_about_far_times(events: TextTable, times: np.ndarray) -> None:
         message = "%s times are years away from the rest, first at %s: %r is read as %s; mend or remove them"
         read_as = np.datetime64(int(times[far.argmax()]), "us").astype("datetime64[D]")
         logger.warning(message, f"{far.sum():,}", events.place_of(row), events.cell("time", row), read_as)
+
+
+def warn_about_a_cut_time(events: TextTable) -> None:
+    """A last row that was cut short can still hold a valid time, such as 2024-03-2."""
+    rows = events.db.execute("SELECT rowid, time FROM events ORDER BY rowid DESC LIMIT 50").fetchall()
+    (row, last), lengths = rows[0], {len(text) for _, text in rows[1:]}
+    if len(rows) > 3 and len(lengths) == 1 and 4 < len(last) < min(lengths):
+        message = "%s: the last time, %r, is shorter than those above it; the file may be cut off"
+        logger.warning(message, events.place_of(row), last)

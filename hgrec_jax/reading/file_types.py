@@ -2,15 +2,16 @@
 
 import glob
 import logging
+import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import numpy as np
 import pandas as pd
-import pyarrow as pa
+import pyarrow.dataset
 
 from hgrec_jax.data.ids import id_text
 from hgrec_jax.data.interactions import NO_EVENTS
@@ -59,7 +60,7 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
         header=layout.header,
         width=layout.width,
         place_of=lambda row: f"line {layout.line_of(row)}",
-        first_row=next(iter(layout.first_rows), []),
+        first_row=[next(filter(None, cells), "") for cells in zip_longest(*layout.first_rows)],
         header_is_guessed=True,
         title_rows=layout.title_rows,
         unparsed=unparsed,
@@ -135,11 +136,11 @@ def _float_text(cell: str) -> str:
 
 
 def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
-    """A folder's files are one table. Folders named like `date=2024-03-25` are columns too."""
-    files = _literal(path) + "/**/*.parquet" * path.is_dir()
-    table = db.read_parquet(files, hive_partitioning=path.is_dir(), union_by_name=path.is_dir())
-    if not path.is_dir() and not has_time_name(table.columns):
-        table = db.read_parquet(files, hive_partitioning=True)
+    """A file with no time column takes its date from a folder above it named like `date=2024-03-25`."""
+    table = db.read_parquet(_literal(path), hive_partitioning=False)
+    folder = re.search(r"/(\w+)=(\d{4}-\d\d-\d\d)/", path.absolute().as_posix())
+    if folder and "time" in asked.columns and not has_time_name(table.columns):
+        table = table.project(duckdb.StarExpression(), duckdb.ConstantExpression(folder[2]).alias(folder[1]))
     chosen = choose_columns(table.columns, len(table.columns), asked.columns)
     first_row = next(iter(table.limit(1).project("COLUMNS(*)::VARCHAR").fetchall()), [])
     return _copy_typed(
@@ -147,18 +148,13 @@ def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Tex
     )
 
 
-def copy_arrow(db: duckdb.DuckDBPyConnection, source: Any, asked: Asked) -> TextTable:
-    """Any table with Arrow's stream interface, as Polars has."""
-    table = pa.table(source)
-    chosen = choose_columns(table.column_names, table.num_columns, asked.columns)
-    taken = table.select(list(chosen.values())).rename_columns(list(chosen))
-    return _copy_typed(
-        db,
-        db.from_arrow(taken),
-        table.column_names,
-        chosen,
-        [column[0] for column in table.columns if len(column)],
-    )
+def copy_arrow(db: duckdb.DuckDBPyConnection, source: pyarrow.dataset.Dataset, asked: Asked) -> TextTable:
+    """A table in memory, or a folder of Parquet files."""
+    header = source.schema.names
+    chosen = choose_columns(header, len(header), asked.columns)
+    taken = source.to_table({role: pyarrow.dataset.field(at) for role, at in chosen.items()})
+    first_row = [column[0] for column in source.head(1).columns if len(column)]
+    return _copy_typed(db, db.from_arrow(taken), header, chosen, first_row)
 
 
 def copy_frame(db: duckdb.DuckDBPyConnection, frame: pd.DataFrame, asked: Asked) -> TextTable:

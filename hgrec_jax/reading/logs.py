@@ -18,12 +18,17 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, check_value
 from hgrec_jax.files import as_path
 from hgrec_jax.reading.columns import Asked, Column
-from hgrec_jax.reading.doubts import warn_about_far_times, warn_about_ids, warn_about_unused_times
+from hgrec_jax.reading.doubts import (
+    warn_about_a_cut_time,
+    warn_about_far_times,
+    warn_about_ids,
+    warn_about_unused_times,
+)
 from hgrec_jax.reading.opening import Table, opened
 from hgrec_jax.reading.pickles import load_matrix
 from hgrec_jax.reading.row_filter import RowFilter
 from hgrec_jax.reading.text_table import TextTable, as_number
-from hgrec_jax.reading.time_column import read_times
+from hgrec_jax.reading.time_column import join_date_and_clock, read_times
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -105,6 +110,8 @@ def read_log(source: Any, *, skip_broken: Any = False, **options: Any) -> Readin
             row_filter.keep_events(options["keep_events"])
         if options.get("min_rating") is not None:
             row_filter.keep_ratings(options["min_rating"])
+        if "clock" in events.columns:
+            join_date_and_clock(events, options.get("time_format"))
         roles = _usable_roles(events, asked.columns)
         log = _build(row_filter, roles, options.get("time_format"))
         if row_filter.dropped.get("rating"):
@@ -152,6 +159,7 @@ def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> 
     times = read_times(row_filter, time_format) if "time" in roles else None
     if times is not None:
         warn_about_far_times(events, times)
+        warn_about_a_cut_time(events)
     anonymous = "user" not in roles
     log, _ = from_columns(
         _ids(events, "session" if anonymous else "user"),

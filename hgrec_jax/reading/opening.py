@@ -19,6 +19,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 
 from hgrec_jax.errors import HgrecError, OutOfRoom
 from hgrec_jax.files import NO_ROOM, as_path, cannot_write
@@ -47,16 +48,16 @@ def opened(source: Table, asked: Asked) -> Iterator[TextTable]:
             yield file_types.copy_frame(db, source, asked)
         elif hasattr(source, "__arrow_c_stream__"):
             with naming("the table"):
-                events = file_types.copy_arrow(db, source, asked)
+                events = file_types.copy_arrow(db, pyarrow.dataset.dataset(pa.table(source)), asked)
             yield events
-        elif len(paths := _paths(source)) == 1:
+        elif len(paths := paths_of(source)) == 1:
             with naming(paths[0], asked.encoding):
                 yield _copy_file(db, paths[0], asked, stack)
         else:
             yield _copy_files(db, paths, asked, stack)
 
 
-def _paths(source: Any) -> list[Path]:
+def paths_of(source: Any) -> list[Path]:
     """A pattern stands for its files in the order of their names, unless a file has that very name."""
     names = source if isinstance(source, list | tuple) else [source]
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):
@@ -110,13 +111,21 @@ def _copy_file(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked, stack: E
     if path.suffix.lower() == ".zip":
         path = unzipped(path, str(scratch))
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if path.is_dir() or kind in (".parquet", ".pq"):
+    if path.is_dir():
+        return file_types.copy_arrow(db, pyarrow.dataset.dataset(path, partitioning="hive"), asked)
+    if kind in (".parquet", ".pq"):
         return file_types.copy_parquet(db, path, asked)
     if kind in (".xls", ".ods"):
         raise HgrecError("this kind of workbook is not read; save it as .xlsx or CSV")
-    plain = _sheet_as_text(path, scratch) if kind == ".xlsx" else plain_copy(path, asked.encoding, scratch)
     if kind in (".jsonl", ".ndjson", ".json"):
-        return file_types.copy_json_lines(db, plain, asked)
+        return file_types.copy_json_lines(db, plain_copy(path, scratch, asked.encoding, "strict"), asked)
+    # With no encoding given, a bad byte is passed on, so that the error can name its line.
+    errors = "strict" if asked.encoding else "surrogateescape"
+    plain = (
+        _sheet_as_text(path, scratch)
+        if kind == ".xlsx"
+        else plain_copy(path, scratch, asked.encoding, errors)
+    )
     return file_types.copy_text(db, plain, _typed_names(plain, asked) if kind == ".inter" else asked)
 
 

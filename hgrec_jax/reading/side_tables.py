@@ -1,6 +1,7 @@
 """Tables beside the log: pairs of ids, and lists of them. They go through the same reader as a log."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading.columns import Asked, position_of
-from hgrec_jax.reading.opening import Table, opened
+from hgrec_jax.reading.opening import Table, opened, paths_of
 from hgrec_jax.reading.text_table import TextTable
 
 logger = logging.getLogger("hgrec_jax")
@@ -19,11 +20,13 @@ def read_pairs(
     source: Table, names: tuple[str, str], first_ids: np.ndarray, encoding: str | None = None
 ) -> np.ndarray:
     """`[rows, 2]` raw ids from the columns with these names, or else from the first two."""
+    if isinstance(source, str | os.PathLike | list | tuple) and len(paths := paths_of(source)) > 1:
+        return np.concatenate([read_pairs(path, names, first_ids, encoding) for path in paths])
     if isinstance(source, pd.DataFrame) and (source.empty or source.shape[1] < 2):
         raise HgrecError(
             f"the DataFrame's shape is {source.shape}; it needs two columns, {' and '.join(names)}"
         )
-    with _opened(source, encoding, user=0, item=1) as table:
+    with _opened(source, encoding, first_ids, user=0, item=1) as table:
         header = table.header or []
         positions = [position_of(name, header) for name in names]
         is_wide = any(str(cell) for cell in [*header[2:], *table.first_row[2:]])
@@ -32,19 +35,19 @@ def read_pairs(
         # Two columns of users go by position, since their order is the direction of each pair.
         if None in positions or positions == [0, 1] or (names[0] == "user" and not is_wide):
             return _rows(table, names, first_ids)
-    with _opened(source, encoding, user=positions[0], item=positions[1]) as table:
+    with _opened(source, encoding, first_ids, user=positions[0], item=positions[1]) as table:
         return _rows(table, names, first_ids)
 
 
 def read_ids(source: Table, known_ids: np.ndarray, encoding: str | None = None) -> np.ndarray:
     """Raw item ids from a table's one column, or in a wider one from the column with an item's usual name."""
-    with _opened(source, encoding, item=0) as table:
+    with _opened(source, encoding, known_ids, item=0) as table:
         if table.width == 1:
-            return _rows(table, ("item",), known_ids)[:, 0]
+            return np.array([text.strip("\t") for text in _rows(table, ("item",), known_ids)[:, 0]], object)
         position = position_of("item", table.header or [])
         if position is None or position_of("user", table.header or []) is not None:
             raise HgrecError("it has several columns; give one id a line, or use --allow-each or --deny-each")
-    with _opened(source, encoding, item=position) as table:
+    with _opened(source, encoding, known_ids, item=position) as table:
         return _rows(table, ("item",), known_ids)[:, 0]
 
 
@@ -63,5 +66,7 @@ def _rows(table: TextTable, names: Sequence[str], first_ids: np.ndarray) -> np.n
     return np.concatenate([first, rows]) if is_data else rows
 
 
-def _opened(source: Table, encoding: str | None, **columns: int | None) -> AbstractContextManager[TextTable]:
-    return opened(source, Asked(columns, encoding, ids_are_known=True))
+def _opened(
+    source: Table, encoding: str | None, known_ids: np.ndarray, **columns: int | None
+) -> AbstractContextManager[TextTable]:
+    return opened(source, Asked(columns, encoding, known_ids=known_ids))

@@ -20,7 +20,7 @@ class TextTable:
     Attributes:
         columns: for each role, the name or position of its column in the source.
         header, width: the source's column names, if it has any, and their number.
-        first_row: the first value of each of the source's columns.
+        first_row: an early value of each of the source's columns.
         title_rows: how many rows above the table were skipped.
         place_of: a row's place in the source, from its `rowid`.
         unparsed, first_unparsed: how many rows never reached the table, and what is wrong with the first.

@@ -33,7 +33,7 @@ class ItemMask:
         kind: str,
         lists: ItemLists,
         labels: np.ndarray,
-        possible_queries: np.ndarray,
+        possible_queries: np.ndarray | None,
         events: KnownEvents,
     ) -> None:
         self._allow = kind == "allow"
@@ -58,7 +58,7 @@ class ItemMask:
 
 
 def _entries(
-    kind: str, lists: Any, labels: np.ndarray, possible: np.ndarray
+    kind: str, lists: Any, labels: np.ndarray, possible: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The number of each query's list, or NONE. Then for each entry, the number of its list and its id."""
 
@@ -68,15 +68,14 @@ def _entries(
         numbers = pd.Index(keys, dtype=object).get_indexer(
             respelled(as_ids(labels, "queries"), np.sort(keys))
         )
-        if (
-            len(labels)
-            and (numbers == NONE).all()
-            and (find_ids(possible, respelled(keys, possible)) == NONE).all()
-        ):
-            raise HgrecError(
-                f"no key of the lists to {kind} is a query: {keys[0]!r} is the first, and a query looks like "
-                f"{str(labels[0])!r}; give rows of query and item, or one list for all ({kind}= or --{kind})"
-            )
+        if len(labels) and (numbers == NONE).all():
+            doubt = f"no key of the lists to {kind} is a query: {keys[0]!r} is the first"
+            if possible is None or (find_ids(possible, respelled(keys, possible)) == NONE).all():
+                raise HgrecError(
+                    f"{doubt}, and a query looks like {str(labels[0])!r}; "
+                    f"give rows of query and item, or one list for all ({kind}= or --{kind})"
+                )
+            logger.warning("%s, so they change nothing here", doubt)
         return numbers
 
     if isinstance(lists, pd.DataFrame):

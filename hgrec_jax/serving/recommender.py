@@ -113,7 +113,7 @@ class Recommender:
             if histories is not None:
                 queries = continued(queries, visitor_queries(self._events, histories, times))
         exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
-        masks = self._masks(labels, self._events.user_ids, allow, deny)
+        masks = self._masks(labels, None if users is None else self._events.user_ids, allow, deny)
         if exclude_seen and users is not None and self._events.low_rated is not None:
             low_rated = self._events.low_rated.of_users(labels)
             masks.append(lambda rows: to_bits(low_rated.take(rows).seen(self._scorer.n_items)))
@@ -198,7 +198,7 @@ class Recommender:
             )
         return replace(queries, at=np.broadcast_to(moments, len(queries)))
 
-    def _masks(self, labels: np.ndarray, possible: np.ndarray, allow: Any, deny: Any) -> list[Mask]:
+    def _masks(self, labels: np.ndarray, possible: Any, allow: Any, deny: Any) -> list[Mask]:
         given = {kind: lists for kind, lists in (("allow", allow), ("deny", deny)) if lists is not None}
         return [ItemMask(kind, lists, labels, possible, self._events) for kind, lists in given.items()]
 

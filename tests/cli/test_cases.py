@@ -12,10 +12,12 @@ from contextlib import closing
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
 
 import hgrec_jax as hg
+from hgrec_jax.reading.side_tables import read_ids
 
 TRAIN = "--model itemknn --out m"
 
@@ -323,3 +325,94 @@ def test_standard_output_on_a_full_disk_exits_5(disliked, flags):
 @pytest.mark.parametrize("change", ["history=1000000", "layers=1000000", "intervals=5000"])
 def test_an_absurd_size_is_refused(refusal, change):
     assert "too large to run" in refusal(f"train rows_once.csv --model selfgnn --out m --set model.{change}")
+
+
+# More of the same kinds.
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_a_filter_from_a_pipe_is_read_whole(disliked, listed):
+    reader, writer = os.pipe()
+    os.write(writer, b"d\n")
+    os.close(writer)
+    assert listed(f"--users me --deny /dev/fd/{reader}") == ["e"]
+    os.close(reader)
+
+
+def test_ids_that_hold_a_separator_can_be_listed():
+    known = np.array(["a;b", "d", "shirt|4"], object)
+    for text, ids in {
+        "shirt|4\nshirt|5\n": ["shirt|4", "shirt|5"],
+        "a;b": ["a;b"],
+        "d\t\ne\t\n": ["d", "e"],
+    }.items():
+        assert read_ids(written("ids.txt", text), known).tolist() == ids
+
+
+def test_lists_for_users_cannot_filter_a_visitor_and_say_when_they_miss_the_users(disliked, hgrec, refusal):
+    written("each.csv", "p0,d\n")
+    assert "no key" in refusal("recommend m --history a --deny-each each.csv")
+    assert "change nothing" in hgrec("recommend m --users me --deny-each each.csv").err
+
+
+@pytest.mark.parametrize("name", ["7d_clicks", "2024 sales", "0"])
+def test_a_header_may_have_a_name_that_starts_with_a_digit(name):
+    assert len(hg.read_interactions(written("log.csv", f"user,item,{name}\na,b,1\n"), user=0, item=1)) == 1
+
+
+def test_folders_change_no_column_of_a_parquet_file_and_scratch_files_are_left_out():
+    frame = pd.DataFrame({"user": ["a"], "item": ["x"]})
+    for name in ("user=ann/date=latest/a.parquet", "all/a.parquet", "all/b.pq", "all/_temporary/a.parquet"):
+        written(name, frame.to_parquet())
+    assert hg.read_interactions("user=ann/date=latest/a.parquet").to_frame().equals(frame)
+    assert len(hg.read_interactions("all")) == 2
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "2024-03-25T00:00:00Z,14:30",
+        "20240325,14:30:00",
+        "3/25/2024,2:30 PM",
+        "2024-03-25 14:30,14:30",
+        ",2024-03-25 14:30",
+        "2024-03-25,1711377000",
+    ],
+)
+def test_a_pair_of_date_and_time_columns(cells):
+    log = hg.read_interactions(written("log.csv", f"user,item,order_date,order_time\na,x,{cells}\n"))
+    assert log.to_frame()["time"][0] == pd.Timestamp("2024-03-25 14:30Z")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("user,item,date,time\na,x,2024-03-25,0.395833333\n", "could be 'date' or 'time'"),
+        ("user,item,time\na,x,12/26/2021\na,x,12/27/20\n", "line 3.*--time-format"),
+        ("user,item,time\na,x,01032024143000\n", "could be a date"),
+        ("user,item\na,x\n".encode("utf-16-le"), "--encoding"),
+    ],
+)
+def test_more_that_gets_a_message(refusal, text, message):
+    assert re.search(message, refusal(f"inspect {written('log.csv', text)}"))
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("user,item,ds\na,x,\nb,x,20240325\n", "'ds' looks like times"),
+        ("user,item,t\na,x,Tue Apr 03 18:00:09 +0000 2012\n", "'t' looks like times"),
+        ("user,item,playtime,order_id\na,PS5,12,1000000001\n", ""),
+        ('user,item\na,"milk,tea,eggs"\n', "look like lists"),
+        ("user,item,time\n" + "a,x,2024-03-25 14:30\n" * 4 + "a,x,2024-03-2", "may be cut off"),
+    ],
+)
+def test_more_that_gets_a_warning(caplog, text, warning):
+    hg.read_interactions(written("log.csv", text))
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+
+
+def test_each_file_of_a_side_table_has_its_own_columns():
+    files = [written("1.csv", "item,title,category\nx,Ball,toy\n"), written("2.csv", "y,book\n")]
+    log = hg.with_relations(hg.read_interactions("totals_row.csv"), categories=files)
+    assert log.relations["categories"].tolist() == [["x", "toy"], ["y", "book"]]

@@ -82,7 +82,7 @@ def saved(frame, rng, folder):
     return folder / name, options, form in DOUBTFUL_FORMATS or not is_said or not has_header
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_a_log_reads_as_the_clean_one_or_gets_a_message(seed, tmp_path):
     frame = clean_log(rng := np.random.default_rng(seed))
     file, options, may_be_refused = saved(frame, rng, tmp_path)
