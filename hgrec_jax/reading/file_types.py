@@ -142,7 +142,7 @@ def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Tex
     if folder and "time" in asked.columns and not has_time_name(table.columns):
         table = table.project(duckdb.StarExpression(), duckdb.ConstantExpression(folder[2]).alias(folder[1]))
     chosen = choose_columns(table.columns, len(table.columns), asked.columns)
-    first_row = next(iter(table.limit(1).project("COLUMNS(*)::VARCHAR").fetchall()), [])
+    first_row: Sequence[Any] = next(iter(table.limit(1).project("COLUMNS(*)::VARCHAR").fetchall()), [])
     return _copy_typed(
         db, table.project(", ".join(f"#{at + 1}" for at in chosen.values())), table.columns, chosen, first_row
     )

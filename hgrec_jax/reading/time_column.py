@@ -41,7 +41,7 @@ def read_times(row_filter: RowFilter, time_format: str | None) -> np.ndarray:
     else:
         times, unit = _from_epoch(events)
         problem = f"is not in epoch {unit} as most are"
-        if time_format is None and times.count():
+        if time_format is None and np.ma.count(times):
             _check_epoch(events, sample, times, unit)
     unread = np.ma.getmaskarray(times)
     row_filter.broken_values("time", unread, problem)
@@ -77,7 +77,7 @@ def _mostly(sample: list[str], pattern: str) -> bool:
     return 2 * sum(re.fullmatch(pattern, text) is not None for text in sample) > len(sample)
 
 
-def _from_epoch(events: TextTable) -> tuple[np.ndarray, str]:
+def _from_epoch(events: TextTable) -> tuple[Any, str]:
     """The times, masked where they are not in the usual unit, and that unit."""
     numbers = np.ma.masked_invalid(events.column(as_number("time")))
     sizes = np.abs(numbers.filled(0))

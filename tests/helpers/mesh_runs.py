@@ -81,6 +81,5 @@ if __name__ == "__main__":
         # Gloo would listen wherever this machine's name points.
         gloo = jaxlib._jax.make_gloo_tcp_collectives
         jaxlib._jax.make_gloo_tcp_collectives = partial(gloo, hostname="127.0.0.1")
-        jax.config.update("jax_share_binary_between_hosts", True)  # so that only one of them compiles
         join(*address)
     main(Path(sys.argv[1]))

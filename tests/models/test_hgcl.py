@@ -108,7 +108,7 @@ def test_no_gradient_flows_into_the_meta_knowledge():
 
     def matrices(views):
         inputs = side._replace(interaction=views, auxiliary=views, neighbors=views)
-        return run.model.apply(run.params, method=lambda model: sum(model.meta[0](inputs, None)).sum())
+        return run.model.apply(run.params, method=lambda model: sum(model.meta["users"](inputs, None)).sum())
 
     assert not np.any(jax.grad(matrices)(side.interaction))
 
