@@ -225,17 +225,15 @@ class Recommender:
 
         def table(part: np.ndarray) -> pd.DataFrame:
             items, scores = best(scorer, rows=part)
-            popular = np.broadcast_to(cold[part, None], items.shape)
+            popular = np.repeat(cold[part, None], items.shape[1], axis=1)
             if scorer is self._scorer and scorer.model.no_evidence is not None:
-                filler = (scores == scorer.model.no_evidence) & ~popular
-                short = filler.any(axis=1)
-                more_items, more_scores = best(PopularFiller.of(scorer), rows=part[short])
-                firsts = np.arange(items.shape[1]) < filler[short].sum(axis=1, keepdims=True)
-                items[filler], scores[filler], popular = (
-                    more_items[firsts],
-                    more_scores[firsts],
-                    popular | filler,
-                )
+                # A list's places with no evidence go, in order, to the most popular of such items.
+                empty = (scores == scorer.model.no_evidence) & ~popular
+                short = empty.any(axis=1)
+                filler_items, filler_scores = best(PopularFiller.of(scorer), rows=part[short])
+                needed = np.arange(items.shape[1]) < empty[short].sum(axis=1, keepdims=True)
+                items[empty], scores[empty] = filler_items[needed], filler_scores[needed]
+                popular |= empty
             rows, ranks = np.nonzero(items != NONE)
             return pd.DataFrame(
                 {

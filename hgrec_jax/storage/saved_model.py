@@ -11,7 +11,6 @@ import numpy as np
 
 from hgrec_jax import models
 from hgrec_jax.batching.batches import placeholder_batch
-from hgrec_jax.data.ids import NONE
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import fields_of
 from hgrec_jax.files import as_path
@@ -78,22 +77,21 @@ def read_model(file: Path, model: Model | None) -> tuple[ModelScorer, KnownEvent
         raise misfit from error
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, scorer.params):
         raise misfit
-    _check_contents(file, scorer, events, n_scores=scores.shape[1])
+    _check_contents(file, scorer, events, n_scores=scores.shape[-1])
     return scorer, events, exclude_seen
 
 
 def _check_contents(file: Path, scorer: ModelScorer, events: KnownEvents, n_scores: int) -> None:
     """Either fault would give wrong lists and no error."""
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(scorer.params)) or any(
-        np.isnan(leaf).any() for leaf in jax.tree.leaves(scorer.graphs)
-    ):
+    bad_params = not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(scorer.params))
+    if bad_params or any(np.isnan(leaf).any() for leaf in jax.tree.leaves(scorer.graphs)):
         raise HgrecError(f"{file} holds parameters that are not finite; copy it again or train again")
-    ours = type(scorer.model).__name__ in models.__all__  # another author's table may have spare rows
-    tables, n_users = scorer.params.get("params", {}), int((events.users != NONE).sum())
-    user_rows = {
-        len(tables[name]) for name in tables if re.fullmatch(r"users(_\d+)?", name) and n_users and ours
-    }
-    if {len(events.item_ids), scorer.n_items} != {n_scores} or user_rows - {n_users} or not events.is_whole():
+    fits = events.is_whole() and len(events.item_ids) == scorer.n_items == n_scores
+    # Another author's table may have spare rows, and no query comes back under a session's id.
+    if fits and type(scorer.model).__name__ in models.__all__ and (n_users := len(events.model_user_ids)):
+        tables = scorer.params.get("params", {})
+        fits = all(len(tables[name]) == n_users for name in tables if re.fullmatch(r"users(_\d+)?", name))
+    if not fits:
         raise HgrecError(f"the ids in {file} do not match its tables; copy it again or train again")
 
 
