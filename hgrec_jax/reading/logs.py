@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -161,11 +162,15 @@ def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> 
         warn_about_far_times(events, times)
         warn_about_a_cut_time(events)
     anonymous = "user" not in roles
+    id_roles = (
+        ["session", "item"] if anonymous else [role for role in ("user", "item", "session") if role in roles]
+    )
+    owners, items, *sessions = _ids(events, "events", id_roles)
     log, _ = from_columns(
-        _ids(events, "session" if anonymous else "user"),
-        _ids(events, "item"),
+        owners,
+        items,
         times,
-        sessions=number_ids(_ids(events, "session"))[0] if "session" in roles and not anonymous else None,
+        sessions=number_ids(sessions[0])[0] if sessions else None,
         ties=np.asarray(events.column(as_number("order"))) if "order" in roles else None,
         anonymous=anonymous,
     )
@@ -173,13 +178,9 @@ def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> 
 
 
 def _low_rated(events: TextTable, owner: str) -> Interactions | None:
-    whole = f'"{owner}" IS NOT NULL AND item IS NOT NULL'
-    pairs = events.db.sql(f'SELECT "{owner}", item FROM low_rated WHERE {whole}').to_arrow_table()
-    return (
-        from_columns(*(column.dictionary_encode().to_pandas() for column in pairs.columns))[0]
-        if len(pairs)
-        else None
-    )
+    events.db.execute(f'DELETE FROM low_rated WHERE "{owner}" IS NULL OR item IS NULL')
+    owners, items = _ids(events, "low_rated", [owner, "item"])
+    return from_columns(owners, items)[0] if len(items) else None
 
 
 def _usable_roles(events: TextTable, asked: Mapping[str, Column | None]) -> list[str]:
@@ -202,7 +203,8 @@ def _usable_roles(events: TextTable, asked: Mapping[str, Column | None]) -> list
     return roles
 
 
-def _ids(events: TextTable, role: str) -> pd.Series:
-    """A column as a Categorical, so that Python holds each id once."""
-    column = events.db.sql(f'SELECT "{role}" FROM events').to_arrow_table()[0]
-    return column.dictionary_encode().to_pandas()
+def _ids(events: TextTable, table: str, roles: list[str]) -> list[pd.Series]:
+    """Columns as Categoricals, so that Python holds each id once."""
+    columns = events.db.table(table).select(*roles).to_arrow_table().columns
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda column: column.dictionary_encode().to_pandas(), columns))
