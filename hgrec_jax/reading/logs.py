@@ -162,7 +162,7 @@ def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> 
         warn_about_far_times(events, times)
         warn_about_a_cut_time(events)
     anonymous = "user" not in roles
-    id_roles = (
+    id_roles: list[str] = (
         ["session", "item"] if anonymous else [role for role in ("user", "item", "session") if role in roles]
     )
     owners, items, *sessions = _ids(events, "events", id_roles)
