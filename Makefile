@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# It names the CUDA build that `make cuda` or `make cuda12` chose. requirements.txt has a JAX that is slow on a GPU.
+CUDA_CHOICE := .venv/.cuda
+INSTALL_CUDA = $(BIN)/python -m pip install --quiet "jax[$$(cat $(CUDA_CHOICE))]==0.10.1" >&2
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Taken from the command line only: some systems have a NAME or DATA in the environment.
@@ -13,12 +16,14 @@ BY_HAND := $(basename $(notdir $(shell grep -l 'fetched by hand' experiments/*.p
 TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: help exp demo quick test lint bench
+.PHONY: help exp demo cuda cuda12 card-hint check-device quick test lint bench
 
 help:
 	@echo 'make demo    train SelfGNN on a generated log and print recommendations'
 	@echo 'make exp     list the experiments'
 	@echo 'make exp NAME=x [DATA=FILE|demo] [SET="epochs=5 model.dim=32"]'
+	@echo 'make cuda    install JAX for an NVIDIA card; make cuda12 is for older cards and drivers'
+	@echo 'make check-device    check each model on the accelerator against the CPU'
 	@echo 'make bench   time each model, and rewrite the tables of docs/performance.md'
 	@echo 'make quick   run the tests that are not slow'
 	@echo 'make test    run all the tests'
@@ -32,14 +37,26 @@ else ifeq ($(wildcard experiments/$(NAME).py),)
 exp:
 	$(error no experiment '$(NAME)'; choose from: $(EXPERIMENTS))
 else
-exp: $(READY)
+exp: $(READY) card-hint
 	@$(BIN)/python -m hgrec_jax run $(call quote,experiments/$(NAME).py) \
 		$(if $(DATA),--data $(call quote,$(DATA))) $(foreach change,$(SET),--set $(call quote,$(change)))
 endif
 
-demo: $(READY)
+demo: $(READY) card-hint
 	$(BIN)/hgrec run experiments/selfgnn_demo.py
 	$(BIN)/hgrec recommend runs/selfgnn_demo --users u1,u2 -k 5
+
+cuda cuda12: $(READY)
+	@echo $(if $(filter cuda,$@),cuda13,cuda12) > $(CUDA_CHOICE)
+	@$(INSTALL_CUDA) || { rm $(CUDA_CHOICE); exit 1; }
+
+card-hint:
+	@if [ ! -e $(CUDA_CHOICE) ] && nvidia-smi -L >/dev/null 2>&1; then \
+		echo 'This machine has an NVIDIA card: to use it, run make cuda once (make cuda12 for older cards and drivers)' >&2; \
+	fi
+
+check-device: $(READY) card-hint
+	$(BIN)/python benchmarks/check_device.py
 
 quick: $(READY)
 	$(PYTEST) -m 'not slow'
@@ -47,7 +64,7 @@ quick: $(READY)
 test: $(READY)
 	$(PYTEST)
 
-bench: $(READY)
+bench: $(READY) card-hint
 	$(BIN)/python benchmarks/speed.py
 
 lint: $(READY)
@@ -55,7 +72,7 @@ lint: $(READY)
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
 
-# A whole .venv is updated in place, which keeps what you added to it, such as a GPU build of JAX.
+# A whole .venv is updated in place, which keeps what you added to it.
 # One that an interrupted install left behind may hold half a package, so it is made again.
 $(READY): requirements.txt pyproject.toml
 	@echo 'Setting up .venv, which takes a few minutes the first time' >&2
@@ -67,4 +84,5 @@ $(READY): requirements.txt pyproject.toml
 	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >/dev/null
 	@$(BIN)/python -m pip install --quiet -r requirements.txt >&2
 	@$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable . >&2
+	@if [ -e $(CUDA_CHOICE) ]; then $(INSTALL_CUDA); fi
 	@touch $@ && rm .venv/.installing

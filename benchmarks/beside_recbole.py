@@ -6,12 +6,14 @@ PYTHON is the interpreter of an environment that has RecBole 1.2.1, which needs 
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import optax
+from measuring import hardware
 from speed import experiment, step_times
 from speed_tables import keep
 
@@ -54,11 +56,12 @@ def main(python: str, scratch: Path) -> None:
         command = [python, Path(__file__).resolve().with_name("recbole_side.py"), name]
         output = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, check=True).stdout
         ours = step_times(COMMON | config | {"data": data}, with_floor=False)
-        keep("recbole", name, {"theirs": json.loads(output.splitlines()[-1]), "ours": ours})
+        keep("recbole", name, {"theirs": json.loads(output.splitlines()[-1]), "ours": ours, "on": hardware()})
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # RecBole shares the GPU
     with tempfile.TemporaryDirectory() as folder:
         main(sys.argv[1], Path(folder))

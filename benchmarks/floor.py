@@ -1,70 +1,76 @@
-"""What a training step would cost if it did only its sparse products, matrix products and update."""
+"""The least time that a training step could take: its operations and bytes, at the machine's peak rates."""
 
-from collections import Counter
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.extend.core import jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
-from measuring import median_seconds
+from measuring import seconds
 
-from hgrec_jax.graphs.product import Prepared, propagate
-
-
-def operations(jaxpr: Any) -> Iterator[Any]:
-    """The products in a program. One in a loop or a branch counts once, so the floor errs low."""
-    for equation in jaxpr.eqns:
-        if equation.primitive.name in ("dot_general", "bcsr_dot_general"):
-            yield equation
-        for inner in jaxprs_in_params(equation.params):
-            yield from operations(inner)
+from hgrec_jax.graphs.product import Prepared
 
 
-def floor(gradient: Any, params: Any, graphs: Any, optimizer: Any) -> dict[str, float]:
-    """Seconds for each kind of work, with each operation of `gradient(params, graphs)` timed alone."""
-    program = jax.make_jaxpr(gradient)(params, graphs).jaxpr
-    parts = jax.tree.leaves(graphs, is_leaf=lambda part: isinstance(part, Prepared))
-    matrices = {
-        (side.shape, len(side.forward.values)): side
-        for part in parts
-        if isinstance(part, Prepared)
-        for side in (part, part.T)
+def work(gradient: Any, params: Any, graphs: Any, optimizer: Any) -> dict[str, int]:
+    """What no way of running `gradient(params, graphs)` and the update could leave out.
+
+    The operations are the multiplications and additions of its products. The bytes are each sparse product's
+    matrix, input and output, and one read and one write of the parameters and the optimizer's state.
+    """
+    program = dce_jaxpr(jax.make_jaxpr(gradient)(params, graphs).jaxpr, True)[0]
+    state = jax.tree.leaves((params, jax.eval_shape(optimizer.init, params)))
+    # Padding is no work that must be done, so each matrix's true size is looked up by its shapes.
+    entries_of = {
+        (side.values.shape, side.n_rows): int(jnp.count_nonzero(side.values))
+        for matrix in jax.tree.leaves(graphs, is_leaf=lambda part: isinstance(part, Prepared))
+        if isinstance(matrix, Prepared)
+        for side in (matrix.forward, matrix.backward)
     }
-    sparse, dense = Counter(), Counter()
-    for equation in operations(dce_jaxpr(program, True)[0]):
-        shapes = tuple(value.aval.shape for value in equation.invars)
-        if equation.primitive.name == "dot_general":
-            dense[shapes, equation.params["dimension_numbers"]] += 1
-        else:
-            sparse[(equation.params["lhs_spinfo"].shape, shapes[0][0]), shapes[-1]] += 1
-
-    def alone(function: Any, *arguments: Any) -> float:
-        return median_seconds(partial(jax.jit(function), *arguments))
-
+    products = list(_products(program, entries_of))
     return {
-        "sparse": sum(n * alone(propagate, matrices[key], jnp.ones(x)) for (key, x), n in sparse.items()),
-        "dense": sum(
-            n * alone(partial(jax.lax.dot_general, dimension_numbers=axes), *map(jnp.ones, shapes))
-            for (shapes, axes), n in dense.items()
-        ),
-        "update": _update_seconds(params, optimizer),
+        "operations": sum(operations for operations, _ in products),
+        "bytes": sum(moved for _, moved in products) + 2 * sum(x.size * x.dtype.itemsize for x in state),
     }
 
 
-def _update_seconds(params: Any, optimizer: Any) -> float:
-    @partial(jax.jit, donate_argnums=0)
-    def update(state: Any, gradient: Any) -> Any:
-        updates, optimizer_state = optimizer.update(gradient, state[1], state[0])
-        return optax.apply_updates(state[0], updates), optimizer_state
+def _products(program: Any, entries_of: dict[Any, int]) -> Iterator[tuple[int, int]]:
+    """The operations and bytes of each. One in a branch may not run, so it does not count."""
+    for equation in program.eqns:
+        inputs, outputs = ([value.aval for value in side] for side in (equation.invars, equation.outvars))
+        if equation.primitive.name == "dot_general":
+            (summed, _), _ = equation.params["dimension_numbers"]
+            yield 2 * outputs[0].size * math.prod(inputs[0].shape[axis] for axis in summed), 0
+        elif equation.params.get("name") == "_block_product":
+            entries, x = entries_of[inputs[0].shape, outputs[0].shape[0]], inputs[-1]
+            yield 2 * entries * x.shape[1], 4 * (2 * entries + x.size + outputs[0].size)
+        elif equation.primitive.name != "cond":
+            for inner in jaxprs_in_params(equation.params):
+                yield from list(_products(inner, entries_of)) * equation.params.get("length", 1)
 
-    states = [(jax.tree.map(jnp.copy, params), optimizer.init(params))]
 
-    def run() -> Any:
-        states.append(update(states.pop(), params))
-        return states[0]
+def peak_rates() -> dict[str, float]:
+    """The best that this device does in a second, on float32 matrix products and on a pass over an array."""
+    multiply = jax.jit(partial(jnp.matmul, precision="float32"))
+    add_in_place = jax.jit(lambda x: x + 1, donate_argnums=0)
 
-    return median_seconds(run)
+    def operations(size: int) -> float:
+        square = jnp.ones((size, size))
+        return 2 * size**3 / min(seconds(partial(multiply, square, square)) for _ in range(6))
+
+    def moved(size: int) -> float:
+        arrays = [jnp.ones(size)]
+
+        def run() -> jax.Array:
+            arrays.append(add_in_place(arrays.pop()))
+            return arrays[0]
+
+        return 2 * 4 * size / min(seconds(run) for _ in range(6))
+
+    largest = 2048 if jax.default_backend() == "cpu" else 8192
+    return {
+        "operations": max(map(operations, (1024, largest))),
+        "bytes": max(moved(2**power) for power in (20, 22, 24, 26)),
+    }

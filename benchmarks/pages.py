@@ -22,4 +22,5 @@ def rewrite(page: Path, table: Callable[[str], str]) -> None:
 
 def processor(hardware: str) -> str:
     """A word for the table, from the whole description that is kept with a run."""
-    return next((word for word in ("EPYC", "Xeon") if word in hardware), hardware.partition(" (")[0])
+    device = hardware.partition(" (")[0]
+    return next((word for word in ("EPYC", "Xeon") if word in hardware and device == "cpu"), device)

@@ -32,17 +32,19 @@ SETTINGS = {
 
 
 def main(name: str) -> dict[str, float]:
-    common = {"data_path": ".", "train_batch_size": 2048, "use_gpu": False, "metrics": ["Recall", "NDCG"]}
+    common = {"data_path": ".", "train_batch_size": 2048, "metrics": ["Recall", "NDCG"]}
     common |= {"topk": [20], "valid_metric": "Recall@20"}
     config = Config(model=name, dataset=name, config_dict=common | SETTINGS[name])
     train, validation, _ = data_preparation(config, create_dataset(config))
-    model = get_model(name)(config, train._dataset)
+    model = get_model(name)(config, train._dataset).to(config["device"])
     trainer, steps = get_trainer(config["MODEL_TYPE"], name)(config, model), []
     started = time.perf_counter()
     for batch, _ in zip(train, range(8), strict=False):
         trainer.optimizer.zero_grad()
-        model.calculate_loss(batch).backward()
+        loss = model.calculate_loss(batch.to(config["device"]))
+        loss.backward()
         trainer.optimizer.step()
+        loss.item()  # waits for a GPU
         steps.append(-started + (started := time.perf_counter()))
     step = statistics.median(steps[1:])
     trainer.evaluate(validation, load_best_model=False)

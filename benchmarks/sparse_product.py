@@ -1,4 +1,4 @@
-"""The prepared product against `BCOO @ x`, each with its gradient, on LightGCN's Gowalla graph.
+"""Each form of the sparse product, on LightGCN's Gowalla graph.
 
     python benchmarks/sparse_product.py
 
@@ -7,15 +7,17 @@ It needs train.txt and test.txt in $HGREC_DATA/gowalla_lightgcn/.
 
 import statistics
 import sys
-from collections.abc import Callable
 from functools import partial
+from operator import matmul
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.sparse import BCSR, CSR
 from measuring import hardware, seconds
 
 import hgrec_jax as hg
+from hgrec_jax.graphs.product import to_scipy
 from hgrec_jax.protocols.splits import TEST
 
 DIM, REPEATS = 64, 15
@@ -28,35 +30,25 @@ def adjacency(data: Any) -> Any:
     return hg.graphs.normalize(hg.graphs.incidence(np.r_[users, items], np.r_[items, users], (nodes, nodes)))
 
 
-@partial(jax.jit, static_argnums=0)
-def with_gradient(multiply: Callable[..., jax.Array], matrix: Any, x: jax.Array, upstream: Any) -> Any:
-    """The product and its gradient for `upstream`, or else for the product itself, which must come first."""
-    product, back = jax.vjp(partial(multiply, matrix), x)
-    return product, back(product if upstream is None else upstream)[0]
-
-
-def compare(graph: Any, x: jax.Array, upstream: Any) -> str:
-    runs = [
-        partial(with_gradient, type(graph).__matmul__, graph, x, upstream),
-        partial(with_gradient, hg.graphs.propagate, hg.graphs.prepare(graph), x, upstream),
-    ]
-    # This also compiles both.
-    for expected, found in zip(*(run() for run in runs), strict=True):
-        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
-    # In turns, so that a busy moment slows both.
-    rounds = [[seconds(run) for run in runs] for _ in range(REPEATS)]
-    plain, prepared = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
-    return f"BCOO {plain:.0f} ms, prepared {prepared:.0f} ms, ratio {plain / prepared:.1f}"
-
-
 def main() -> None:
     graph = adjacency(hg.datasets.load("gowalla_lightgcn"))
-    x, upstream = jax.random.normal(jax.random.key(0), (2, graph.shape[0], DIM))
+    prepared, x = hg.graphs.prepare(graph), jax.random.normal(jax.random.key(0), (graph.shape[0], DIM))
+    forms = {"BCOO @ x": (matmul, graph), "ours": (hg.graphs.propagate, prepared)}
+    if jax.default_backend() == "cpu":
+        forms["jaxlib's native kernel"] = matmul, BCSR.from_scipy_sparse(to_scipy(graph))
+    elif jax.default_backend() == "gpu":
+        csr = to_scipy(graph)
+        forms["cuSPARSE"] = matmul, CSR(jax.device_put((csr.data, csr.indices, csr.indptr)), shape=csr.shape)
+    runs = [partial(jax.jit(multiply), matrix, x) for multiply, matrix in forms.values()]
+    for run in runs[1:]:  # this also compiles them
+        np.testing.assert_allclose(run(), runs[0](), rtol=1e-4, atol=1e-5)
+    # In turns, so that a busy moment slows all.
+    rounds = [[seconds(run) for run in runs] for _ in range(REPEATS)]
     print(f"gowalla_lightgcn: {graph.shape[0]:,} nodes, {graph.nse:,} entries, d = {DIM}")
     print(f"Device: {hardware()}")
-    print(f"Product with gradient, medians of {REPEATS}; both give the same numbers")
-    print(f"  for a given upstream gradient: {compare(graph, x, upstream)}")
-    print(f"  for a loss on the product:     {compare(graph, x, None)}")
+    print(f"Medians of {REPEATS}; all forms give the same numbers")
+    for name, times in zip(forms, zip(*rounds, strict=True), strict=True):
+        print(f"  {name}: {statistics.median(times) * 1000:.1f} ms")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Time each model, keep the figures in benchmarks/results/speed/, and rewrite docs/performance.md.
 
-    make bench                                  # steps and targets
+    make bench                                  # steps, targets, host and first
     python benchmarks/speed.py scale steps/SHT  # these tables or rows
 
 Each row runs alone in a new process, with no compiled program kept from an earlier run.
 """
 
 import argparse
+import itertools
+import sys
 import time
 from dataclasses import replace
 from functools import partial
@@ -14,24 +16,23 @@ from typing import Any
 
 import generated
 import jax
-from floor import floor
-from measuring import measured, median_seconds
+from floor import peak_rates, work
+from measuring import hardware, measured, median_seconds
 from pages import ROOT
-from speed_tables import MODELS, keep
+from speed_tables import MODELS, TRAINED, TUNED, keep
 from tqdm import tqdm
 
 import hgrec_jax as hg
 from hgrec_jax.auto import defaults
+from hgrec_jax.devices import sizes
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.protocols.splits import VALIDATION
 from hgrec_jax.scoring.scorers import ModelScorer
-from hgrec_jax.training import loop
-from hgrec_jax.training.batch_stream import batches
+from hgrec_jax.training.batch_stream import batches, steps_per_pass
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.step import loss_terms
-
-_TIMED_STEPS = 8
+from hgrec_jax.training.trainer import Trainer
 
 # The papers' data, sizes and batches.
 STEPS = {
@@ -63,15 +64,16 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
     settings = resolve(config)
     model, train = settings.model, settings.data.train
     scorer, sampler = ModelScorer.untrained(model, train), model.examples(train)
+    steps, timed = settings.steps_per_epoch or steps_per_pass(settings, sampler), sizes().steps
     started = time.perf_counter()
-    trainer = loop._Trainer(settings, scorer, train, sampler)
+    trainer = Trainer(replace(settings, steps_per_epoch=timed), scorer, train, sampler)
+    trainer.check_memory()
     compiled = time.perf_counter()
-    steps, trainer.steps_per_epoch = trainer.steps_per_epoch, _TIMED_STEPS
-    step = median_seconds(partial(trainer.train_epoch, 1, tqdm(disable=True)), 3) / _TIMED_STEPS
+    step = median_seconds(partial(trainer.train_epoch, 1, tqdm(disable=True)), 3) / timed
 
     evaluator, params = Evaluator(settings, VALIDATION, train), trainer.params()
     evaluation = median_seconds(
-        lambda: evaluator.evaluate(replace(scorer, params=params), settings.metrics), 1
+        lambda: evaluator.evaluate(replace(scorer, params=params), settings.metrics), 3
     )
 
     times = {"compile": compiled - started, "step": step, "epoch": steps * step, "evaluation": evaluation}
@@ -84,8 +86,8 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
         losses = {name: loss for name, loss in settings.losses.items() if settings.loss_weights[name]}
         return sum(loss_terms(model, losses, params, graphs, batch, jax.random.key(0)).values())
 
-    parts = floor(jax.grad(total), params, scorer.graphs, settings.make_optimizer(steps))
-    return times | {"floor": parts, "batch_size": settings.batch_size}
+    needed = work(jax.grad(total), params, scorer.graphs, settings.make_optimizer(steps))
+    return times | {"work": needed, "peak_rates": peak_rates(), "batch_size": settings.batch_size}
 
 
 def steps(name: str) -> dict[str, Any]:
@@ -121,25 +123,57 @@ def scale(name: str) -> dict[str, Any]:
     return {"seconds": time.perf_counter() - started}
 
 
-ROWS = {"steps": MODELS, "targets": MODELS, "scale": [f"{name}_{n}" for name in MODELS for n in (1, 10)]}
+def host(name: str) -> dict[str, Any]:
+    """The time to draw a batch: the mean of a pass, in the median pass."""
+    settings = resolve(experiment(name))
+    sampler = settings.model.examples(train := settings.data.train)
+    stream, count = batches(settings, train, sampler), steps_per_pass(settings, sampler)
+    one_pass = median_seconds(lambda: sum(1 for _ in itertools.islice(stream, count)))
+    return {"batch_size": settings.batch_size, "seconds": one_pass / count}
 
 
-def run(table: str, name: str) -> dict[str, Any]:
+def first(name: str) -> dict[str, Any]:
+    """A run of one epoch on the demo log, and then another with a new seed."""
+    config = {
+        "data": hg.split(hg.datasets.load("demo")),
+        "model": getattr(hg.models, name).tuned(),
+        "epochs": 1,
+    }
+    return {"seconds": [hg.train_and_eval(config | {"seed": seed}).seconds for seed in (0, 1)]}
+
+
+ROWS = {
+    steps: MODELS,
+    targets: MODELS,
+    host: TUNED,
+    first: TRAINED,
+    scale: [f"{name}_{n}" for name in MODELS for n in (1, 10)],
+}
+
+
+def run(table: Any, name: str) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)
-    return {"steps": steps, "targets": targets, "scale": scale}[table](name)
+    # Asked here, since a parent process that opened a GPU would hold most of its memory.
+    return table(name) | {"on": hardware()}
 
 
 def main() -> None:
-    rows = {f"{table}/{name}": (table, name) for table in ROWS for name in ROWS[table]}
+    rows = {f"{table.__name__}/{name}": (table, name) for table in ROWS for name in ROWS[table]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", default=["steps", "targets"], metavar="TABLE[/ROW]")
+    parser.add_argument(
+        "names", nargs="*", default=["steps", "targets", "host", "first"], metavar="TABLE[/ROW]"
+    )
     args = parser.parse_args()
-    for name in set(args.names) - {*rows, *ROWS}:
+    for name in set(args.names) - {*rows, *(table.__name__ for table in ROWS)}:
         parser.error(f"no row or table {name!r}; the rows are: {', '.join(rows)}")
     for label, (table, name) in rows.items():
-        if {label, table} & set(args.names):
-            cost = measured(run, table, name)
-            keep(table, name, cost.value | {"peak_bytes": cost.peak_bytes})
+        if {label, table.__name__} & set(args.names):
+            try:
+                cost = measured(run, table, name)
+            except hg.HgrecError as error:  # such as data that must be fetched by hand
+                print(f"{label} is skipped: {error}", file=sys.stderr)
+            else:
+                keep(table.__name__, name, cost.value | {"peak_bytes": cost.peak_bytes})
 
 
 if __name__ == "__main__":

@@ -1,98 +1,128 @@
 """The saved timings, and the tables of docs/performance.md that show them."""
 
 import json
+from pathlib import Path
 from typing import Any
 
-from measuring import hardware
 from pages import ROOT, markdown_table, processor, rewrite
 
 PAGE, SAVED = ROOT / "docs/performance.md", ROOT / "benchmarks/results/speed"
 MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
+TRAINED = [*MODELS, "SASRec", "GRU4Rec", "LightGCN", "MatrixFactorization"]
+TUNED = sorted(path.stem for path in ROOT.glob("experiments/*_tuned.py"))
 
 Run = dict[str, Any]
 Rows = list[list[str]]
 
 
 def keep(table: str, name: str, run: Run) -> None:
-    """Save a row with the hardware and versions, and rewrite the page."""
-    content = json.dumps(run | {"on": hardware()}, indent=1)
+    """Save a row in the folder of its kind of hardware, and rewrite the page."""
+    content, folder = json.dumps(run, indent=1), SAVED / processor(run["on"]).replace(" ", "_")
     print(f"{table}/{name}", content, flush=True)
-    SAVED.mkdir(parents=True, exist_ok=True)
-    (SAVED / f"{table}_{name.lower()}.json").write_text(content + "\n")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{table}_{name.lower()}.json").write_text(content + "\n")
     rewrite(PAGE, markdown)
 
 
 def markdown(table: str) -> str:
-    return markdown_table(TABLES[table]())
+    """A table for each kind of hardware that has rows."""
+    by_kind = {folder.name.replace("_", " "): TABLES[table](folder) for folder in sorted(SAVED.glob("*/"))}
+    return "\n".join(
+        markdown_table([[f"{header[0]} (on {kind})", *header[1:]], *rows])
+        for kind, (header, *rows) in by_kind.items()
+        if rows
+    )
 
 
-def saved(table: str, names: list[str] = MODELS) -> dict[str, Run]:
-    files = {name: SAVED / f"{table}_{name.lower()}.json" for name in names}
+def saved(folder: Path, table: str, names: list[str] = MODELS) -> dict[str, Run]:
+    files = {name: folder / f"{table}_{name.lower()}.json" for name in names}
     return {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
 
 
 def _time(seconds: float) -> str:
-    return f"{1000 * seconds:.0f} ms" if seconds < 1 else f"{seconds:,.{int(seconds < 30)}f} s"
+    return (
+        f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
+        if seconds < 1
+        else f"{seconds:,.{int(seconds < 30)}f} s"
+    )
 
 
-def _events(run: Run) -> str:
+def _memory(run: Run) -> str:
     return f"{run['peak_bytes'] / 1e9:.1f} GB"
 
 
-def _steps() -> Rows:
-    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "Memory", "On"]]
-    for name, run in saved("steps").items():
+def _steps(folder: Path) -> Rows:
+    rows = [["Model", "Experiment", "Batch", "Compile", "Step", "Epoch", "Evaluation", "Memory"]]
+    for name, run in saved(folder, "steps").items():
         times = [_time(run[key]) for key in ("compile", "step", "epoch", "evaluation")]
         what = [name, f"`{run['experiment']}`", f"{run['batch_size']:,}"]
-        rows.append([*what, *times, _events(run), processor(run["on"])])
+        rows.append([*what, *times, _memory(run)])
     return rows
 
 
-def _floor() -> Rows:
-    rows = [["Model", "Sparse products", "Matrix products", "Update", "The rest", "Step ÷ floor"]]
-    for name, run in saved("steps").items():
-        least = sum(parts := run["floor"].values())
-        rows.append([name, *map(_time, parts), _time(run["step"] - least), f"{run['step'] / least:.1f}"])
+def _floor(folder: Path) -> Rows:
+    rows = [["Model", "Operations", "At the peak rate", "Bytes", "At the peak rate", "Step ÷ floor"]]
+    runs = saved(folder, "steps")
+    for name, run in runs.items():
+        cells, times = [name], []
+        for kind, unit in (("operations", "G"), ("bytes", "GB")):
+            times.append(run["work"][kind] / max(other["peak_rates"][kind] for other in runs.values()))
+            cells += [f"{run['work'][kind] / 1e9:.1f} {unit}", _time(times[-1])]
+        rows.append([*cells, f"{run['step'] / max(times):.1f}"])
     return rows
 
 
-def _targets() -> Rows:
-    rows = [["Model", "Experiment", "Validation score", "Reached after", "On"]]
-    for name, run in saved("targets").items():
+def _host(folder: Path) -> Rows:
+    rows = [["Experiment", "Batch", "Time to draw it"]]
+    for name, run in saved(folder, "host", TUNED).items():
+        rows.append([f"`{name}`", f"{run['batch_size']:,}", _time(run["seconds"])])
+    return rows
+
+
+def _first(folder: Path) -> Rows:
+    runs = saved(folder, "first", TRAINED)
+    return [
+        ["Model", "First run", "Another seed"],
+        *([name, *map(_time, run["seconds"])] for name, run in runs.items()),
+    ]
+
+
+def _targets(folder: Path) -> Rows:
+    rows = [["Model", "Experiment", "Validation score", "Reached after"]]
+    for name, run in saved(folder, "targets").items():
         reached = "not reached" if run["epoch"] is None else f"{_time(run['seconds'])}, epoch {run['epoch']}"
         score = f"{run['metric']} {run['target']}"
-        rows.append([name, f"`{run['experiment']}`", score, reached, processor(run["on"])])
+        rows.append([name, f"`{run['experiment']}`", score, reached])
     return rows
 
 
-def _authors() -> Rows:
-    """A ratio is given only where both steps were timed on the same processor."""
-    authors = json.loads((SAVED / "authors.json").read_text())
-    rows = [["Model", "Their step", "Times ours", "Where the work differs"]]
-    for name, run in saved("steps").items():
-        theirs = authors["models"][name]
-        ratio = f"{theirs['step'] / run['step']:.1f}" if authors["processor"] in run["on"] else ""
-        rows.append([name, _time(theirs["step"]), ratio, theirs["difference"]])
+def _authors(folder: Path) -> Rows:
+    rows, file = [["Model", "Their step", "Times ours", "Where the work differs"]], folder / "authors.json"
+    for name, run in saved(folder, "steps").items() if file.exists() else ():
+        theirs = json.loads(file.read_text())["models"][name]
+        rows.append(
+            [name, _time(theirs["step"]), f"{theirs['step'] / run['step']:.1f}", theirs["difference"]]
+        )
     return rows
 
 
-def _recbole() -> Rows:
+def _recbole(folder: Path) -> Rows:
     rows = [["Model", "Part", "RecBole", "Ours", "Ratio"]]
-    for name, run in saved("recbole", ["LightGCN", "SASRec"]).items():
+    for name, run in saved(folder, "recbole", ["LightGCN", "SASRec"]).items():
         for part in ("step", "epoch", "evaluation"):
             theirs, ours = run["theirs"][part], run["ours"][part]
             rows.append([name, part, _time(theirs), _time(ours), f"{theirs / ours:.1f}"])
     return rows
 
 
-def _scale() -> Rows:
-    rows = [["Model", "1 million events", "10 million events", "Growth in time, memory", "On"]]
+def _scale(folder: Path) -> Rows:
+    rows = [["Model", "1 million events", "10 million events", "Growth in time, memory"]]
     for name in MODELS:
-        runs = list(saved("scale", [f"{name}_1", f"{name}_10"]).values())
+        runs = list(saved(folder, "scale", [f"{name}_1", f"{name}_10"]).values())
         if len(runs) == 2:
-            costs = [f"{run['seconds'] / 60:.1f} min, {_events(run)}" for run in runs]
+            costs = [f"{run['seconds'] / 60:.1f} min, {_memory(run)}" for run in runs]
             growth = [f"{runs[1][key] / runs[0][key]:.1f}" for key in ("seconds", "peak_bytes")]
-            rows.append([name, *costs, ", ".join(growth), processor(runs[1]["on"])])
+            rows.append([name, *costs, ", ".join(growth)])
     return rows
 
 
@@ -100,6 +130,8 @@ TABLES = {
     "steps": _steps,
     "floor": _floor,
     "targets": _targets,
+    "host": _host,
+    "first": _first,
     "authors": _authors,
     "recbole": _recbole,
     "scale": _scale,

@@ -1,9 +1,10 @@
-"""Where arrays live: on one device, or with their rows spread over a mesh."""
+"""Where arrays live, on one device or spread over a mesh, and every size that depends on the platform."""
 
+import logging
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +15,40 @@ from hgrec_jax.graphs.product import ROWS, Prepared, in_row_blocks
 
 # A smaller matrix is cheaper to copy to every device than to gather for each use.
 _LEAST_TABLE_ROWS = 256
+_SLOW_ON_A_GPU = ("0.10.2", "0.11.0")  # jax-ml/jax#38806
+
+
+class Sizes(NamedTuple):
+    """The most that one device is given in one compiled call."""
+
+    queries: int
+    scores: int
+    attention: int  # pairs of positions, over all the queries' histories
+    steps: int
+    batch_bytes: int  # over all those steps
+
+
+def sizes() -> Sizes:
+    """A CPU wants blocks that stay in its cache. An accelerator wants few and large calls."""
+    if (memory := accelerator_bytes()) is None:
+        return Sizes(queries=512, scores=2**21, attention=2**17, steps=8, batch_bytes=2**30)
+    # Ranking holds a few copies of the scores at 4 bytes each, for two blocks at a time.
+    return Sizes(
+        queries=8192, scores=memory // 64, attention=memory // 512, steps=32, batch_bytes=memory // 64
+    )
+
+
+def accelerator_bytes() -> int | None:
+    """The memory that JAX may use on one GPU or TPU, and None on a CPU."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def warn_about_a_slow_jax() -> None:
+    if jax.default_backend() == "gpu" and jax.__version__ in _SLOW_ON_A_GPU:
+        logging.getLogger("hgrec_jax").warning(
+            "JAX %s can be hundreds of times slower on a GPU; install the cuda or cuda12 extra",
+            jax.__version__,
+        )
 
 
 @dataclass(frozen=True)
@@ -83,6 +118,10 @@ class Devices:
 
     def copy_to_all(self, tree: Any) -> Any:
         return tree if self.mesh is None else jax.tree.map(lambda leaf: self._put(leaf, False), tree)
+
+    def copied(self, tree: Any) -> Any:
+        """What `to_host` gave, in memory of its own. On a mesh it already is."""
+        return jax.device_put(tree, may_alias=False) if self.mesh is None else tree
 
     def to_host(self, tree: Any) -> Any:
         """Whole NumPy arrays. Every process must call it."""

@@ -14,7 +14,7 @@ from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.layers.arrays import dot_scores, lookup
 from hgrec_jax.models.contract import Model
 from hgrec_jax.models.terms import Term, ranking_term
-from hgrec_jax.training import loop
+from hgrec_jax.training.trainer import Trainer
 
 
 def pytest_configure(config):
@@ -110,7 +110,7 @@ def interrupt(monkeypatch):
     """A run that Ctrl-C stops. It gives the best recommender so far."""
 
     def run(config, folder, before_epoch):
-        original = loop._Trainer.train_epoch
+        original = Trainer.train_epoch
 
         def train_epoch(self, epoch, bar):
             if epoch == before_epoch:
@@ -118,7 +118,7 @@ def interrupt(monkeypatch):
             return original(self, epoch, bar)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
-            patch.setattr(loop._Trainer, "train_epoch", train_epoch)
+            patch.setattr(Trainer, "train_epoch", train_epoch)
             hg.train_and_eval(config, folder)
         return caught.value.recommender
 

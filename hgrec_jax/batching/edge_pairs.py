@@ -59,8 +59,13 @@ class UsersEdgePairs:
         users, first = np.unique(batch.owners[real], return_index=True)
         edges = self.items[(users[:, None] * self.n_periods + np.arange(self.n_periods)).ravel()]
         group = np.repeat(np.arange(edges.shape[0]), np.diff(edges.indptr))
-        shuffled = np.argsort(group + rng.random(len(group)))
-        chosen = shuffled[np.arange(len(group)) - edges.indptr[group] < 2 * self.pairs]
+        # Each group keeps the edges with its lowest random keys.
+        keys, lasts = (
+            group + rng.random(len(group)),
+            np.minimum(edges.indptr[:-1] + 2 * self.pairs, edges.indptr[1:]) - 1,
+        )
+        chosen = np.flatnonzero(keys <= np.sort(keys)[lasts[group]])
+        chosen = chosen[np.argsort(keys[chosen])]
 
         period = group % self.n_periods
         chosen = chosen[np.argsort(period[chosen] + rng.random(len(chosen)))]

@@ -37,6 +37,7 @@ class Pairs:
     ) -> None:
         self.sets = (train if among is None else train.take(among)).matrix()
         self.users, self.per_user = self.sets.nonzero()[0], per_user
+        self.pairs = np.column_stack([self.users, self.sets.indices])  # side by side, for one read of memory
 
     def __len__(self) -> int:
         return self.sets.nnz if self.per_user is None else self.sets.shape[0]
@@ -47,10 +48,10 @@ class Pairs:
             if self.per_user is None
             else self._by_user(rng, steps)
         ):
-            users = self.users[pairs]
+            users, items = self.pairs.take(pairs, axis=0).T.copy()
             yield Batch(
                 queries=Queries(users=users),
-                targets=self.sets.indices[pairs],
+                targets=items,
                 owners=users,
                 valid=pairs != NONE,
             )
@@ -164,7 +165,7 @@ class WithExtras:
 
 def shuffle_into_steps(rng: np.random.Generator, examples: np.ndarray, steps: int) -> np.ndarray:
     """Shuffle the examples into `steps` rows, as evenly as they go, padded with NONE."""
-    return _in_rows(rng.permutation(examples), steps).T
+    return _in_rows(rng.permutation(examples), steps).T.copy()
 
 
 def _shuffle_rows_into_steps(rng: np.random.Generator, rows: np.ndarray, steps: int) -> np.ndarray:
@@ -203,8 +204,8 @@ def prefix_batch(
     return Batch(queries=queries, targets=train.items[events], owners=owners, valid=events != NONE)
 
 
-# A bucket with neither this many rows nor this many positions costs more to compile than it saves.
-_LEAST_BUCKET_ROWS, _LEAST_BUCKET_POSITIONS = 64, 600
+# A bucket that saves a step fewer positions of padding than this costs more to compile than it saves.
+_LEAST_SAVED_POSITIONS = 1500
 # Blocks in a batch: enough to mix the periods, few enough that each is a fair matrix product.
 _BLOCKS = 24
 
@@ -214,9 +215,7 @@ def _bucket_lengths(lengths: np.ndarray, steps: int) -> list[int]:
     longest, ends, covered = int(lengths.max()), [], 0
     for end in (3, 9, 27, 81):
         within = int((lengths <= end).sum())
-        if 1.5 * end < longest and within - covered >= steps * min(
-            _LEAST_BUCKET_ROWS, _LEAST_BUCKET_POSITIONS / end
-        ):
+        if 1.5 * end < longest and (within - covered) * (longest - end) >= steps * _LEAST_SAVED_POSITIONS:
             ends.append(end)
             covered = within
     return [*ends, longest]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import jax
 
 from hgrec_jax.cli.arguments import parser
-from hgrec_jax.compile_cache import keep_compiled_programs
+from hgrec_jax.compiling import keep_compiled_programs
 from hgrec_jax.errors import HgrecError, OutOfRoom
 from hgrec_jax.files import NO_ROOM, cannot_write
 

@@ -32,6 +32,46 @@ def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return ranges, np.arange(len(ranges)) + (stops - np.cumsum(lengths))[ranges]
 
 
+def held_in_groups(
+    sets: ItemSets, rows: np.ndarray, row_groups: np.ndarray, columns: np.ndarray, column_groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every `i` and `j` of one group for which the set `rows[i]` holds `columns[j]`.
+
+    The time grows with the sizes of those sets, and not with the number of pairs.
+    """
+    held, width = sets[rows], sets.shape[1] | 1
+    keys = np.repeat(row_groups * width, np.diff(held.indptr))
+    keys += held.indices
+    wanted = column_groups * width + columns
+    # Few keys are wanted. A table of their last bits turns most of the others away before the search.
+    possible = np.zeros(2 ** (32 * len(wanted)).bit_length(), bool)
+    possible[wanted & (len(possible) - 1)] = True
+    entries = np.flatnonzero(possible.take(keys & (len(possible) - 1)))
+    # Sorting with the position in the low digits is several times faster than argsort.
+    ordered, firsts = np.sort(wanted * len(wanted) + np.arange(len(wanted))), keys[entries] * len(wanted)
+    found, places = spans(np.searchsorted(ordered, firsts), np.searchsorted(ordered, firsts + len(wanted)))
+    return np.searchsorted(held.indptr, entries[found], "right") - 1, ordered[places] % len(wanted)
+
+
+class Membership:
+    """Tells whether sets hold items. A bit for each pair's hash answers most cases with no search."""
+
+    def __init__(self, sets: ItemSets) -> None:
+        self._sets, self._bits = sets, np.zeros((1, 2 ** (8 * sets.nnz).bit_length()), np.uint8)
+        set_bits(self._bits, np.zeros(1, int), self._hashes(*sets.nonzero()))
+
+    def _hashes(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        return (rows.astype(np.int64) * 0x9E3779B1 + items) & (8 * self._bits.size - 1)
+
+    def held(self, rows: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every `i` and `j` for which the set `rows[i]` holds `items[i, j]`."""
+        hashes = self._hashes(rows[:, None], items).ravel()
+        possible = self._bits.take(hashes >> 3) << (hashes.astype(np.uint8) & 7) >= 128
+        i, j = np.divmod(np.flatnonzero(possible), items.shape[1])
+        held = self._sets[rows[i], items[i, j]] if len(i) else np.zeros(0, bool)
+        return i[held], j[held]
+
+
 class Complement:
     """The items that are not in each row's set. A random `n` for `nth` draws a negative with no rejection."""
 

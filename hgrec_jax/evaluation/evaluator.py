@@ -8,11 +8,11 @@ import pandas as pd
 
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import Complement, ItemSets, to_bits
+from hgrec_jax.data.item_sets import Complement, ItemSets
 from hgrec_jax.evaluation.metrics import measure, parse_metric
 from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.protocol import Protocol
-from hgrec_jax.scoring.lists import best_items
+from hgrec_jax.scoring.lists import Ranking
 from hgrec_jax.scoring.scorers import Scorer
 
 # Not the run's seed: every model and every seed must meet the same negatives.
@@ -23,7 +23,8 @@ class Evaluator:
     """Scores scorers that were trained on `known`, on one part of a split.
 
     Attributes:
-        candidates: with sampled negatives, how often each query lists each item.
+        candidates: with sampled negatives, `[queries, n]` the items that each query ranks, padded with NONE.
+            The papers draw with replacement, and a negative that was drawn twice takes two ranks.
         facts: how the scores come about, as plain data.
     """
 
@@ -32,12 +33,14 @@ class Evaluator:
         self.exclude_seen, negatives = protocol.exclude_seen, protocol.eval_negatives
         self.candidates, ranking, most = None, "full", None
         if negatives is not None:
+            seen = held.histories.seen(known.n_items)
             if held.negatives is not None and held.negatives.shape[1] == negatives:
                 drawn, source = _counted(held.negatives, held.answers), "the data set's own"
             else:
-                drawn = _draw(held.histories.seen(known.n_items) + held.answers, negatives, part)
+                drawn = _draw(seen + held.answers, negatives, part)
                 source = f"uniform, seed {_NEGATIVES_SEED}"
-            self.candidates = held.answers + drawn
+            listed = (held.answers + drawn).astype(np.int32)
+            self.candidates = _as_table(listed - listed * seen if self.exclude_seen else listed)
             fewest, most = int(drawn.sum(axis=1).min()), int(drawn.sum(axis=1).max())
             ranking = f"{most if fewest == most else f'{fewest} to {most}'} sampled negatives ({source})"
         self.facts: dict[str, Any] = {
@@ -62,23 +65,30 @@ class Evaluator:
         by_query = {metric: values for metric, values in measured.items() if values.ndim}
         return _means(measured), pd.DataFrame(self.held.facts | by_query)
 
-    def _measured(self, scorer: Scorer, metrics: Sequence[str]) -> dict[str, np.ndarray]:
-        longest = max(parse_metric(metric)[1] for metric in metrics)
-        candidates = self.candidates
-        masks = [] if candidates is None else [lambda rows: ~to_bits(candidates[rows])]
-        lists, _ = best_items(
-            scorer, self.held.histories, longest, exclude_seen=self.exclude_seen, masks=masks
-        )
-        hits = _looked_up(self.held.answers, lists) > 0
-        if candidates is not None:
-            # The papers draw with replacement, and a negative that was drawn twice takes two ranks.
-            ranks = np.cumsum(_looked_up(candidates, lists), axis=1)[hits] - 1
-            rows, hits = (
-                np.nonzero(hits)[0],
-                np.zeros((len(lists), min(longest, ranks.max(initial=0) + 1)), bool),
-            )
-            hits[rows[ranks < longest], ranks[ranks < longest]] = True
-        return {name: measure(name, lists, hits, self.held.n_targets, scorer.n_items) for name in metrics}
+    def warm_up(self, scorer: Scorer, metrics: Sequence[str]) -> None:
+        """Compile what `evaluate` will run."""
+        self._measured(scorer, metrics, warming_up=True)
+
+    def _measured(
+        self, scorer: Scorer, metrics: Sequence[str], warming_up: bool = False
+    ) -> dict[str, np.ndarray]:
+        held, (names, lengths) = self.held, zip(*map(parse_metric, metrics), strict=True)
+        ranking = Ranking(scorer, held.histories, self.exclude_seen, (), self.candidates, warming_up)
+        longest = min(max(lengths), scorer.n_items if self.candidates is None else self.candidates.shape[1])
+        if held.n_targets.max() == 1 and "coverage" not in names:
+            lists, hits = None, ranking.ranks_of(_as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
+        else:
+            lists, _ = ranking.best_items(longest)
+            hits = _looked_up(held.answers, lists) > 0
+        return {name: measure(name, lists, hits, held.n_targets, scorer.n_items) for name in metrics}
+
+
+def _as_table(counts: ItemSets) -> np.ndarray:
+    """Each row's items, each as often as it is counted, padded with NONE."""
+    sizes = counts.sum(axis=1)
+    table = np.full((len(sizes), max(1, sizes.max())), NONE, np.int32)
+    table[np.arange(table.shape[1]) < sizes[:, None]] = np.repeat(counts.indices, counts.data)
+    return table
 
 
 def _looked_up(sets: ItemSets, lists: np.ndarray) -> np.ndarray:

@@ -43,10 +43,11 @@ def parse_metric(metric: object) -> tuple[str, int]:
 
 
 def measure(
-    metric: str, lists: np.ndarray, hits: np.ndarray, n_targets: np.ndarray, n_items: int
+    metric: str, lists: np.ndarray | None, hits: np.ndarray, n_targets: np.ndarray, n_items: int
 ) -> np.ndarray:
     """Each query's value or, for coverage, one number: the share of the catalogue in any list."""
     name, k = parse_metric(metric)
     if name == "coverage":
+        assert lists is not None
         return np.array(len(np.setdiff1d(lists[:, :k], [NONE])) / n_items)
     return _BY_QUERY[name](hits[:, :k], n_targets, k).astype(float)

@@ -1,5 +1,7 @@
 """Averaging over a hypergraph: from nodes to hyperedges, and back."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 import scipy.sparse
@@ -25,6 +27,16 @@ def smooth(hypergraph: Hypergraph, x: jax.Array) -> jax.Array:
     for factor in reversed(hypergraph):
         x = propagate(factor, x)
     return x
+
+
+def in_fast_order(
+    hypergraph: Hypergraph, x: jax.Array, layers: Callable[[Hypergraph, jax.Array], jax.Array]
+) -> jax.Array:
+    """`layers(hypergraph, x)`, which must treat all nodes alike. The nodes are reordered only once."""
+    if not isinstance(hypergraph, list) or len(hypergraph) != 3:
+        return layers(hypergraph, x)
+    back, reordered, order = hypergraph
+    return propagate(back, layers([reordered], propagate(order, x)))
 
 
 def node_count(hypergraph: Hypergraph) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -9,30 +10,37 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from flax import struct
-from jax.experimental.sparse import BCOO, BCSR
+from jax.experimental.sparse import BCOO
 from jax.sharding import Mesh, PartitionSpec
 
+from hgrec_jax.data.item_sets import spans
 from hgrec_jax.errors import HgrecError
 
 ROWS = "rows"  # the one axis of a mesh
+# Adding a chunk's sum to its row costs about as much as this many entries. Each entry of a chunk is compiled.
+_CHUNK_COST, _LONGEST_CHUNK = 3, 16
 
 
-class _Csr(struct.PyTreeNode):
-    """On a `mesh`, each array is the devices' blocks end to end, and `row_starts` counts within a block."""
+class _Chunks(struct.PyTreeNode):
+    """Each row's entries, cut into chunks of one length. On a `mesh`, the devices' blocks lie end to end.
+
+    Attributes:
+        values, columns: `[chunks, length]`. Padding has the value 0, and repeats a column of its row.
+        rows: `[chunks, 1]`, sorted. Spare chunks lie past the last row.
+    """
 
     values: jax.Array
     rows: jax.Array
     columns: jax.Array
-    row_starts: jax.Array
     n_rows: int = struct.field(pytree_node=False)
     mesh: Mesh | None = struct.field(pytree_node=False, default=None)
 
 
 class Prepared(struct.PyTreeNode):
-    """A matrix and its transpose, both in CSR, so that the gradient is as fast as the product."""
+    """A matrix and its transpose, both in chunks, so that the gradient is as fast as the product."""
 
-    forward: _Csr
-    backward: _Csr
+    forward: _Chunks
+    backward: _Chunks
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,27 +63,20 @@ def prepare(matrix: Any) -> Prepared:
             "prepare runs on the host; call it outside jit, grad and vmap, and pass its result in"
         )
     csr = to_scipy(matrix)
-    return Prepared(_device_csr(csr), _device_csr(csr.T.tocsr()))
+    return jax.device_put(Prepared(_in_chunks(csr), _in_chunks(csr.T.tocsr())))
 
 
 def in_row_blocks(matrix: Prepared, mesh: Mesh) -> Prepared:
-    """The same matrix on the host, cut into a block of rows for each device. Zeros pad them to one size."""
+    """The same matrix on the host, cut into a block of rows for each device. Spare chunks even them out."""
 
-    def cut(csr: _Csr) -> _Csr:
-        values, rows, columns, starts = map(np.asarray, jax.tree.leaves(csr))
-        size = -(-csr.n_rows // mesh.size)
-        firsts = size * np.arange(mesh.size)[:, None]
-        starts = starts[np.minimum(firsts + np.arange(size + 1), csr.n_rows)]
-        entries = starts[:, :1] + np.arange((starts[:, -1] - starts[:, 0]).max())
-        real, entries = entries < starts[:, -1:], np.minimum(entries, len(values) - 1)
-        blocks = (
-            np.where(real, values[entries], 0),
-            np.where(real, rows[entries], firsts + size - 1).astype(np.int32),
-            columns[entries],
-            starts - starts[:, :1],
-        )
-        values, rows, columns, starts = (part.ravel() for part in blocks)
-        return csr.replace(values=values, rows=rows, columns=columns, row_starts=starts, mesh=mesh)
+    def cut(chunks: _Chunks) -> _Chunks:
+        values, rows, columns = map(np.asarray, jax.tree.leaves(chunks))
+        size = -(-chunks.n_rows // mesh.size)
+        starts = np.searchsorted(rows[:, 0], np.minimum(size * np.arange(mesh.size + 1), chunks.n_rows))
+        taken = starts[:-1, None] + np.arange(np.diff(starts).max())
+        real, taken = (taken < starts[1:, None]).reshape(-1, 1), np.minimum(taken, len(rows) - 1).ravel()
+        rows = np.where(real, rows[taken], size * mesh.size).astype(np.int32)
+        return chunks.replace(values=values[taken] * real, rows=rows, columns=columns[taken], mesh=mesh)
 
     return Prepared(cut(matrix.forward), cut(matrix.backward))
 
@@ -90,12 +91,14 @@ def propagate(matrix: Matrix, x: jax.Array) -> jax.Array:
     if isinstance(matrix, Prepared):
         product = _prepared_product(reweight(matrix, lambda values, *_: values.astype(dtype)), flat)
     else:
-        product = _gather_and_add(values, rows, columns, flat, matrix.shape[0])
+        product = jax.ops.segment_sum(
+            values[:, None] * flat.at[columns].get(mode="fill", fill_value=0), rows, matrix.shape[0]
+        )
     return product.reshape(matrix.shape[0], *x.shape[1:])
 
 
 def edges(matrix: Matrix) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The stored entries as values, rows and columns."""
+    """The stored entries as values, rows and columns, which broadcast together. Some may be padding."""
     if isinstance(matrix, Prepared):
         return matrix.forward.values, matrix.forward.rows, matrix.forward.columns
     if not isinstance(matrix, BCOO) or matrix.n_sparse != 2 or matrix.ndim != 2:
@@ -105,8 +108,18 @@ def edges(matrix: Matrix) -> tuple[jax.Array, jax.Array, jax.Array]:
     return matrix.data, matrix.indices[:, 0], matrix.indices[:, 1]
 
 
+def row_sums(matrix: Matrix) -> jax.Array:
+    values, rows, _ = edges(matrix)
+    return jax.ops.segment_sum(
+        values.sum(axis=1) if values.ndim == 2 else values * 1.0, rows.ravel(), matrix.shape[0]
+    )
+
+
 def reweight(matrix: Matrix, new_values: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]) -> Matrix:
-    """The same edges with the weights `new_values(values, rows, columns)`, which must work edge by edge."""
+    """The same edges with the weights `new_values(values, rows, columns)`.
+
+    It must work edge by edge, and keep a 0 at 0.
+    """
     values = new_values(*edges(matrix))
     if isinstance(matrix, BCOO):
         return BCOO((values, matrix.indices), shape=matrix.shape)
@@ -119,8 +132,8 @@ def reweight(matrix: Matrix, new_values: Callable[[jax.Array, jax.Array, jax.Arr
 
 def to_scipy(matrix: Any) -> scipy.sparse.csr_array:
     if not scipy.sparse.issparse(matrix):
-        values, rows, columns = map(np.asarray, edges(matrix))
-        real = (rows < matrix.shape[0]) & (columns < matrix.shape[1])  # a BCOO pads with indices past its end
+        values, rows, columns = np.broadcast_arrays(*map(np.asarray, edges(matrix)))
+        real = (rows < matrix.shape[0]) & (columns < matrix.shape[1])  # the others are padding
         values = values.astype(np.result_type(values.dtype, np.float32))  # before duplicates are summed
         matrix = scipy.sparse.coo_array((values[real], (rows[real], columns[real])), shape=matrix.shape)
     return scipy.sparse.csr_array(matrix, dtype=np.result_type(matrix.dtype, np.float32))
@@ -130,63 +143,64 @@ def to_bcoo(matrix: scipy.sparse.sparray) -> BCOO:
     return BCOO.from_scipy_sparse(matrix)
 
 
-def _device_csr(csr: scipy.sparse.csr_array) -> _Csr:
-    rows = np.repeat(np.arange(csr.shape[0]), np.diff(csr.indptr))
-    rows, columns, starts = (jax.device_put(x.astype(np.int32)) for x in (rows, csr.indices, csr.indptr))
-    # A copy, because on a CPU the device would share the caller's memory.
-    return _Csr(jax.device_put(csr.data.copy()), rows, columns, starts, csr.shape[0])
+def _in_chunks(csr: scipy.sparse.csr_array) -> _Chunks:
+    """Matrices of one shape and one number of entries get arrays of one shape, so they can be stacked."""
+    n_rows, mean = csr.shape[0], csr.nnz / max(1, csr.shape[0])
+    length = max(1, min(round((_CHUNK_COST * mean) ** 0.5), math.ceil(mean), _LONGEST_CHUNK))
+    room = min(csr.nnz, (csr.nnz + (length - 1) * n_rows) // length)
+    counts = -(-np.diff(csr.indptr) // length)
+    rows, places = spans(np.zeros_like(counts), counts)
+    stops = csr.indptr[rows + 1, None]
+    entries = (csr.indptr[rows] + length * places)[:, None] + np.arange(length)
+    real, entries = entries < stops, np.minimum(entries, stops - 1)
 
+    def padded(array: np.ndarray, fill: int) -> Any:
+        return np.pad(array, ((0, room - len(rows)), (0, 0)), constant_values=fill)
 
-def _gather_and_add(
-    values: jax.Array, rows: jax.Array, columns: jax.Array, x: jax.Array, n_rows: int, in_order: bool = False
-) -> jax.Array:
-    messages = values[:, None] * x.at[columns].get(mode="fill", fill_value=0)
-    return jax.ops.segment_sum(messages, rows, n_rows, indices_are_sorted=in_order)
-
-
-@jax.custom_batching.custom_vmap
-def _csr_product(csr: _Csr, x: jax.Array) -> jax.Array:
-    if len(csr.values) == 0:
-        return jnp.zeros((csr.n_rows, x.shape[1]), x.dtype)
-    if csr.mesh is None:
-        return _block_product(csr, x)
-
-    def own_block(block: _Csr, x: jax.Array) -> jax.Array:
-        first_row = jax.lax.axis_index(ROWS) * (len(block.row_starts) - 1)
-        return _block_product(block.replace(rows=block.rows - first_row), x)
-
-    # JAX cannot partition the native call, so each device is handed its rows and all of x.
-    rows, whole = PartitionSpec(ROWS), PartitionSpec()
-    product = jax.shard_map(own_block, mesh=csr.mesh, in_specs=(rows, whole), out_specs=rows, check_vma=False)
-    return product(csr, x)[: csr.n_rows]
-
-
-def _block_product(csr: _Csr, x: jax.Array) -> jax.Array:
-    shape = (len(csr.row_starts) - 1, len(x))
-    return jax.lax.platform_dependent(
-        cpu=lambda: BCSR((csr.values, csr.columns, csr.row_starts), shape=shape) @ x,
-        default=lambda: _gather_and_add(csr.values, csr.rows, csr.columns, x, shape[0], in_order=True),
+    return _Chunks(
+        values=padded(np.where(real, csr.data[entries], 0), 0),
+        rows=padded(rows[:, None].astype(np.int32), n_rows),
+        columns=padded(csr.indices[entries].astype(np.int32), 0),
+        n_rows=n_rows,
     )
 
 
-@_csr_product.def_vmap
-def _batched_csr_product(size: int, batched: list[Any], csr: _Csr, x: jax.Array) -> tuple[jax.Array, bool]:
-    if not any(jax.tree.leaves(batched[0])):
-        # One matrix for the whole batch: the batch becomes more columns of one product.
-        wide = _csr_product(csr, jnp.moveaxis(x, 0, 1).reshape(x.shape[1], size * x.shape[2]))
-        return jnp.moveaxis(wide.reshape(len(wide), size, x.shape[2]), 1, 0), True
+def _chunked_product(chunks: _Chunks, x: jax.Array) -> jax.Array:
+    if len(chunks.values) == 0:
+        return jnp.zeros((chunks.n_rows, x.shape[1]), x.dtype)
+    if chunks.mesh is None:
+        return _block_product(chunks, x)
+    size = -(-chunks.n_rows // chunks.mesh.size)
 
-    def one(index: jax.Array) -> jax.Array:
-        return _csr_product(
-            *jax.tree.map(lambda leaf, has: leaf[index] if has else leaf, [csr, x], list(batched))
+    def own_block(block: _Chunks, x: jax.Array) -> jax.Array:
+        return _block_product(
+            block.replace(rows=block.rows - size * jax.lax.axis_index(ROWS), n_rows=size), x
         )
 
-    return jax.lax.map(one, jnp.arange(size)), True
+    # Each device is handed its rows and all of x.
+    rows, whole = PartitionSpec(ROWS), PartitionSpec()
+    product = jax.shard_map(
+        own_block, mesh=chunks.mesh, in_specs=(rows, whole), out_specs=rows, check_vma=False
+    )
+    return product(chunks, x)[: chunks.n_rows]
+
+
+@jax.jit  # so that a model with many layers traces it once
+def _block_product(chunks: _Chunks, x: jax.Array) -> jax.Array:
+    """Sum each chunk, and then each row's chunks, which scatters far fewer updates than there are entries."""
+
+    def message(place: int) -> jax.Array:
+        sources = x.at[chunks.columns[:, place]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return chunks.values[:, place, None] * sources
+
+    # Written out, the gathers and their sum become one kernel.
+    sums = reduce(jnp.add, map(message, range(chunks.values.shape[1])))
+    return jax.ops.segment_sum(sums, chunks.rows[:, 0], chunks.n_rows, indices_are_sorted=True)
 
 
 @jax.custom_vjp
 def _prepared_product(matrix: Prepared, x: jax.Array) -> jax.Array:
-    return _csr_product(matrix.forward, x)
+    return _chunked_product(matrix.forward, x)
 
 
 def _product_and_inputs(matrix: Prepared, x: jax.Array) -> tuple[jax.Array, tuple[Prepared, jax.Array]]:
@@ -197,7 +211,7 @@ def _product_gradient(inputs: tuple[Prepared, jax.Array], gradient: jax.Array) -
     matrix, x = inputs
     gradient = jnp.copy(gradient)  # under vmap, JAX cannot pass a NumPy cotangent on to a custom rule
     # The compiler removes this unless a caller differentiates the edge weights.
-    by_edge = (gradient[matrix.forward.rows] * x[matrix.forward.columns]).sum(axis=1)
+    by_edge = (gradient[matrix.forward.rows] * x[matrix.forward.columns]).sum(axis=-1)
     nothing = jax.tree.map(lambda _: None, matrix)
     by_matrix = nothing.replace(forward=nothing.forward.replace(values=by_edge))
     return by_matrix, _prepared_product(matrix.T, gradient)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from hgrec_jax import noise
 from hgrec_jax.errors import unknown_name
-from hgrec_jax.graphs.product import Matrix, edges, reweight
+from hgrec_jax.graphs.product import Matrix, reweight, row_sums
 
 _DEGREE_POWERS = {"symmetric": (-0.5, -0.5), "row": (-1.0, 0.0), "column": (0.0, -1.0)}
 
@@ -25,8 +25,7 @@ def degree_power(matrix: Matrix, power: float) -> jax.Array:
     """Each row's sum raised to `power`, and 0 for an empty row."""
     if power == 0:
         return jnp.ones(matrix.shape[0])
-    values, rows, _ = edges(matrix)
-    degrees = jax.ops.segment_sum(values * 1.0, rows, matrix.shape[0])
+    degrees = row_sums(matrix)
     return jnp.where(degrees > 0, jnp.where(degrees > 0, degrees, 1) ** power, 0)
 
 

@@ -14,7 +14,7 @@ from hgrec_jax.batching.samplers import Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import check_value, declared_fields
-from hgrec_jax.layers.arrays import dot_scores, mean_over, steps_back
+from hgrec_jax.layers.arrays import dot_scores, lookup, mean_over, steps_back
 from hgrec_jax.layers.fast_forms import Vectors
 from hgrec_jax.models.terms import Term, ranking_term
 
@@ -115,13 +115,11 @@ class Model(nn.Module):
         return None
 
     def candidate_vectors(self, encoded: Any, items: jax.Array | None) -> jax.Array:
-        """`item_vectors`, which for all items a scorer works out only once."""
+        """`item_vectors`, which a scorer works out only once."""
         cached_for, vectors = self.get_variable(CACHE, "item_vectors", (None, None))
-        return (
-            vectors
-            if items is None and vectors is not None and cached_for is encoded
-            else self.item_vectors(encoded, items)
-        )
+        if vectors is None or cached_for is not encoded:
+            return self.item_vectors(encoded, items)
+        return lookup(vectors, items)
 
     def score(self, encoded: Any, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         """`[queries, candidates]`, for `items` of shape `[n]` or `[queries, n]`, or for all."""

@@ -17,7 +17,7 @@ from hgrec_jax.batching.samplers import Prefixes, Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, Positive, Rate, Size
-from hgrec_jax.graphs.hypergraph import Hypergraph, node_count, session_hypergraph, smooth
+from hgrec_jax.graphs.hypergraph import Hypergraph, in_fast_order, node_count, session_hypergraph, smooth
 from hgrec_jax.layers.arrays import cosine_scaled, dot_scores, latest, lookup, mean_over, steps_back
 from hgrec_jax.layers.fast_forms import jaccard, linear_of_joined
 from hgrec_jax.layers.modules import Gate, Linear, dropout, shuffled
@@ -116,7 +116,7 @@ class DHCN(Model):
         items = self.param("items", start, (node_count(graphs["sessions"]), self.dim))
         return Encoded(
             items,
-            self._convolve(graphs["sessions"], items) if self.hypergraph else items,
+            in_fast_order(graphs["sessions"], items, self._convolve) if self.hypergraph else items,
             self.line_gate(items) if self._line_graph_scores else items,
         )
 

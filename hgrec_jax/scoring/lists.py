@@ -1,67 +1,119 @@
-"""From a scorer to top-k lists, in bounded memory. The evaluator and the recommender both use it."""
+"""From a scorer to lists or ranks, in bounded memory. The evaluator and the recommender both use it."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.item_sets import set_bits, spans
-from hgrec_jax.scoring.scorers import Scorer
-from hgrec_jax.scoring.top_k import masked_top_k
+from hgrec_jax.scoring.scorers import Block, Scorer
+from hgrec_jax.scoring.top_k import masked_top_k, target_ranks
 
 # From queries' positions to the bits of items that they may not get.
 Mask = Callable[[np.ndarray], np.ndarray]
 
+# A list is cut from one of a few lengths, so that another k is seldom another program. For few queries the
+# compiler takes longer than the work, so one length serves every usual k.
+_LEAST_LENGTH, _LEAST_LENGTH_FOR_FEW, _FEW_QUERIES = 20, 100, 2048
 
-def best_items(
-    scorer: Scorer,
-    histories: Histories,
-    k: int,
-    *,
-    exclude_seen: bool,
-    masks: Sequence[Mask] = (),
-    rows: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Items and scores `[queries, k]`, best first. A list that runs out of items ends in NONE.
 
-    Args:
-        rows: the positions of the queries to answer. The default is all.
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Some queries, and the items that each may get.
+
+    Attributes:
+        candidates: `[queries, n]` the only items to score, padded with NONE. One that is listed twice takes
+            two ranks. They replace `exclude_seen` and `masks`.
+        warming_up: answer only one block of each shape, to have the programs compiled.
     """
-    rows = np.arange(len(histories)) if rows is None else rows
-    histories, k = histories.take(rows), min(k, scorer.n_items)
-    items, scores = np.empty((len(rows), k), np.int32), np.empty((len(rows), k), np.float32)
-    tie_starts = _tie_starts(histories, scorer.n_items)
 
-    def answer(members: np.ndarray, length: int) -> None:
-        block = histories.take(members)
-        excluded = np.zeros((len(block), -(-scorer.n_items // 8)), np.uint8)
-        if exclude_seen:
-            owners, events = spans(block.starts, block.stops)
-            set_bits(excluded, owners, block.items[events])
-        for mask in masks:
-            excluded |= mask(rows[members])
-        best = masked_top_k(scorer.scores(block, length), excluded, tie_starts[members], k)
-        items[members], scores[members] = scorer.devices.to_host(best)
+    scorer: Scorer
+    histories: Histories
+    exclude_seen: bool = False
+    masks: Sequence[Mask] = ()
+    candidates: np.ndarray | None = None
+    warming_up: bool = False
 
-    # Two blocks at a time, since parts of each use one core. The first goes alone and encodes the graphs
-    # for all. The devices of a mesh must all take the blocks in one order.
-    blocks = scorer.blocks(histories)
-    for block in itertools.islice(blocks, 1 if scorer.devices.mesh is None else None):
-        answer(*block)
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda block: answer(*block), blocks))
-    return items, scores
+    def best_items(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Items and scores `[queries, k]`, best first. A list that runs out of items ends in NONE."""
+        n_items, shape = self.scorer.n_items, (len(self.histories), min(k, self._n_scored))
+        length = _LEAST_LENGTH if len(self.histories) > _FEW_QUERIES else _LEAST_LENGTH_FOR_FEW
+        while length < k:
+            length *= 2
+        items, scores = np.full(shape, NONE, np.int32), np.zeros(shape, np.float32)
 
+        def answer(rows: np.ndarray, *scored: Any) -> None:
+            best = masked_top_k(*scored, n_items=n_items, k=min(length, self._n_scored))
+            items[rows], scores[rows] = (
+                np.asarray(part)[:, :k] for part in self.scorer.devices.to_host(best)
+            )
 
-def _tie_starts(histories: Histories, n_items: int) -> np.ndarray:
-    """A random-looking item for each query that depends on that query alone."""
-    last = np.full(len(histories), NONE)
-    last[histories.lengths > 0] = histories.items[histories.stops[histories.lengths > 0] - 1]
-    mixed = np.zeros(len(histories), np.uint64)
-    for part in (histories.users, histories.lengths, last):
-        mixed = (mixed + part.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(32)
-    return (mixed % np.uint64(n_items)).astype(np.int32)
+        self._for_each_block(answer)
+        return items, scores
+
+    def ranks_of(self, targets: np.ndarray) -> np.ndarray:
+        """The place, from 0, that each query's one target has in its list, or NONE if it has no place."""
+        ranks = np.full(len(targets), NONE, np.int32)
+
+        def answer(rows: np.ndarray, *scored: Any) -> None:
+            found = target_ranks(*scored, targets=targets[rows], n_items=self.scorer.n_items)
+            ranks[rows] = self.scorer.devices.to_host(found)
+
+        self._for_each_block(answer)
+        return ranks
+
+    @property
+    def _n_scored(self) -> int:
+        return self.scorer.n_items if self.candidates is None else self.candidates.shape[1]
+
+    def _for_each_block(self, answer: Callable[..., None]) -> None:
+        scorer, candidates = self.scorer, self.candidates
+
+        def work(block: Block) -> None:
+            rows, length = block
+            histories, tie_starts = self.histories.take(rows), self._tie_starts[rows]
+            if candidates is None:
+                answer(rows, scorer.scores(histories, length), self._excluded(rows), tie_starts)
+            else:
+                own = candidates[rows]
+                scores = scorer.candidate_scores(histories, length, own)
+                answer(rows, scores, np.packbits(own == NONE, axis=1), tie_starts, own)
+
+        blocks = list(
+            scorer.blocks(self.histories, None if candidates is None else scorer.room_for(self._n_scored))
+        )
+        if self.warming_up:
+            blocks = list({length: (rows, length) for rows, length in blocks}.values())
+        # Two blocks at a time, since parts of each use one core. The first goes alone and encodes the graphs
+        # for all. The devices of a mesh must all take the blocks in one order.
+        alone = 1 if scorer.devices.mesh is None else len(blocks)
+        for block in blocks[:alone]:
+            work(block)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(work, blocks[alone:]))
+
+    def _excluded(self, rows: np.ndarray) -> np.ndarray:
+        histories, bits = self.histories, np.zeros((len(rows), -(-self.scorer.n_items // 8)), np.uint8)
+        if self.exclude_seen:
+            owners, events = spans(histories.starts[rows], histories.stops[rows])
+            set_bits(bits, owners, histories.items[events])
+        for mask in self.masks:
+            bits |= mask(rows)
+        return bits
+
+    @cached_property
+    def _tie_starts(self) -> np.ndarray:
+        """A random-looking item for each query that depends on that query alone."""
+        histories = self.histories
+        last = np.full(len(histories), NONE)
+        last[histories.lengths > 0] = histories.items[histories.stops[histories.lengths > 0] - 1]
+        mixed = np.zeros(len(histories), np.uint64)
+        for part in (histories.users, histories.lengths, last):
+            mixed = (mixed + part.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+            mixed ^= mixed >> np.uint64(32)
+        return (mixed % np.uint64(self.scorer.n_items)).astype(np.int32)

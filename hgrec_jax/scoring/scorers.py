@@ -11,17 +11,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.batching.queries import Queries, padded
+from hgrec_jax.compiling import jit_for_few_runs
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.devices import Devices
+from hgrec_jax.devices import Devices, sizes
+from hgrec_jax.layers.arrays import lookup, scores_of_items
 from hgrec_jax.models.contract import CACHE, Graphs, Model
 
 logger = logging.getLogger("hgrec_jax")
 
-# Blocks of scores this small are reused by the allocator; larger ones are paged in afresh each time.
-_SCORES_AT_ONCE = 2**21
-_ATTENTION_AT_ONCE = 2**17
+# A history length that saves fewer positions of padding than this is not worth a program of its own.
+_LEAST_SAVED_POSITIONS = 50_000
+# One item's score costs about this many times as much among a query's own candidates as among all items.
+_CANDIDATE_COST = 32
+_FEW_QUERIES = 512
+
+Block = tuple[
+    np.ndarray, int
+]  # the positions of some queries, and the history length that they are padded to
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,22 +48,39 @@ class Scorer:
         """`[queries, items]`, from the last `length` events of each history."""
         raise NotImplementedError
 
-    def blocks(self, histories: Histories) -> Iterator[tuple[np.ndarray, int]]:
-        """Rows with histories of like length, in few shapes, since each shape is compiled."""
-        longest = self.history_length
+    def candidate_scores(self, histories: Histories, length: int, candidates: np.ndarray) -> jax.Array:
+        """The same for each query's own `candidates`, `[queries, n]`."""
+        return _columns(self.scores(histories, length), candidates)
+
+    def blocks(self, histories: Histories, n_scores: int | None = None) -> Iterator[Block]:
+        """Queries with histories of like length, in few shapes, since each shape is compiled.
+
+        Args:
+            n_scores: the room that one query's scores take. The default is one for each item.
+        """
+        longest, most = self.history_length, sizes()
         if len(histories) == 1:  # one shape, so that no later query waits for the compiler
             yield np.zeros(1, int), longest
             return
-        widths = [*(width for width in (8, 32, 64, 128) if 1.5 * width <= longest), longest]
-        group = np.searchsorted(widths, np.minimum(histories.lengths, longest))
         # Queries of one period share work in a model that has periods.
-        order = np.arange(len(histories)) if histories.at is None else np.argsort(histories.at)
-        for number, width in enumerate(widths):
-            members = order[group[order] == number]
-            room = min(_SCORES_AT_ONCE / self.n_items, _ATTENTION_AT_ONCE / width**2)
-            size = int(np.clip(2 ** int(np.log2(room)), 16, 512)) * self.devices.count
+        left = np.arange(len(histories)) if histories.at is None else np.argsort(histories.at)
+        most_queries = most.queries if len(histories) > _FEW_QUERIES else _FEW_QUERIES
+        for width in [*(width for width in (8, 32, 64, 128) if 1.5 * width <= longest), longest]:
+            fits = np.minimum(histories.lengths[left], longest) <= width
+            if width < longest and fits.sum() * (longest - width) < _LEAST_SAVED_POSITIONS:
+                continue
+            members, left = left[fits], left[~fits]
+            room = min(most.scores / (n_scores or self.n_items), most.attention / width**2)
+            size = int(np.clip(2 ** int(np.log2(room)), 16, most_queries)) * self.devices.count
             for start in range(0, len(members), size):
                 yield np.resize(members[start : start + size], size), width
+
+    def room_for(self, n_candidates: int) -> int:
+        """The `n_scores` of `candidate_scores`."""
+        return self.n_items
+
+
+_columns = jax.jit(scores_of_items)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -124,9 +149,22 @@ class ModelScorer(Scorer):
         return self.apply("item_vectors", self.encoded)
 
     def scores(self, histories: Histories, length: int) -> jax.Array:
+        return self._scores(histories, length, None)
+
+    def candidate_scores(self, histories: Histories, length: int, candidates: np.ndarray) -> jax.Array:
+        if self.room_for(candidates.shape[1]) == self.n_items:
+            return super().candidate_scores(histories, length, candidates)
+        return self._scores(histories, length, candidates)
+
+    def room_for(self, n_candidates: int) -> int:
+        """A model with no vectors scores all items anyway."""
+        has_vectors = self.item_vectors is not None
+        return min(self.n_items, _CANDIDATE_COST * n_candidates) if has_vectors else self.n_items
+
+    def _scores(self, histories: Histories, length: int, items: np.ndarray | None) -> jax.Array:
         known = self._device_params, self.encoded, self.item_vectors, self.popularity
         queries = padded(histories, length, self.period_starts)
-        return _score(self.model, self.devices, *known, queries, histories.cold)
+        return _score(self.model, self.devices, *known, queries, histories.cold, items)
 
     def query_vectors(self, histories: Histories) -> np.ndarray:
         rows, vectors = [], []
@@ -166,7 +204,7 @@ def _history_length(model: Model, train: Interactions) -> int:
     return length or 1
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jit_for_few_runs, static_argnums=(0, 1, 2))
 @jax.default_matmul_precision("float32")
 def _apply(model: Model, devices: Devices, method: str, params: Any, *arguments: Any) -> Any:
     return devices.whole(model.apply(params, *arguments, method=method))
@@ -183,7 +221,11 @@ def _score(
     popularity: Any,
     queries: Queries,
     cold: Any,
+    items: Any,
 ) -> jax.Array:
     variables = {**params, CACHE: {"item_vectors": (encoded, item_vectors)}}
-    scores: Any = model.apply(variables, encoded, devices.by_rows(queries), method="score")
-    return devices.by_rows(jnp.where(cold[:, None], popularity, scores))
+    score: Any = partial(model.apply, variables, encoded, devices.by_rows(queries), method="score")
+    scores = None if items is None else score(devices.by_rows(items))
+    if scores is None or scores.shape != items.shape:  # a model's own `score` may ignore its items
+        scores = scores_of_items(score(), items)
+    return devices.by_rows(jnp.where(cold[:, None], lookup(popularity, items), scores))

@@ -1,4 +1,4 @@
-"""The best k items of each row of scores, with masks and fair ties."""
+"""The best k items of each row of scores, or the rank of one, with masks and fair ties."""
 
 from functools import partial
 
@@ -11,41 +11,77 @@ from hgrec_jax.data.ids import NONE
 _BLOCK = 64
 
 
-@partial(jax.jit, static_argnames="k")
+@partial(jax.jit, static_argnames=("n_items", "k"))
 def masked_top_k(
-    scores: jax.Array, excluded: jax.Array, tie_starts: jax.Array, k: int
+    scores: jax.Array,
+    excluded: jax.Array,
+    tie_starts: jax.Array,
+    candidates: jax.Array | None = None,
+    *,
+    n_items: int,
+    k: int,
 ) -> tuple[jax.Array, jax.Array]:
     """Items and scores `[rows, k]`, best first, with NONE where too few items remain.
 
     Args:
-        excluded: bits, set for the items that a row may not get. A score of NaN or -inf excludes too.
+        excluded: bits, set for the columns that a row may not get. A score of NaN or -inf excludes too.
         tie_starts: equal scores rank in one fixed shuffle of the items, counted round from this place in it.
             With a random start for each row, a constant scorer scores at chance.
+        candidates: the item of each score. The default is all `n_items`, in order.
     """
-    n_items = scores.shape[1]
-    allowed = (jnp.unpackbits(excluded, axis=1, count=n_items) == 0) & ~jnp.isnan(scores)
-    scores = jnp.where(allowed, scores.astype(jnp.float32), -jnp.inf)  # top_k is only fast in float32
-    # In the items' own order, one just after a run of seen items (the next of a series) would win too often.
-    # RandomState gives the same shuffle in every version of NumPy.
-    places = jnp.asarray(np.random.RandomState(0).permutation(n_items), jnp.int32)
-
-    def turn(place: jax.Array) -> jax.Array:
-        steps = place - tie_starts[:, None]
-        return jnp.where(steps < 0, steps + n_items, steps)
+    scores = _masked(scores, excluded)
 
     def with_fair_cut() -> jax.Array:
         last = best[:, k - 1, None]
-        claims = jnp.where(scores == last, -turn(places).astype(jnp.float32), -jnp.inf)
+        claims = jnp.where(
+            scores == last, -_turns(candidates, tie_starts, n_items).astype(jnp.float32), -jnp.inf
+        )
         return _top_k(jnp.where(scores > last, jnp.inf, claims), k)[1]
 
     # The barrier keeps XLA from merging our slices into top_k, which would turn it into a full sort.
-    best, items = jax.lax.optimization_barrier(_top_k(scores, min(k + 1, n_items)))
+    best, columns = jax.lax.optimization_barrier(_top_k(scores, min(k + 1, scores.shape[1])))
     # Only a tie across the end of a list needs a second pass over all the scores.
     tied = (best[:, k:] == best[:, k - 1, None]) & (best[:, k:] > -jnp.inf)
-    items = jax.lax.cond(tied.any(), with_fair_cut, lambda: items[:, :k])
-    best = jnp.take_along_axis(scores, items, axis=1, fill_value=-np.inf)
-    negated, _, items = jax.lax.sort((-best, turn(places[items]), items), num_keys=2)
+    columns = jax.lax.cond(tied.any(), with_fair_cut, lambda: columns[:, :k])
+    best = jnp.take_along_axis(scores, columns, axis=1, fill_value=-np.inf)
+    items = columns if candidates is None else jnp.take_along_axis(candidates, columns, axis=1)
+    negated, _, items = jax.lax.sort((-best, _turns(items, tie_starts, n_items), items), num_keys=2)
     return jnp.where(negated < jnp.inf, items, NONE), -negated
+
+
+@partial(jax.jit, static_argnames="n_items")
+def target_ranks(
+    scores: jax.Array,
+    excluded: jax.Array,
+    tie_starts: jax.Array,
+    candidates: jax.Array | None = None,
+    *,
+    targets: jax.Array,
+    n_items: int,
+) -> jax.Array:
+    """How many items `masked_top_k` would list before each row's target, or NONE if it has no place."""
+    scores, targets = _masked(scores, excluded), targets[:, None]
+    if candidates is None:
+        own = jnp.take_along_axis(scores, targets, axis=1)
+    else:
+        own = scores.max(axis=1, keepdims=True, where=candidates == targets, initial=-jnp.inf)
+    earlier = _turns(candidates, tie_starts, n_items) < _turns(targets, tie_starts, n_items)
+    ranks = ((scores > own) | ((scores == own) & earlier)).sum(axis=1)
+    return jnp.where(((targets != NONE) & (own > -jnp.inf))[:, 0], ranks, NONE)
+
+
+def _masked(scores: jax.Array, excluded: jax.Array) -> jax.Array:
+    allowed = (jnp.unpackbits(excluded, axis=1, count=scores.shape[1]) == 0) & ~jnp.isnan(scores)
+    return jnp.where(allowed, scores.astype(jnp.float32), -jnp.inf)  # top_k is only fast in float32
+
+
+def _turns(items: jax.Array | None, tie_starts: jax.Array, n_items: int) -> jax.Array:
+    """Each item's place among equal scores. No `items` means all."""
+    # In the items' own order, one just after a run of seen items (the next of a series) would win too often.
+    # RandomState gives the same shuffle in every version of NumPy.
+    places = jnp.asarray(np.random.RandomState(0).permutation(n_items), jnp.int32)
+    steps = (places if items is None else places[items]) - tie_starts[:, None]
+    return jnp.where(steps < 0, steps + n_items, steps)
 
 
 def _top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:

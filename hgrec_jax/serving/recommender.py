@@ -26,7 +26,7 @@ from hgrec_jax.models import Popularity
 from hgrec_jax.models.contract import Model, Trained
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
-from hgrec_jax.scoring.lists import Mask, best_items
+from hgrec_jax.scoring.lists import Mask, Ranking
 from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, PopularFiller, Scorer
 from hgrec_jax.serving.item_filters import ItemLists, ItemMask
 from hgrec_jax.serving.requests import as_ids, as_list, is_list, visitor_queries
@@ -221,7 +221,10 @@ class Recommender:
                 first = labels[cold].tolist()[0]
                 raise HgrecError(f"{counted}, such as {first!r}; remove them, or let them have popular items")
             logger.warning("%s and get popular items", counted)
-        best = partial(best_items, histories=queries, k=k, exclude_seen=exclude_seen, masks=masks)
+
+        def best(scorer: Scorer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            own_masks = [partial(lambda mask, block: mask(rows[block]), mask) for mask in masks]
+            return Ranking(scorer, queries.take(rows), exclude_seen, own_masks).best_items(k)
 
         def table(part: np.ndarray) -> pd.DataFrame:
             items, scores = best(scorer, rows=part)

@@ -88,7 +88,7 @@ def _unpack(node: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Any:
     match node:
         case {"sparse": parts, "shape": shape}:
             csr = scipy.sparse.csr_array(tuple(_unpack(part, arrays) for part in parts), shape=tuple(shape))
-            csr.check_format()  # the native product does not check its indices
+            csr.check_format()  # the product does not check its indices
             return prepare(csr)
         case {"text": ids}:
             return np.array(ids, object)

@@ -21,7 +21,8 @@ from hgrec_jax.training import run_folder
 from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.experiment import with_values
 from hgrec_jax.training.identity import changed_keys, fingerprint, identity, matches, source_digest
-from hgrec_jax.training.loop import Diverged, fit
+from hgrec_jax.training.loop import fit
+from hgrec_jax.training.trainer import Diverged
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

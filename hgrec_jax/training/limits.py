@@ -10,6 +10,7 @@ import jax
 import psutil
 
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.devices import accelerator_bytes
 from hgrec_jax.errors import OutOfRoom, check_index_range
 from hgrec_jax.training.config import Settings
 
@@ -22,7 +23,7 @@ _SMALLER_BATCH = "lower batch_size or negatives"
 
 def memory_limit() -> int:
     """The bytes of an accelerator, or else the least that the machine and this process's cgroups allow."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+    if limit := accelerator_bytes():
         return limit
     limits = [psutil.virtual_memory().total]
     lines = _OWN_CGROUPS.read_text() if _OWN_CGROUPS.exists() else ""

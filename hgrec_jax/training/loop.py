@@ -1,34 +1,23 @@
 """The one training loop."""
 
-import itertools
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from tqdm.auto import tqdm
 
-from hgrec_jax.batching.batches import Batch, placeholder_batch
-from hgrec_jax.batching.samplers import Sampler
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.devices import unpadded
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.models.contract import Graphs
 from hgrec_jax.scoring.scorers import ModelScorer
-from hgrec_jax.training import limits
-from hgrec_jax.training.batch_stream import batches, steps_per_pass
 from hgrec_jax.training.checkpoint import Checkpoint, Progress
 from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.earlier_model import EarlierModel
-from hgrec_jax.training.step import State, make_steps
-
-_STEPS_PER_CALL = 8
+from hgrec_jax.training.trainer import Trainer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +56,10 @@ def fit(
         raise HgrecError(f"{type(settings.model).__name__} has examples but its recipe names no losses")
 
     started, epochs = time.perf_counter(), stop_after or settings.epochs
-    trainer = _Trainer(settings, scorer, train, sampler)
+    trainer = Trainer(settings, scorer, train, sampler, partial(_warm_started, settings, train))
+    if validation is not None and trainer.is_compiling():
+        validation.warm_up(replace(scorer, params=trainer.params()), [*settings.metrics, select])
+    trainer.check_memory()
     progress = Progress(program="") if checkpoint is None else trainer.resume(checkpoint)
     on_start()
     history = progress.history
@@ -90,7 +82,7 @@ def fit(
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
             if validation is None or epoch == 1 or scores[select] > progress.validation[select]:
                 # A copy, because the next step overwrites the parameters in place.
-                progress.best_params = jax.tree.map(lambda leaf: leaf.copy(), params)
+                progress.best_params = settings.devices.copied(params)
                 progress.best_epoch, progress.validation = epoch, scores
                 on_best(replace(scorer, params=progress.best_params))
             if checkpoint is not None:
@@ -103,71 +95,7 @@ def fit(
     return Fit(scorer=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)
 
 
-class _Trainer:
-    """The state of one training, and the compiled step that moves it on."""
-
-    def __init__(
-        self, settings: Settings, scorer: ModelScorer, train: Interactions, sampler: Sampler
-    ) -> None:
-        self.steps_per_epoch = settings.steps_per_epoch or steps_per_pass(settings, sampler)
-        self._graphs, self._batches = scorer.device_graphs, partial(batches, settings, train, sampler)
-        self._devices = devices = settings.devices
-        with devices.on_host():
-            params = _first_params(settings, scorer.graphs, train, len(sampler))
-        self._shapes = jax.eval_shape(lambda tree: tree, params)
-        optimizer = settings.make_optimizer(self.steps_per_epoch)
-
-        @jax.jit
-        def first_state(params: Any) -> State:
-            key = jax.random.key_data(jax.random.split(jax.random.key(settings.seed))[1])
-            return devices.as_tables(State(params, optimizer.init(params), key))
-
-        self.state = first_state(devices.spread_tables(params))
-        self._steps = make_steps(settings, optimizer, self._shapes)
-
-        first = next(stream := self._batches())
-        self._stream: Iterator[Batch] = itertools.chain([first], stream)
-        self._lowered = self._steps.lower(self.state, self._graphs, _stacked([first]), 1)
-        limits.check_step(self._lowered.compile())
-
-    def resume(self, checkpoint: Checkpoint) -> Progress:
-        with self._devices.on_host():
-            progress, state = checkpoint.resume(self._lowered.as_text(), self.state)
-        if state is not self.state:
-            self.state = self._devices.spread_tables(state)
-        if progress.history:
-            self._stream = self._batches(len(progress.history) * self.steps_per_epoch)
-        return progress
-
-    def params(self) -> Any:
-        return unpadded(self._devices.to_host(self.state.params), self._shapes)
-
-    def train_epoch(self, epoch: int, bar: tqdm) -> dict[str, float]:
-        """The mean of each loss term."""
-        values: list[dict[str, jax.Array]] = []
-        for done in range(0, self.steps_per_epoch, _STEPS_PER_CALL):
-            # The device is still busy with the last call while these are drawn.
-            group = list(itertools.islice(self._stream, min(_STEPS_PER_CALL, self.steps_per_epoch - done)))
-            stacked = _stacked(group)
-            if values:
-                _check_finite(values[-1], epoch)
-            self.state, latest = self._steps(self.state, self._graphs, stacked, len(group))
-            values.append(latest)
-            bar.update(len(group))
-        _check_finite(values[-1], epoch)
-        if not _all_finite(self.state.params):
-            raise Diverged(
-                f"the gradient of {' or '.join(values[-1])} is not finite in epoch {epoch}; {_ADVICE}"
-            )
-        totals = {name: np.sum([group[name] for group in values]) for name in values[0]}
-        return {f"loss/{name}": float(total) / self.steps_per_epoch for name, total in totals.items()}
-
-
-def _first_params(settings: Settings, graphs: Graphs, train: Interactions, examples: int) -> Any:
-    init = jax.jit(settings.model.init)
-    arguments = jax.random.split(jax.random.key(settings.seed))[0], graphs, placeholder_batch().queries
-    limits.check_sizes(settings, train, examples, init.eval_shape(*arguments))
-    params = init(*arguments)
+def _warm_started(settings: Settings, train: Interactions, params: Any) -> Any:
     if settings.init_from is not None:
         return EarlierModel(settings.init_from, settings.model).carry_over(params, train)
 
@@ -177,35 +105,6 @@ def _first_params(settings: Settings, graphs: Graphs, train: Interactions, examp
         ).scorer.item_vectors
 
     return settings.model.warm_start(params, item_vectors_of)
-
-
-def _stacked(group: list[Batch]) -> Batch:
-    padding = group[-1:] * (_STEPS_PER_CALL - len(group))
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *group, *padding)
-
-
-class Diverged(HgrecError):
-    """A loss or a gradient is not finite, so there is nothing to resume."""
-
-
-_ADVICE = "lower learning_rate, or check the loss function"
-
-
-@jax.jit
-def _all_finite(params: Any) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
-
-
-def _check_finite(values: dict[str, jax.Array], epoch: int) -> None:
-    # Only the first bad step says which term is at fault: after it they all are.
-    bad = ~np.isfinite(np.array(list(values.values())))
-    if bad.any():
-        names = [
-            repr(name)
-            for name, is_bad in zip(values, bad[:, bad.any(axis=0).argmax()], strict=True)
-            if is_bad
-        ]
-        raise Diverged(f"loss term {' and '.join(names)} is not finite in epoch {epoch}; {_ADVICE}")
 
 
 def _report(bar: tqdm, row: dict[str, float], select: str, validation: Evaluator | None) -> None:

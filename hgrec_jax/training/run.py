@@ -13,8 +13,9 @@ from typing import Any
 
 import pandas as pd
 
-from hgrec_jax.compile_cache import keep_compiled_programs
+from hgrec_jax.compiling import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.devices import warn_about_a_slow_jax
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
 from hgrec_jax.files import as_path
@@ -28,8 +29,9 @@ from hgrec_jax.training import run_folder
 from hgrec_jax.training.checkpoint import Checkpoint
 from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.earlier_model import EarlierModel
-from hgrec_jax.training.loop import Diverged, fit
+from hgrec_jax.training.loop import fit
 from hgrec_jax.training.result import Result
+from hgrec_jax.training.trainer import Diverged
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -53,6 +55,7 @@ def train_and_eval(
     folder = folder if settings.devices.writes_files else None
     best: dict[str, Any] = {}
     keep_compiled_programs()
+    warn_about_a_slow_jax()
     with nullcontext() if folder is None else run_folder.held(folder):
         checkpoint = None if file is None else Checkpoint(file, settings, config.keys(), restart)
         settings = settings if checkpoint is None else checkpoint.settings

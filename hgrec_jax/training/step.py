@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from hgrec_jax.batching.batches import Batch, Negatives
+from hgrec_jax.compiling import WIDE_VECTORS
 from hgrec_jax.devices import Devices, unpadded
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.losses import masked_mean
@@ -74,7 +75,7 @@ def make_steps(
         params = optax.apply_updates(state.params, updates)
         return devices.as_tables(State(params, optimizer_state, jax.random.key_data(key))), values
 
-    @partial(jax.jit, donate_argnums=0)
+    @partial(jax.jit, donate_argnums=0, compiler_options=WIDE_VECTORS)
     def steps(state: State, graphs: Graphs, batches: Batch, count: int) -> tuple[State, dict[str, jax.Array]]:
         def body(index: jax.Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             state, values = step(carry[0], graphs, jax.tree.map(lambda leaf: leaf[index], batches))

@@ -48,6 +48,11 @@ SAMPLERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def small_buckets(monkeypatch):
+    monkeypatch.setattr("hgrec_jax.batching.samplers._LEAST_SAVED_POSITIONS", 300)
+
+
 def one_pass(sampler, steps=3, seed=0):
     return list(sampler.batches(np.random.default_rng(seed), steps))
 
@@ -182,6 +187,18 @@ def test_exactly_the_accidental_hits_are_masked(setting, avoid_seen):
     assert (counted == ~hits).all() and items.min() >= 0 and items.max() < N_ITEMS
     assert same(negatives, draw(setting, avoid_seen)[1])
     assert negatives.items is None or not same(negatives, draw(setting, avoid_seen, seed=1)[1])
+
+
+@pytest.mark.parametrize(("groups", "count"), [(2, 40), (7, 9), (300, 3), (900, 20)])
+@pytest.mark.parametrize("popularity", [0, 1])
+def test_each_group_masks_exactly_its_own_accidental_hits(groups, count, popularity):
+    """The sizes make each side of the join the cheaper one."""
+    batch = prefix_batch(LOG, np.random.default_rng(1).permutation(len(LOG))[:900], 1)
+    sampler = NegativeSampler(LOG, {"shared": count, "groups": groups, "popularity": popularity}, True)
+    negatives = sampler.draw(np.random.default_rng(0), batch)
+    items = negatives.items[np.arange(900) // -(-900 // groups)]
+    assert (np.unpackbits(negatives.excluded, axis=1, count=count) == OWN[batch.owners[:, None], items]).all()
+    assert popularity or all(len(set(own)) == count for own in negatives.items)
 
 
 def test_users_with_all_or_nearly_all_items():

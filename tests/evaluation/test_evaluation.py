@@ -4,10 +4,13 @@ from math import log2
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from fitted import Fitted, small_log
+from small_models import EVERY_MODEL, SMALL
 
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import from_columns
+from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
 from hgrec_jax.evaluation.metrics import measure, parse_metric
@@ -15,9 +18,9 @@ from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.protocol import Protocol
 from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION, Split
-from hgrec_jax.scoring.lists import best_items
+from hgrec_jax.scoring.lists import Ranking
 from hgrec_jax.scoring.scorers import ModelScorer
-from hgrec_jax.scoring.top_k import masked_top_k
+from hgrec_jax.scoring.top_k import masked_top_k, target_ranks
 
 
 class Fixed(Model):
@@ -110,7 +113,9 @@ SIZES = [(13, 13), (13, 4), (701, 5)]
 
 
 def top_k(scores, excluded, starts, k):
-    return map(np.asarray, masked_top_k(scores, np.packbits(excluded, axis=1), starts, k))
+    return map(
+        np.asarray, masked_top_k(scores, np.packbits(excluded, axis=1), starts, n_items=scores.shape[1], k=k)
+    )
 
 
 @pytest.mark.parametrize(("n_items", "k"), SIZES)
@@ -134,6 +139,28 @@ def test_top_k_equals_a_sort(n_items, k, levels):
         expected = allowed[np.argsort(-scores[row, allowed], kind="stable")][:k]
         assert items[row].tolist() == [*expected, *[NONE] * (k - len(expected))]
         assert best[row].tolist() == [*scores[row, expected], *[-np.inf] * (k - len(expected))]
+
+    whole, _ = top_k(scores, excluded, starts, n_items)
+    targets = np.r_[rng.integers(n_items, size=rows - 1), NONE]
+    places = [
+        row.index(target) if target in set(row) - {NONE} else NONE
+        for row, target in zip(whole.tolist(), targets, strict=True)
+    ]
+    assert (
+        target_ranks(scores, np.packbits(excluded, axis=1), starts, targets=targets, n_items=n_items).tolist()
+        == places
+    )
+
+    # The same columns in any order, given as candidates, rank alike.
+    order = rng.permuted(np.tile(np.arange(n_items), (rows, 1)), axis=1)
+    moved = (
+        np.take_along_axis(scores, order, 1),
+        np.packbits(np.take_along_axis(excluded, order, 1), axis=1),
+        starts,
+        order,
+    )
+    assert (masked_top_k(*moved, n_items=n_items, k=k)[0] == items).all()
+    assert target_ranks(*moved, targets=targets, n_items=n_items).tolist() == places
 
 
 def test_ties_inside_a_list_fall_the_same_way_for_any_k():
@@ -217,14 +244,19 @@ def test_a_part_with_no_query():
         evaluator(written("Aa", "Ab", "Ba"))
 
 
+def candidate_sets(evaluator):
+    rows, columns = np.nonzero(evaluator.candidates != NONE)
+    return binary_matrix(rows, evaluator.candidates[rows, columns], evaluator.held.answers.shape)
+
+
 def test_sampled_negatives():
     rng = np.random.default_rng(0)
     items = np.array([rng.permutation(30)[:6] for _ in range(600)])
     parts = [TRAIN] * 3 + [VALIDATION, TEST, TEST]
     data = split_of(np.repeat(np.arange(600), 6), items.ravel(), parts * 600)
     first, again = (evaluator(data, negatives=8) for _ in range(2))
-    candidates, answers = first.candidates.toarray(), first.held.answers.toarray()
-    assert (candidates == again.candidates.toarray()).all()
+    candidates, answers = candidate_sets(first).toarray(), first.held.answers.toarray()
+    assert (first.candidates == again.candidates).all()
     assert candidates[answers].all() and (candidates.sum(axis=1) == 8 + 2).all()
     assert not candidates[first.held.histories.seen(30).toarray()].any()
     assert (candidates & ~answers).sum(axis=0) == pytest.approx(600 * 8 / 30, rel=0.3)
@@ -233,20 +265,21 @@ def test_sampled_negatives():
 
 def test_more_negatives_than_items_takes_all_that_are_left():
     data = written("Aa Babcde Zabcdef", "Ab", "Ae Bf")
-    assert sets_of(evaluator(data, negatives=99).candidates, data.train) == ["cdef", "f"]
+    assert sets_of(candidate_sets(evaluator(data, negatives=99)), data.train) == ["cdef", "f"]
 
 
 def test_a_data_sets_own_negatives():
     data = written("Aa Zacdef", "Ac", "Afb")  # b is unknown to training, so numbers shift
     data = replace(data, test_negatives=np.array([[4, 1, NONE], [NONE] * 3]))
     own = evaluator(data, negatives=3)
-    assert sets_of(own.candidates > 0, data.train) == ["ef"] and "data set's own" in own.facts["ranking"]
+    assert sets_of(candidate_sets(own), data.train) == ["ef"] and "data set's own" in own.facts["ranking"]
     assert scores_of(data, ["mrr@9"], negatives=3) == [1 / 2]
     for other in (evaluator(data, negatives=2), evaluator(data, VALIDATION, negatives=3)):
         assert "uniform" in other.facts["ranking"]
 
 
-def test_blocks_of_any_history_length_keep_their_rows():
+def test_blocks_of_any_history_length_keep_their_rows(monkeypatch):
+    monkeypatch.setattr("hgrec_jax.scoring.scorers._LEAST_SAVED_POSITIONS", 1)
     rng = np.random.default_rng(0)
     train = from_columns([0] * 101, [f"{item:03}" for item in [*range(100), 77]])[0]
     lengths, items = rng.integers(30, size=1100), rng.integers(5, size=40_000)
@@ -254,7 +287,7 @@ def test_blocks_of_any_history_length_keep_their_rows():
     histories = Histories(
         users=np.full(1100, NONE), starts=stops - lengths, stops=stops, items=items, at=rng.random(1100)
     )
-    lists, _ = best_items(ModelScorer.untrained(HistorySum(), train), histories, 1, exclude_seen=False)
+    lists, _ = Ranking(ModelScorer.untrained(HistorySum(), train), histories).best_items(1)
     # A query with no user and no history gets the most popular item.
     expected = [
         items[stop - min(n, 20) : stop].sum() if n else 77 for stop, n in zip(stops, lengths, strict=True)
@@ -265,8 +298,22 @@ def test_blocks_of_any_history_length_keep_their_rows():
 def test_ties_fall_the_same_way_alone_and_in_a_batch():
     data = written("Aa Bb Cc Zabcdef", "Ab", "Ae Bf Cd")
     scorer, histories = ModelScorer.untrained(Fixed(slope=0.0), data.train), evaluator(data).held.histories
-    together, _ = best_items(scorer, histories, 9, exclude_seen=True)
+    together, _ = Ranking(scorer, histories, exclude_seen=True).best_items(9)
     for row in range(3):
         assert (
-            best_items(scorer, histories.take(np.array([row])), 9, exclude_seen=True)[0] == together[row]
+            Ranking(scorer, histories.take(np.array([row])), exclude_seen=True).best_items(9)[0]
+            == together[row]
         ).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EVERY_MODEL)
+def test_scoring_only_the_candidates_gives_their_scores_among_all(name):
+    run = Fitted(SMALL[name], small_log(users=40, items=150, events=600))
+    scorer = replace(ModelScorer.untrained(run.model, run.train), params=run.params)
+    sampled = evaluator(run.settings.data, negatives=2)
+    queries, candidates = sampled.held.histories, sampled.candidates
+    assert (scorer.room_for(3) < scorer.n_items) == hasattr(run.model, "dim")
+    expected = np.take_along_axis(np.asarray(scorer.scores(queries, 5)), candidates, axis=1)
+    found = np.asarray(scorer.candidate_scores(queries, 5, candidates))
+    np.testing.assert_allclose(found[candidates != NONE], expected[candidates != NONE], 1e-4, 1e-4)

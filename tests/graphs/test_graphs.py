@@ -148,22 +148,21 @@ def test_prepare_copies_a_scipy_matrix():
 def test_lowering(matrix, platform):
     step = jax.jit(jax.vmap(product_and_gradient, (None, 0, 0)))
     leaves, tree = jax.tree.flatten((matrix, normal(2, 5, 3), normal(2, 4, 3)))
-    text = jax.export.export(
-        jax.jit(lambda *leaves: step(*tree.unflatten(leaves))),
-        platforms=[platform],
-        disabled_checks=[jax.export.DisabledSafetyCheck.custom_call("cpu_csr_sparse_dense_ffi")],
-    )(*leaves).mlir_module()
-    native = platform == "cpu" and not isinstance(matrix, BCOO)
-    assert ("cpu_csr_sparse_dense" in text) == native
-    assert ("stablehlo.scatter" in text) != native
+    flat = jax.jit(lambda *leaves: step(*tree.unflatten(leaves)))
+    text = jax.export.export(flat, platforms=[platform])(*leaves).mlir_module()
+    assert "stablehlo.scatter" in text and "custom_call" not in text
 
 
-def test_the_accelerator_branch_gives_the_same_numbers(monkeypatch):
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
-    x, upstream = normal(5, 7), normal(4, 7)  # a width of its own, so that no cached trace is used
-    product, gradient = product_and_gradient(prepare(scipy.sparse.csr_array(A)), x, upstream)
-    close(product, A @ x)
-    close(gradient, A.T @ upstream)
+@pytest.mark.parametrize("sizes", [[0, 300, 1, 8, 9, 0, 16, 0], [1, 0, 2, 1, 1], [0, 0, 0, 5], [9] * 6])
+def test_skewed_rows_with_dropout_and_vmap(sizes):
+    rng = np.random.default_rng(0)
+    weights = rng.permuted(np.arange(300) < np.array(sizes)[:, None], axis=1) * normal(len(sizes), 300)
+    graph = drop_edges(jax.random.key(0), prepare(scipy.sparse.csr_array(weights)), 0.3)
+    x, upstream, kept = normal(2, 300, 3), normal(2, len(sizes), 3), dense(graph)
+    x[:, ~weights.any(axis=0)] = np.nan  # padding must not read these
+    product, gradient = jax.vmap(product_and_gradient, (None, 0, 0))(graph, x, upstream)
+    close(product, kept @ np.nan_to_num(x))
+    close(gradient, kept.T @ upstream)
 
 
 @pytest.mark.parametrize("by", ["symmetric", "row", "column"])

@@ -17,7 +17,7 @@ from small_models import SMALL
 import hgrec_jax as hg
 from hgrec_jax.devices import join
 from hgrec_jax.graphs.product import Prepared
-from hgrec_jax.training import loop
+from hgrec_jax.training.trainer import Trainer
 
 NAMES = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
 USERS = ["0", "5", "77", "stranger"]
@@ -56,7 +56,7 @@ def share_on_one_device(tree):
 
 
 def main(folder):
-    found, train_epoch = {}, loop._Trainer.train_epoch
+    found, train_epoch = {}, Trainer.train_epoch
 
     def spy(trainer, epoch, bar):
         losses = train_epoch(trainer, epoch, bar)
@@ -66,7 +66,7 @@ def main(folder):
         found[name] = {"shares": [share_on_one_device(tables), share_on_one_device(matrices)]}
         return losses
 
-    loop._Trainer.train_epoch = spy
+    Trainer.train_epoch = spy
     for name in NAMES:
         result = hg.train_and_eval(config(name) | {"mesh": "all"}, folder / name)
         found[name] |= {

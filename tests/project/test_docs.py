@@ -35,7 +35,7 @@ def anchors(page):
 @pytest.fixture
 def short_epochs(monkeypatch):
     """The examples are here to run, not to learn."""
-    monkeypatch.setattr("hgrec_jax.training.loop.steps_per_pass", lambda *_: 1)
+    monkeypatch.setattr("hgrec_jax.training.trainer.steps_per_pass", lambda *_: 1)
     for model in SMALL.values():
         monkeypatch.setattr(
             type(model),

@@ -4,6 +4,8 @@ import importlib
 from pathlib import Path
 
 import jax
+import numpy as np
+import optax
 import pytest
 
 import hgrec_jax as hg
@@ -62,3 +64,30 @@ def test_an_ablation_is_paired_by_seed(benchmark_module, monkeypatch):
     monkeypatch.setattr(tables, "saved", lambda row: [{"metrics": {"ndcg@10": x}} for x in scores[row]])
     # The gains are 0.1, 0.2 and 0.3, and 4.3027 × 0.1 / √3 = 0.2484.
     assert "| 0.3000 | +0.2000 ± 0.2484 | 3 |" in tables.markdown("ablations")
+
+
+def test_the_floor_counts_a_hand_worked_step(benchmark_module):
+    graph, params = (
+        hg.graphs.prepare(hg.graphs.incidence([0, 0, 1], [0, 4, 2], (2, 5))),
+        np.ones((5, 7), np.float32),
+    )
+
+    def gradient(params, graph):
+        return jax.grad(lambda params: ((hg.graphs.propagate(graph, params) @ np.ones((7, 3))) ** 2).sum())(
+            params
+        )
+
+    # Forwards and backwards: a sparse product of 3 entries and 7 columns, and a 2 × 7 × 3 matrix product.
+    assert benchmark_module("floor").work(gradient, params, graph, optax.sgd(0.1)) == {
+        "operations": 2 * (2 * 3 * 7 + 2 * 2 * 7 * 3),
+        "bytes": 2 * 4 * (2 * 3 + 5 * 7 + 2 * 7) + 2 * 4 * 5 * 7,
+    }
+
+
+def test_the_device_check_sees_a_wrong_or_missing_number(benchmark_module):
+    error, expected = (
+        benchmark_module("check_device").largest_error,
+        [np.array([3.0, 4.0]), np.array([100.0])],
+    )
+    assert error([np.array([3.0, 4.5]), expected[1]], expected) == pytest.approx(0.1, rel=0.01)
+    assert not error([expected[0], np.array([np.nan])], expected) < 1

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -60,3 +61,24 @@ def test_a_wheel_runs_an_experiment_outside_the_checkout(tmp_path, ring_events):
     assert (result["model"], result["protocol"]["queries"]) == ("SelfGNN", 61)
     lists = hgrec("recommend runs/mine --users 1,2 -k 3").splitlines()
     assert len(lists) == 7 and all(line.endswith(",model") for line in lists[1:])
+
+
+@pytest.mark.parametrize("extra", ["cuda", "cuda12"])
+def test_the_gpu_installs_avoid_the_slow_versions_of_jax(extra):
+    (wanted,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][
+        extra
+    ]
+    versions = ["0.10.1", "0.10.2", "0.11.0", "0.11.1"]
+    assert list(Requirement(wanted).specifier.filter(versions)) == ["0.10.1", "0.11.1"]
+    commands = call("make", "--dry-run", "--assume-old=.venv/.ready", extra, cwd=ROOT)
+    assert re.findall(r"jax\[.*\]==([\d.]+)", commands) == ["0.10.1"]
+
+
+@pytest.mark.parametrize(("card", "chosen"), [(True, False), (True, True), (False, False)])
+def test_make_says_how_to_use_an_nvidia_card(tmp_path, card, chosen):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nexit {int(not card)}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    command = ["make", "card-hint", f"CUDA_CHOICE={tmp_path if chosen else tmp_path / 'none'}"]
+    said = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, check=True).stderr
+    assert ("run make cuda" in said) == (card and not chosen)

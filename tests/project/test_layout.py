@@ -30,7 +30,7 @@ LAYERS = [
     ["protocols"],
     ["reading"],
     ["data"],
-    ["fields", "files", "noise", "compile_cache"],
+    ["fields", "files", "noise", "compiling"],
     ["errors"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}

@@ -19,7 +19,8 @@ from hgrec_jax.protocols.splits import TEST
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.training.config import resolve
-from hgrec_jax.training.loop import _first_params
+from hgrec_jax.training.loop import _warm_started
+from hgrec_jax.training.trainer import _first_params
 
 pytestmark = pytest.mark.slow
 COMPILED = defaultdict(list)  # for each model and epoch, how many messages about compiling there were by then
@@ -81,7 +82,8 @@ def test_a_warm_start_takes_a_log_whose_users_and_items_have_changed(runs, name)
     today = FRAME.replace({"user": {20: 500}, "item": {20: 500}})
     settings = resolve({"data": split_of(today), "model": SMALL[name], "init_from": folder / name})
     train = settings.data.train
-    params = _first_params(settings, SMALL[name].graphs(train), train, 100)["params"]
+    random, _ = _first_params(SMALL[name], np.uint32(0), SMALL[name].graphs(train))
+    params = _warm_started(settings, train, random)["params"]
     before, tables = (
         results[name].params["params"],
         [key for key in params if re.fullmatch(r"items(_\d+)?", key)],

@@ -143,6 +143,9 @@ class Scripted:
     def __init__(self, *scores):
         self.scores, self.params, self.candidates = scores, [], None
 
+    def warm_up(self, scorer, metrics):
+        pass
+
     def evaluate(self, scorer, metrics):
         self.params.append(flat(scorer.params))
         return {"ndcg@10": self.scores[len(self.params) - 1]}

@@ -37,7 +37,7 @@ def signalling(*arguments, **options):
 setattr(owner, name, signalling)
 sys.exit(main(sys.argv[5:]))
 """
-EPOCH, SYNC = ("hgrec_jax.training.loop:_Trainer", "train_epoch"), ("os", "fsync")
+EPOCH, SYNC = ("hgrec_jax.training.trainer:Trainer", "train_epoch"), ("os", "fsync")
 
 
 @pytest.fixture(autouse=True)
