@@ -49,9 +49,10 @@ def info_nce(
     chex.assert_equal_shape([first, second])
     if where is not None:
         first, second = _zeroed(first, where[:, None]), _zeroed(second, where[:, None])
-    similarities = unit_length(first) @ unit_length(second).T / temperature
-    pairs = None if where is None else where[:, None] & where
-    return softmax(similarities, jnp.eye(len(first)), where=pairs)
+    first, second = unit_length(first) / temperature, unit_length(second)
+    where = jnp.ones(len(first), bool) if where is None else where
+    totals = jax.nn.logsumexp(first @ second.T + jnp.where(where, 0, -1e30), axis=1)
+    return masked_mean(totals - (first * second).sum(axis=1), where)
 
 
 def agreement(first: jax.Array, second: jax.Array, *, where: jax.Array | None = None) -> jax.Array:

@@ -40,17 +40,28 @@ def held_in_groups(
     The time grows with the sizes of those sets, and not with the number of pairs.
     """
     held, width = sets[rows], sets.shape[1] | 1
-    keys = np.repeat(row_groups * width, np.diff(held.indptr))
-    keys += held.indices
     wanted = column_groups * width + columns
-    # Few keys are wanted. A table of their last bits turns most of the others away before the search.
+    # Few pairs are wanted. A table of their keys' last bits turns most others away before the search.
     possible = np.zeros(2 ** (32 * len(wanted)).bit_length(), bool)
     possible[wanted & (len(possible) - 1)] = True
-    entries = np.flatnonzero(possible.take(keys & (len(possible) - 1)))
-    # Sorting with the position in the low digits is several times faster than argsort.
-    ordered, firsts = np.sort(wanted * len(wanted) + np.arange(len(wanted))), keys[entries] * len(wanted)
-    found, places = spans(np.searchsorted(ordered, firsts), np.searchsorted(ordered, firsts + len(wanted)))
-    return np.searchsorted(held.indptr, entries[found], "right") - 1, ordered[places] % len(wanted)
+    last_bits = np.repeat((row_groups * width).astype(np.int32), np.diff(held.indptr))
+    last_bits += held.indices
+    last_bits &= len(possible) - 1
+    entries = np.flatnonzero(possible.take(last_bits))
+    owners = np.searchsorted(held.indptr, entries.astype(held.indptr.dtype), "right") - 1
+    ordered, order = _sorted(wanted)
+    keys, key_order = _sorted(
+        row_groups[owners] * width + held.indices[entries]
+    )  # in order, a search is fast
+    found, places = spans(np.searchsorted(ordered, keys), np.searchsorted(ordered, keys, "right"))
+    return owners[key_order[found]], order[places]
+
+
+def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys in order, and their positions. Sorting with those in the low bits is faster than argsort."""
+    bits = len(keys).bit_length()
+    packed = np.sort(keys.astype(np.int64) << bits | np.arange(len(keys)))
+    return packed >> bits, packed & (2**bits - 1)
 
 
 class Membership:

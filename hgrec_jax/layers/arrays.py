@@ -50,7 +50,7 @@ def mean_over(x: jax.Array, real: jax.Array) -> jax.Array:
 
 
 def masked_softmax(logits: jax.Array, allowed: jax.Array, axis: int = -1) -> jax.Array:
-    return jax.nn.softmax(jnp.where(allowed, logits, -1e30), axis=axis)
+    return jax.nn.softmax(logits + jnp.where(allowed, 0, -1e30), axis=axis)
 
 
 def scores_of_items(scores: jax.Array, items: jax.Array | None) -> jax.Array:

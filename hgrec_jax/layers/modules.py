@@ -60,11 +60,12 @@ class SelfAttention(nn.Module):
             logits = jnp.einsum("rhd,rkd->rhk", jnp.einsum("rhc,dhc->rhd", queries, key), x)
             pooled = jnp.einsum("rhk,rkd->rhd", masked_softmax(logits, allowed[:, None]), x)
             return jnp.einsum("rhd,dhc->rhc", pooled, value).reshape(len(x), dim)
-        keys, values = project("key", x), project("value", x)
+        queries, keys, values = (
+            part.swapaxes(1, 2) for part in (queries, project("key", x), project("value", x))
+        )
         if self.heads == 1:  # twice as fast without an axis of size 1
-            return masked_softmax(queries[:, :, 0] @ keys[:, :, 0].mT, allowed) @ values[:, :, 0]
-        weights = masked_softmax(jnp.einsum("rqhd,rkhd->rhqk", queries, keys), allowed[:, None])
-        return jnp.einsum("rhqk,rkhd->rqhd", weights, values).reshape(x.shape)
+            return masked_softmax(queries[:, 0] @ keys[:, 0].mT, allowed) @ values[:, 0]
+        return (masked_softmax(queries @ keys.mT, allowed[:, None]) @ values).swapaxes(1, 2).reshape(x.shape)
 
 
 class TransformerBlock(nn.Module):

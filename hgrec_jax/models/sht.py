@@ -183,15 +183,18 @@ class SHT(Model):
     def solidity(self, encoded: Sides, users: jax.Array, items: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Step 6: each edge's solidity `s`, from 0 to 1, and its raw score `ŝ`."""
 
-        def adapted(side: Side, nodes: jax.Array) -> jax.Array:
+        def adapted(side: Side, nodes: jax.Array | None) -> jax.Array:
             if not self.meta_network:
-                return nn.leaky_relu(self.fixed_map(side.local[nodes] @ side.key), self.slope)
+                return nn.leaky_relu(self.fixed_map(lookup(side.local, nodes) @ side.key), self.slope)
             mean = side.hyperedges.mean(axis=0)
             weights = side.key @ self.meta_weights(mean).reshape(self.dim, self.dim)
-            return nn.leaky_relu(side.local[nodes] @ weights + self.meta_bias(mean), self.slope)
+            return nn.leaky_relu(lookup(side.local, nodes) @ weights + self.meta_bias(mean), self.slope)
 
         shape, users, items = users.shape, users.ravel(), items.ravel()
-        user, item = adapted(encoded.users, users), adapted(encoded.items, items)
+        user, item = (
+            on_flat_nodes(partial(adapted, side), nodes, len(side.local))
+            for side, nodes in zip(encoded, (users, items), strict=True)
+        )
         hidden = self.solidity_hidden(jnp.concatenate([user, item], axis=-1))
         if self.variant == "released":
             hidden = nn.leaky_relu(hidden, self.slope) + user + item
