@@ -35,6 +35,15 @@ def beside_hgcl(experiment: str, batch_size: int, ranking: str = "") -> dict[str
     return {"HGCL": Row(experiment, ranking)} | rows | counts
 
 
+def with_large_log_recipe(model: str, batch_size: int, epochs: int) -> dict[str, Row]:
+    """A model's own recipe on Epinions, and the one that it would get if Epinions counted as a large log."""
+    large = f"batch_size={batch_size} negatives.shared=256 negatives.groups={-(-batch_size // 256)} epochs={epochs}"
+    return {
+        model: Row("hgcl_epinions_tuned", "eval_negatives=none", model),
+        f"{model}, large-log recipe": Row("hgcl_epinions_tuned", f"{large} eval_negatives=none", model),
+    }
+
+
 TABLES = {
     "demo": (AT_10, {"SelfGNN": Row("selfgnn_demo")}),
     "nyc": (
@@ -90,6 +99,10 @@ TABLES = {
     "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_tuned", 8192)),
     "ciao_full": (AT_10, beside_hgcl("hgcl_ciao_tuned", 8192, "eval_negatives=none")),
     "epinions": (AT_10, beside_hgcl("hgcl_epinions_tuned", 32768)),
+    "large_log": (
+        AT_10,
+        with_large_log_recipe("HGCL", 12910, 10) | with_large_log_recipe("MatrixFactorization", 4842, 5),
+    ),
 }
 ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label, row in rows.items()}
 
