@@ -37,7 +37,8 @@ def beside_hgcl(experiment: str, batch_size: int, ranking: str = "") -> dict[str
 
 def with_large_log_recipe(model: str, batch_size: int, epochs: int) -> dict[str, Row]:
     """A model's own recipe on Epinions, and the one that it would get if Epinions counted as a large log."""
-    large = f"batch_size={batch_size} negatives.shared=256 negatives.groups={-(-batch_size // 256)} epochs={epochs}"
+    groups = -(-batch_size // 256)
+    large = f"batch_size={batch_size} negatives.shared=256 negatives.groups={groups} epochs={epochs}"
     return {
         model: Row("hgcl_epinions_tuned", "eval_negatives=none", model),
         f"{model}, large-log recipe": Row("hgcl_epinions_tuned", f"{large} eval_negatives=none", model),
