@@ -19,7 +19,6 @@ from result_tables import PAGE, markdown, saved, summary_file
 import hgrec_jax as hg
 from hgrec_jax.protocols.protocol import PROTOCOL_KEYS
 from hgrec_jax.training.experiment import read_config, with_changes
-from hgrec_jax.training.result import summary
 
 LONGEST_TO_REPEAT = 600  # seconds
 
@@ -32,7 +31,7 @@ def run(row: Row, seed: int) -> dict:
         config = {key: config[key] for key in PROTOCOL_KEYS if key in config}
         config["model"] = (vars(trivial_rules) | vars(hg.models))[row.model].tuned()
     result = hg.train_and_eval(with_changes(config, row.changes.split()) | {"seed": seed})
-    return {"row": row._asdict()} | summary(result) | {"on": hardware()}
+    return {"row": row._asdict()} | result.summary() | {"on": hardware()}
 
 
 def run_seeds(name: str, seeds: int, again: bool) -> None:

@@ -24,6 +24,7 @@ from tqdm import tqdm
 
 import hgrec_jax as hg
 from hgrec_jax.auto import defaults
+from hgrec_jax.auto.default_split import default_split
 from hgrec_jax.devices import sizes
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.protocols.splits import VALIDATION
@@ -118,7 +119,11 @@ def scale(name: str) -> dict[str, Any]:
     model, millions = name.split("_")
     events = int(millions) * 1_000_000
     log, started = generated.log(events, events // 20, 100_000), time.perf_counter()
-    config = {"data": defaults.default_split(log), "model": defaults.tuned_model(model), "select": None}
+    config = {
+        "data": default_split(log, "leave_last_out"),
+        "model": defaults.tuned_model(model),
+        "select": None,
+    }
     hg.train_and_eval(config | {"epochs": 1})
     return {"seconds": time.perf_counter() - started}
 

@@ -1,11 +1,13 @@
 """Graph and hypergraph recommenders in JAX."""
 
 from hgrec_jax import datasets, graphs, losses, models, optimizers, plots, studies
+from hgrec_jax.auto.later_events import evaluate
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import Split, split
+from hgrec_jax.reading.items import with_items
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.serving.recommender import load
@@ -19,6 +21,7 @@ __all__ = [
     "Split",
     "compare",
     "datasets",
+    "evaluate",
     "first_visits",
     "graphs",
     "k_core",
@@ -33,5 +36,6 @@ __all__ = [
     "split",
     "studies",
     "train_and_eval",
+    "with_items",
     "with_relations",
 ]

@@ -2,8 +2,10 @@
 
 from hgrec_jax.batching.samplers import Pairs, Prefixes, Streams, WithExtras
 from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.weights import hide_edges
 from hgrec_jax.layers.arrays import dot_scores, lookup
+from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import dropout
 from hgrec_jax.models.contract import Model, by_bucket, recent_items, user_or_history
 from hgrec_jax.models.terms import Term, ranking_term
@@ -19,9 +21,12 @@ __all__ = [
     "dot_scores",
     "dropout",
     "hide_edges",
+    "item_features",
     "lookup",
     "ranking_term",
     "recent_items",
     "user_item_graph",
     "user_or_history",
+    "with_features",
+    "without_new_items",
 ]

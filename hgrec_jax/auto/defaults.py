@@ -1,30 +1,28 @@
-"""What `hgrec train` chooses for a log: the split, the tuned model, and the baselines beside it."""
+"""What `hgrec train` chooses for a log: the tuned model, its config, and the baselines beside it."""
 
 import logging
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hgrec_jax import models
+from hgrec_jax.auto.default_split import default_split, is_by_time, split_of_format_1
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.sessions import sessions
-from hgrec_jax.data.timestamps import iso
-from hgrec_jax.errors import unknown_name
+from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.splits import Split, split
+from hgrec_jax.storage.archive import read_archive
 from hgrec_jax.storage.saved_model import MODEL_FILE
 from hgrec_jax.training.earlier_model import EarlierModel
+from hgrec_jax.training.identity import data_digest
 from hgrec_jax.training.result import Result
+from hgrec_jax.training.run_folder import CHECKPOINT
 
 logger = logging.getLogger("hgrec_jax")
 
 MODELS = {name.lower(): getattr(models, name) for name in models.__all__}
-SPLITS = ("leave_last_out", "time", "random", "sessions")
-# Enough to choose an epoch and to compare models. More would only slow each validation.
-_HELD_OUT_USERS, _HELD_OUT_EVENTS = 10_000, 30_000
-_LEAST_NEW_USERS = 100
 
 
 def tuned_model(name: str) -> Model:
@@ -35,34 +33,6 @@ def tuned_model(name: str) -> Model:
     return MODELS[plain].tuned()
 
 
-def default_split(
-    log: Interactions, method: str | None = None, gap: str | None = None, after: int | None = None
-) -> Split:
-    """No event is dropped.
-
-    Args:
-        gap: cut users' events into anonymous sessions at idle times longer than this.
-        after: hold out only later events where enough users have them, as a warm start has seen the rest.
-    """
-    if gap is not None or method == "sessions":
-        log = sessions(log, gap)
-    lasts = log.offsets[1:][np.diff(log.offsets) >= 3] - 1
-    if method is None and log.times is not None and log.anonymous:
-        method = "sessions"
-    elif method is None:
-        method = "leave_last_out" if log.times is not None and len(lasts) else "random"
-    if method != "leave_last_out":
-        share = float(f"{min(0.1, _HELD_OUT_EVENTS / len(log)):.2g}")
-        return split(log, method, validation=share, test=share)
-    if (
-        after is not None
-        and log.times is not None
-        and (log.times[lasts - 1] > after).sum() >= _LEAST_NEW_USERS
-    ):
-        return split(log, method, max_users=_HELD_OUT_USERS, after=iso(after))
-    return split(log, method, max_users=_HELD_OUT_USERS)
-
-
 def config_for(
     log: Interactions,
     model: Model,
@@ -71,7 +41,10 @@ def config_for(
     method: str | None,
     gap: str | None,
     init_from: Path | None,
+    refit: bool | None,
+    **split_options: Any,
 ) -> dict[str, Any]:
+    """`gap` cuts users' events into anonymous sessions at idle times longer than it."""
     if (
         init_from is not None
         and init_from.resolve() == folder.resolve()
@@ -80,10 +53,27 @@ def config_for(
         logger.warning("%s has no model to start from yet, so this run starts from scratch", folder)
         init_from = None
     after = None if init_from is None else EarlierModel(init_from, model).events.end
-    is_knn = isinstance(model, models.ItemKNN)
-    baselines = {} if is_knn else {"item-kNN": _for_log(models.ItemKNN.tuned(), log)}
-    data = default_split(log, method, gap, after)
-    return {"data": data, "model": _for_log(model, log), "baselines": baselines, "init_from": init_from}
+    if gap is not None or method == "sessions":
+        log = sessions(log, gap)
+    data = default_split(log, method, after=after, **split_options)
+    # A model that has not seen the latest period would be out of date on its first day.
+    refit_by_default = is_by_time(data)
+    with suppress(HgrecError, KeyError):  # an unfinished run keeps the defaults that it started with
+        run, earlier = read_archive(folder / CHECKPOINT)["run"], split_of_format_1(log, method, after)
+        if not split_options and run["data"] == data_digest(earlier):
+            data, refit_by_default = earlier, run["refit"] == '"all"'
+    refit = refit_by_default if refit is None else refit
+    return {
+        "data": data,
+        "model": _for_log(model, log),
+        "baselines": baselines_for(model, log),
+        "init_from": init_from,
+        "refit": "all" if refit else False,
+    }
+
+
+def baselines_for(model: Model, log: Interactions) -> dict[str, Model]:
+    return {} if isinstance(model, models.ItemKNN) else {"item-kNN": _for_log(models.ItemKNN.tuned(), log)}
 
 
 def _for_log(model: Model, log: Interactions) -> Model:
@@ -97,11 +87,12 @@ def warn_if_beaten(result: Result) -> None:
             logger.warning(
                 "%s loses to %s on this log (%s %.4f against %.4f); try --model %s",
                 *(result.model_name, name, metric, result.metrics[metric], scores[metric]),
-                name.lower().replace("-", ""),
+                "repeat" if name == OWN_MOST_BOUGHT else name.lower().replace("-", ""),
             )
     repeats, targets = result.protocol["seen_targets"], result.protocol["targets"]
     if result.protocol["exclude_seen"] and repeats > 0.2 * targets:
         logger.warning(
-            "%.0f%% of the test events are repeats, which lists leave out; allow them with --keep-seen",
+            "%.0f%% of the test events are repeats, which lists leave out; try --model repeat, "
+            "or allow them with --keep-seen",
             100 * repeats / targets,
         )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.auto.defaults import MODELS, default_split
+from hgrec_jax.auto.default_split import default_split
+from hgrec_jax.auto.defaults import MODELS
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.sessions import sessions
@@ -31,6 +32,9 @@ def risks(reading: Reading) -> dict[str, Any]:
     if counts.max() > max(0.05 * len(log), 10 * np.median(counts), 50):
         message = "%s %r has %.0f%% of all events; if that is a crawler or a shared id, remove its rows"
         logger.warning(message, owner, log.user_ids[counts.argmax()], 100 * found["largest_user_share"])
+    if log.weights is not None and log.weights.max() > 100 * (usual := np.median(log.weights)):
+        message = "weights reach %g where the median is %g, so a few events outweigh the rest; cap them"
+        logger.warning(message, log.weights.max(), usual)
     if log.times is None or "order" in reading.columns:  # an order tells events at one time apart
         return found
     follows = (np.diff(log.users) == 0) & (np.diff(log.times) == 0)
@@ -43,10 +47,10 @@ def risks(reading: Reading) -> dict[str, Any]:
             "test event in its own history; remove duplicate rows, or use --first-visits",
             *(f"{copies:,}", f"{len(log):,}", owner),
         )
-    if tied.mean() > 0.2:
+    if tied.mean() > 0.2 and log.baskets is None:
         logger.warning(
-            "%.0f%% of the events tie in time with another of their %s, so row order decides which "
-            "comes next; give the real order with --order",
+            "%.0f%% of the events tie in time with another of their %s, so they count as baskets, "
+            "with no order; if they have one, give it with --order",
             *(100 * tied.mean(), owner),
         )
     return found | {"exact_copies": copies, "tied_share": float(tied.mean())}

@@ -16,7 +16,8 @@ class Negatives:
         items: `[n]` shared by the batch, `[groups, n]` for equal runs of rows (a run may be one row),
             or None for the whole catalogue.
         excluded: `[rows, n / 8]` bits, set where an item is no negative for that row.
-        log_rates: `[catalogue]` log of how much likelier than uniform each item is drawn, or None.
+        log_rates: `[catalogue]` what to take off each item's score, or None. It is the log of how much
+            likelier than uniform the item is drawn.
     """
 
     items: Any = None
@@ -32,6 +33,7 @@ class Batch:
         targets: `[rows]` the positive items.
         owners: `[rows]` the user or session that each example comes from.
         valid: `[rows]` false for padding.
+        weights: `[rows]` each target's weight, where the log has weights.
         extras: whatever else a model's sampler adds, by name.
         buckets: `(rows, length)` for each run of rows whose histories fit in their last `length` columns.
         block: each run of this many rows has the period of its first.
@@ -41,6 +43,7 @@ class Batch:
     targets: Any
     owners: Any
     valid: Any
+    weights: Any = None
     negatives: Negatives = Negatives()
     extras: dict[str, Any] = struct.field(default_factory=dict)
     buckets: tuple[tuple[int, int], ...] = struct.field(pytree_node=False, default=())

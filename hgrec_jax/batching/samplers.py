@@ -35,8 +35,9 @@ class Pairs:
     def __init__(
         self, train: Interactions, *, per_user: int | None = None, among: np.ndarray | None = None
     ) -> None:
-        self.sets = (train if among is None else train.take(among)).matrix()
+        self.sets = (train if among is None else train.take(among)).weighted_matrix()
         self.users, self.per_user = self.sets.nonzero()[0], per_user
+        self.weights = None if train.weights is None else self.sets.data
         self.pairs = np.column_stack([self.users, self.sets.indices])  # side by side, for one read of memory
 
     def __len__(self) -> int:
@@ -54,6 +55,7 @@ class Pairs:
                 targets=items,
                 owners=users,
                 valid=pairs != NONE,
+                weights=_weights_of(self.weights, pairs),
             )
 
     def _by_user(self, rng: np.random.Generator, steps: int) -> Iterator[np.ndarray]:
@@ -141,10 +143,14 @@ class Streams:
         lines = _in_rows(self.events[np.argsort(place, kind="stable")], width)
         for events in _shuffle_rows_into_steps(rng, lines, steps):
             yield Batch(
-                queries=Queries(history=np.where(events == NONE, NONE, train.items[events - 1])),
+                queries=Queries(
+                    history=np.where(events == NONE, NONE, train.items[events - 1]),
+                    weights=_weights_of(train.weights, events - 1),
+                ),
                 targets=train.items[events].ravel(),
                 owners=train.users[events].ravel(),
                 valid=events.ravel() != NONE,
+                weights=_weights_of(train.weights, events.ravel()),
             )
 
 
@@ -198,10 +204,20 @@ def prefix_batch(
         stops=np.where(events == NONE, starts, events),
         items=train.items,
         times=train.times,
+        weights=train.weights,
         at=None if train.times is None else train.times[events],
     )
-    queries = padded(histories, length, period_starts)
-    return Batch(queries=queries, targets=train.items[events], owners=owners, valid=events != NONE)
+    return Batch(
+        queries=padded(histories, length, period_starts),
+        targets=train.items[events],
+        owners=owners,
+        valid=events != NONE,
+        weights=_weights_of(train.weights, events),
+    )
+
+
+def _weights_of(weights: np.ndarray | None, examples: np.ndarray) -> np.ndarray | None:
+    return None if weights is None else weights[examples]
 
 
 # A bucket that saves a step fewer positions of padding than this costs more to compile than it saves.

@@ -3,11 +3,13 @@
 import argparse
 import csv
 import io
+import re
 from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
 
-from hgrec_jax.auto.defaults import MODELS, SPLITS
+from hgrec_jax.auto.default_split import SPLITS
+from hgrec_jax.auto.defaults import MODELS
 from hgrec_jax.cli import commands
 from hgrec_jax.cli.compare import compare
 from hgrec_jax.files import as_path
@@ -27,7 +29,8 @@ def parser() -> ArgumentParser:
     inspect = add(commands.inspect, "say what a log holds, and which models it can feed")
     inspect.add_argument("--json", action="store_true", help="print one JSON object")
     _add_log(inspect)
-    _add_train(add(commands.train, "train a tuned model on a log, and test it beside two baselines"))
+    _add_train(add(commands.train, "train a tuned model on a log, and test it beside baselines"))
+    _add_evaluate(add(commands.evaluate, "score a saved model on later events, beside baselines"))
     _add_recommend(add(commands.recommend, "make lists from a saved model"))
 
     vectors = add(commands.vectors, "export a saved model's user or item vectors, with their ids")
@@ -86,15 +89,42 @@ def _add_train(train: ArgumentParser) -> None:
         metavar="DIR",
         help="the folder for the model and the run's record",
     )
-    flag("--refit", action="store_true", help="after the test, train again on all events")
+    about = "after the test, train again on all events (default: only under the time split)"
+    flag("--refit", action=argparse.BooleanOptionalAction, help=about)
     flag(
         "--init-from", type=as_path, metavar="DIR", help="start from an earlier model, which may be in --out"
     )
     flag("--split", choices=SPLITS, help="how events are held out (default: by what the log has)")
-    flag("--session-gap", metavar="30min", help="cut users' events into anonymous sessions at idle gaps")
+    for part in ("test", "validation"):
+        about = f"the {part} part's first date, or its share of the events"
+        flag(f"--{part}", type=_share_or_date, metavar="DATE|SHARE", help=about)
+    _add_queries(train)
     _add_seen(train, "left out, but kept for sessions")
     _add_run(train)
     _add_log(train)
+
+
+def _add_evaluate(evaluate: ArgumentParser) -> None:
+    flag = evaluate.add_argument
+    flag("folder", metavar="DIR")
+    flag("files", nargs="+", metavar="FILE", help="the later events")
+    flag("--metrics", type=_id_list, metavar="A,B", help="such as ndcg@20,recall@20")
+    flag("--json", action="store_true", help="print one JSON object in place of the table")
+    _add_queries(evaluate)
+    _add_seen(evaluate, "as in training")
+    _add_items(evaluate)
+    _add_reading(evaluate)
+
+
+def _add_queries(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("--each-event", action="store_true", default=None, help="every later event is a query of its own")
+    flag("--session-gap", metavar="30min", help="cut users' events into anonymous sessions at idle gaps")
+
+
+def _add_items(command: ArgumentParser) -> None:
+    about = "a table of items, new ones too: the id, then categories, numbers, text or vectors"
+    command.add_argument("--items", metavar="FILE", help=about)
 
 
 def _add_recommend(recommend: ArgumentParser) -> None:
@@ -117,6 +147,8 @@ def _add_recommend(recommend: ArgumentParser) -> None:
         )
     flag("--unknown", choices=["popular", "error"], default="popular", help="what an unknown user gets")
     flag("--events", nargs="+", metavar="FILE", help="newer events to count, with no retraining")
+    _add_items(recommend)
+    flag("--columns", type=_id_list, default=[], metavar="A,B", help="columns of the item table to add")
     flag("--mesh", metavar="N|all", help="share the queries among this many devices")
     _add_output(recommend)
     _add_reading(recommend)
@@ -160,6 +192,7 @@ def _add_log(command: ArgumentParser) -> None:
     flag("--friends", metavar="FILE", help="rows of user and friend")
     flag("--categories", metavar="FILE", help="rows of item and category")
     flag("--related-items", metavar="FILE", help="rows of item and item")
+    _add_items(command)
 
 
 def _add_reading(command: ArgumentParser) -> None:
@@ -167,13 +200,16 @@ def _add_reading(command: ArgumentParser) -> None:
     for role in ("user", "item", "time", "session"):
         flag(f"--{role}", metavar="COLUMN", help=f"the {role} column")
     flag("--clock", metavar="COLUMN", help="the time of day, where --time has only the date")
+    flag("--basket", metavar="COLUMN", help="what was taken together (default: a user's events at one time)")
+    flag("--weight", metavar="COLUMN", help="how much each event counts, where 1 is ordinary")
     flag("--order", metavar="COLUMN", help="numbers that break ties in time")
-    flag("--event", metavar="COLUMN", help="the event type, for --keep-events")
+    flag("--event", metavar="COLUMN", help="the event type, for --keep-events and --event-weights")
     flag("--rating", metavar="COLUMN", help="the rating, for --min-rating")
     flag("--time-format", metavar="FORMAT", help="how times are written, such as %%d/%%m/%%Y")
     flag("--encoding", metavar="NAME", help="that of the text files, such as cp1252 (default: utf-8)")
     flag("--header-line", type=int, metavar="N", help="the header's line, from 1, or 0 for no header")
     flag("--keep-events", type=_id_list, metavar="A,B", help="keep only rows of these event types")
+    flag("--event-weights", type=_weights, metavar="A=1,B=5", help="a weight for each event type")
     flag("--min-rating", type=float, metavar="N", help="keep only rows with at least this rating")
     flag("--skip-broken", action="store_true", default=None, help="skip broken rows and count them")
 
@@ -182,7 +218,7 @@ def _add_output(command: ArgumentParser) -> None:
     flag = command.add_argument_group("output").add_argument
     flag("--out", type=as_path, metavar="FILE", help="a .csv or .parquet file (default: standard output)")
     flag("--excel", action="store_true", help="CSV for Excel: a byte-order mark, and --escape-formulas")
-    about = "put ' before ids that a spreadsheet would run, such as =A1"
+    about = "put ' before text that a spreadsheet would run, such as =A1"
     flag("--escape-formulas", action=argparse.BooleanOptionalAction, help=about)
 
 
@@ -191,6 +227,19 @@ def _numbers(text: str) -> list[float]:
         return [float(part) for part in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"give numbers between commas, not {text!r}") from None
+
+
+def _share_or_date(text: str) -> float | str:
+    return float(text) if re.fullmatch(r"\d?\.\d+|\d{1,3}", text) else text
+
+
+def _weights(text: str) -> dict[str, float]:
+    try:
+        return {kind.strip(): float(weight) for kind, weight in (x.rsplit("=", 1) for x in _id_list(text))}
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"give types and weights, as in view=1,buy=5, not {text!r}"
+        ) from None
 
 
 def _id_list(text: str) -> list[str]:

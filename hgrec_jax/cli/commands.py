@@ -15,16 +15,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hgrec_jax import datasets, first_visits, k_core, load, train_and_eval, with_relations
+import hgrec_jax as hg
 from hgrec_jax.auto import defaults, inspection
 from hgrec_jax.devices import join
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading.logs import OPTIONS, ROLES, Reading, read_log
 from hgrec_jax.reading.side_tables import read_ids, read_pairs
 from hgrec_jax.serving import output
+from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.training.config import accepts
 from hgrec_jax.training.experiment import read_config, with_changes
-from hgrec_jax.training.result import Result, summary
+from hgrec_jax.training.result import Result
 
 
 def inspect(args: Namespace) -> None:
@@ -43,27 +44,42 @@ def train(args: Namespace) -> None:
     model, reading = defaults.tuned_model(args.model), _filtered_log(args)
     inspection.risks(reading)
     config = defaults.config_for(
-        reading.log, model, args.out, method=args.split, gap=args.session_gap, init_from=args.init_from
+        reading.log,
+        model,
+        args.out,
+        method=args.split,
+        gap=args.session_gap,
+        init_from=args.init_from,
+        refit=args.refit,
+        **_given(args, "test", "validation", "each_event"),
     )
-    config["refit"] = "all" if args.refit else False
     if args.exclude_seen is not None:
         config["exclude_seen"] = args.exclude_seen
-    result = train_and_eval(with_changes(config, args.set), args.out, restart=args.restart)
+    result = hg.train_and_eval(with_changes(config, args.set), args.out, restart=args.restart)
     _print_result(result, args.out, args.json)
     defaults.warn_if_beaten(result)
+
+
+def evaluate(args: Namespace) -> None:
+    recommender, events = _with_items(hg.load(args.folder), args), _read(args.files, args).log
+    if args.session_gap is not None:
+        events = hg.sessions(events, args.session_gap)
+    report = hg.evaluate(recommender, events, **_given(args, "metrics", "each_event", "exclude_seen"))
+    print(json.dumps(report.summary()) if args.json else report)
 
 
 def run(args: Namespace) -> None:
     _join(args)
     folder = args.out or Path("runs") / args.experiment.stem
     with redirect_stdout(sys.stderr):  # what an experiment prints must not spoil the JSON
-        result = train_and_eval(experiment(args.experiment, args), folder, restart=args.restart)
+        result = hg.train_and_eval(experiment(args.experiment, args), folder, restart=args.restart)
     _print_result(result, folder, args.json)
 
 
 def recommend(args: Namespace) -> None:
     _check_output(args)
-    recommender = load(args.folder, mesh=int(args.mesh) if (args.mesh or "").isdecimal() else args.mesh)
+    recommender = hg.load(args.folder, mesh=int(args.mesh) if (args.mesh or "").isdecimal() else args.mesh)
+    recommender = _with_items(recommender, args)
     if args.events:
         recommender = recommender.with_events(_read(args.events, args).log)
     elif _reading_options(args).keys() - {"encoding"}:
@@ -72,7 +88,7 @@ def recommend(args: Namespace) -> None:
         labels = ["0"]
     else:
         labels = recommender.users if args.all_users else args.users or args.similar_to
-    options = {"k": args.k, "unknown": args.unknown}
+    options = {"k": args.k, "unknown": args.unknown, "columns": args.columns}
     options |= {kind: _item_lists(kind, args, labels, recommender.items) for kind in ("allow", "deny")}
     if args.similar_to is not None:
         return _write([recommender.similar_items(labels, **options)], args)
@@ -82,7 +98,7 @@ def recommend(args: Namespace) -> None:
 
 def vectors(args: Namespace) -> None:
     _check_output(args)
-    recommender = load(args.folder)
+    recommender = hg.load(args.folder)
     table = recommender.user_vectors() if args.of == "users" else recommender.item_vectors()
     _write([table.reset_index()], args)
 
@@ -93,25 +109,35 @@ def _join(args: Namespace) -> None:
         args.set = ["mesh=all", *args.set]
 
 
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
 def _reading_options(args: Namespace) -> dict[str, Any]:
-    return {name: value for name in (*ROLES, *OPTIONS) if (value := getattr(args, name)) is not None}
+    return _given(args, *ROLES, *OPTIONS)
+
+
+def _with_items(recommender: Recommender, args: Namespace) -> Recommender:
+    return recommender if args.items is None else recommender.with_items(args.items, encoding=args.encoding)
 
 
 def _read(files: list[str], args: Namespace) -> Reading:
     if files == ["demo"] and not Path("demo").is_file():
-        return read_log(datasets.load("demo"))
+        return read_log(hg.datasets.load("demo"))
     return read_log(files[0] if len(files) == 1 else files, **_reading_options(args))
 
 
 def _filtered_log(args: Namespace) -> Reading:
     reading = _read(args.files, args)
     log, dropped = reading.log, dict(reading.dropped)
-    filters = {"repeats": first_visits} if args.first_visits else {}
+    filters = {"repeats": hg.first_visits} if args.first_visits else {}
     if max(args.min_user_events, args.min_item_events) > 1:
-        filters["too few events"] = partial(k_core, k=args.min_user_events, items=args.min_item_events)
+        filters["too few events"] = partial(hg.k_core, k=args.min_user_events, items=args.min_item_events)
     for reason, keep in filters.items():
         dropped[reason] = len(log) - len(log := keep(log))
-    log = with_relations(log, args.friends, args.categories, args.related_items, encoding=args.encoding)
+    log = hg.with_relations(log, args.friends, args.categories, args.related_items, encoding=args.encoding)
+    if args.items is not None:
+        log = hg.with_items(log, args.items, encoding=args.encoding)
     return replace(reading, log=log, dropped=dropped)
 
 
@@ -122,13 +148,13 @@ def experiment(file: Path, args: Namespace) -> dict[str, Any]:
     if args.data is not None:
         if not callable(config.get("data")) or not accepts(config["data"], 1):
             raise HgrecError(f"--data needs the data of {file} to be a function data(path=None)")
-        source = datasets.load("demo") if args.data == "demo" else args.data
+        source = hg.datasets.load("demo") if args.data == "demo" else args.data
         config["data"] = partial(config["data"], read_log(source, **options).log if options else source)
     return config
 
 
 def _print_result(result: Result, folder: Path, as_json: bool) -> None:
-    print(json.dumps(summary(result)) if as_json else result, flush=True)
+    print(json.dumps(result.summary()) if as_json else result, flush=True)
     print(f"Saved to {folder}", file=sys.stderr)
 
 

@@ -18,6 +18,7 @@ class Histories:
     stops: np.ndarray
     items: np.ndarray
     times: np.ndarray | None = None
+    weights: np.ndarray | None = None
     at: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -45,6 +46,7 @@ class Histories:
             stops=before[self.stops],
             items=self.items[known],
             times=None if self.times is None else self.times[known],
+            weights=None if self.weights is None else self.weights[known],
         )
 
     def seen(self, n_items: int) -> ItemSets:
@@ -53,7 +55,7 @@ class Histories:
 
 
 def continued(earlier: Histories, later: Histories) -> Histories:
-    """Each query of `earlier`, with the events of the same row of `later` after its own."""
+    """Each query of `earlier`, with the events of the same row of `later` after its own, at weight 1."""
     if len(earlier) != len(later):
         raise HgrecError(
             f"users= has {len(earlier)} ids and histories= {len(later)} lists; give each user one"
@@ -69,4 +71,7 @@ def continued(earlier: Histories, later: Histories) -> Histories:
         stops=np.cumsum(lengths),
         items=np.concatenate([earlier.items[old], later.items[new]])[order],
         times=times,
+        weights=None
+        if earlier.weights is None
+        else np.append(earlier.weights[old], np.ones(len(new)))[order],
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from hgrec_jax.data.catalogue import Catalogue
 from hgrec_jax.data.ids import find_ids, number_ids, renumbered, respelled
@@ -25,6 +26,9 @@ class Interactions:
         users, items: `[events]` int32 positions in `user_ids` and in the catalogue.
         times: `[events]` int64 microseconds since 1970 in UTC, or None.
         sessions: `[events]` int32 session numbers, where the source has both users and sessions.
+        baskets: `[events]` int32 basket numbers, where the source names them. A basket's events are adjacent.
+        order: `[events]` the source's numbers that break ties in time, if it has any.
+        weights: `[events]` float32 above 0, or None where every event counts as 1.
         user_ids: the raw ids that occur, as sorted text.
         anonymous: each "user" is a session, so no query comes back under its id.
         relations: `[pairs, 2]` raw ids by name: "friends" (user, user), "categories" (item, category)
@@ -37,6 +41,9 @@ class Interactions:
     items: np.ndarray = field(metadata=_COLUMN)
     times: np.ndarray | None = field(default=None, metadata=_COLUMN)
     sessions: np.ndarray | None = field(default=None, metadata=_COLUMN)
+    baskets: np.ndarray | None = field(default=None, metadata=_COLUMN)
+    order: np.ndarray | None = field(default=None, metadata=_COLUMN)
+    weights: np.ndarray | None = field(default=None, metadata=_COLUMN)
 
     user_ids: np.ndarray
     catalogue: Catalogue
@@ -96,33 +103,47 @@ class Interactions:
         """The same events in a larger catalogue."""
         return replace(self, catalogue=catalogue, items=find_ids(catalogue.ids, self.item_ids)[self.items])
 
+    def without_unused_items(self) -> "Interactions":
+        """The same events, in a catalogue of only their items."""
+        unlisted = replace(self, catalogue=replace(self.catalogue, listed=self.item_ids[:0]))
+        return unlisted.select(np.ones(len(self), bool))
+
     def matrix(self) -> ItemSets:
         """Users × items, true where there is an event."""
         return binary_matrix(self.users, self.items, (self.n_users, self.n_items))
 
+    def weighted_matrix(self) -> scipy.sparse.csr_array:
+        """Users × items in float32, with the largest weight of each pair's events."""
+        matrix = self.matrix().astype(np.float32)
+        if self.weights is not None:
+            matrix.data = pd.Series(self.weights).groupby(self.pair_numbers()).max().to_numpy(copy=True)
+        return matrix
+
     def item_counts(self) -> np.ndarray:
         return np.bincount(self.items, minlength=self.n_items)
+
+    def popularity(self) -> np.ndarray:
+        """The sum of the weights of each item's events, in float32."""
+        return np.bincount(self.items, self.weights, self.n_items).astype(np.float32)
 
     def pair_numbers(self) -> np.ndarray:
         """A number for each event, which is the same for all events of one user with one item."""
         return self.users.astype(np.int64) * self.n_items + self.items
 
     def to_frame(self) -> pd.DataFrame:
-        """The events with their raw ids: user (or session), item and, if known, time."""
+        """The events with their raw ids: user (or session), item and, if known, time, basket and weight."""
         owner = "session" if self.anonymous else "user"
         frame = pd.DataFrame({owner: self.user_ids[self.users], "item": self.item_ids[self.items]})
         if self.times is not None:
             frame["time"] = pd.to_datetime(self.times, unit="us", utc=True)
-        return frame
+        others = {"basket": self.baskets, "weight": self.weights}
+        return frame.assign(**{name: column for name, column in others.items() if column is not None})
 
 
 def from_columns(
-    users: Any, items: Any, times: Any = None, *, ties: Any = None, anonymous: bool = False, **columns: Any
+    users: Any, items: Any, times: Any = None, *, anonymous: bool = False, **columns: Any
 ) -> tuple[Interactions, np.ndarray]:
-    """Build a log from raw ids and any other columns, in source order. Also returns each event's source row.
-
-    Events at the same time are sorted by `ties`.
-    """
+    """Build a log from raw ids and any other columns, in source order. Also returns each event's row."""
     if len(items) == 0:
         raise HgrecError(NO_EVENTS)
     check_index_range(len(items), "events", "read a shorter span of the log")
@@ -132,16 +153,29 @@ def from_columns(
         "items": items,
         "times": None if times is None else np.asarray(times, np.int64),
     }
-    order = np.lexsort([key for key in (ties, times, users) if key is not None])
     log = Interactions(user_ids=user_ids, catalogue=Catalogue(item_ids), anonymous=anonymous, **columns)
-    return log.take(order), order
+    keys = [log.users, log.times, log.order]
+    if log.baskets is not None:
+        # Some logs count each user's baskets from 1. All of a basket takes its earliest time, so that no cut
+        # can part it.
+        baskets = pd.factorize(users.astype(np.int64) << 32 | log.baskets)[0].astype(np.int32)
+        log = replace(log, baskets=baskets, times=_least_in_basket(log.times, baskets))
+        keys = [log.users, log.times, _least_in_basket(log.order, baskets), baskets, log.order]
+    rows = np.lexsort([key for key in reversed(keys) if key is not None])
+    return log.take(rows), rows
+
+
+def _least_in_basket(column: np.ndarray | None, baskets: np.ndarray) -> np.ndarray | None:
+    return None if column is None else pd.Series(column).groupby(baskets).transform("min").to_numpy()
 
 
 def concatenate(logs: Sequence[Interactions]) -> tuple[Interactions, np.ndarray]:
     """One log of all their events, with the first's relations. Also returns each event's row among them."""
-    # Each log numbers its sessions in its own way, so they are dropped.
-    tables = [replace(log, sessions=None).columns for log in logs]
-    for table, log in zip(tables, logs, strict=True):
+    # Each log counts its sessions and its order in its own way, so they are dropped.
+    tables = [replace(log, sessions=None, order=None).columns for log in logs]
+    for number, (table, log) in enumerate(zip(tables, logs, strict=True)):
+        if log.baskets is not None:
+            table["baskets"] = log.baskets.astype(np.int64) * len(logs) + number
         table["users"] = respelled(log.user_ids, logs[0].user_ids)[log.users]
         table["items"] = respelled(log.item_ids, logs[0].item_ids)[log.items]
     for name in set().union(*(table.keys() ^ tables[0].keys() for table in tables)):
@@ -150,7 +184,7 @@ def concatenate(logs: Sequence[Interactions]) -> tuple[Interactions, np.ndarray]
         )
     columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     whole, rows = from_columns(**columns, anonymous=logs[0].anonymous)
-    catalogue = whole.catalogue.with_listed(logs[0].catalogue.listed)
+    catalogue = replace(logs[0].catalogue, ids=np.union1d(whole.item_ids, logs[0].catalogue.listed))
     return replace(
         whole.with_catalogue(catalogue), relations=logs[0].relations, low_rated=logs[0].low_rated
     ), rows

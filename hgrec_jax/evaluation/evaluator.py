@@ -1,7 +1,7 @@
 """Scoring a scorer on a held-out part, under a stated protocol."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,20 @@ from hgrec_jax.data.item_sets import Complement, ItemSets
 from hgrec_jax.evaluation.metrics import measure, parse_metric
 from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.protocol import Protocol
-from hgrec_jax.scoring.lists import Ranking
+from hgrec_jax.scoring.lists import Mask, Ranking
 from hgrec_jax.scoring.scorers import Scorer
 
 # Not the run's seed: every model and every seed must meet the same negatives.
 _NEGATIVES_SEED = 0
+OVERLAP = "overlap the model's own, so the scores do not say how it predicts the future"
+
+
+class Scores(NamedTuple):
+    """The metrics, a row for each query, and the metrics of repeats and new items where both can be hit."""
+
+    metrics: dict[str, float]
+    queries: pd.DataFrame
+    by_target: dict[str, dict[str, float]]
 
 
 class Evaluator:
@@ -26,11 +35,14 @@ class Evaluator:
         candidates: with sampled negatives, `[queries, n]` the items that each query ranks, padded with NONE.
             The papers draw with replacement, and a negative that was drawn twice takes two ranks.
         facts: how the scores come about, as plain data.
+        served_with: if set, the lists are a recommender's: they have these masks, and popular items where
+            the model has no evidence.
     """
 
     def __init__(self, protocol: Protocol, part: int, known: Interactions) -> None:
         self.held = held = holdout(protocol.data, part, known)
         self.exclude_seen, negatives = protocol.exclude_seen, protocol.eval_negatives
+        self.served_with: Sequence[Mask] | None = None
         self.candidates, ranking, most = None, "full", None
         if negatives is not None:
             seen = held.histories.seen(known.n_items)
@@ -52,35 +64,45 @@ class Evaluator:
             "queries": len(held.histories),
             "targets": int(held.n_targets.sum()),
             "unknown_targets": int(held.n_targets.sum() - held.answers.nnz),
-            "seen_targets": held.seen_targets,
+            "seen_targets": held.repeats.nnz,
             "users_without_history": held.users_without_history,
         }
 
     def evaluate(self, scorer: Scorer, metrics: Sequence[str]) -> dict[str, float]:
-        return _means(self._measured(scorer, metrics))
+        return self.scores(scorer, metrics).metrics
 
-    def scores(self, scorer: Scorer, metrics: Sequence[str]) -> tuple[dict[str, float], pd.DataFrame]:
-        """The metrics, and a row for each query."""
-        measured = self._measured(scorer, metrics)
+    def scores(self, scorer: Scorer, metrics: Sequence[str]) -> Scores:
+        held, (lists, hits) = self.held, self._lists_and_hits(scorer, metrics)
+        measured = {name: measure(name, lists, hits, held.n_targets, scorer.n_items) for name in metrics}
         by_query = {metric: values for metric, values in measured.items() if values.ndim}
-        return _means(measured), pd.DataFrame(self.held.facts | by_query)
+        by_target = {}
+        if not self.exclude_seen:
+            is_repeat = held.n_repeats[:, None] > 0 if lists is None else _looked_up(held.repeats, lists) > 0
+            for kind, own, counts in (
+                ("repeats", hits & is_repeat, held.n_repeats),
+                ("new items", hits & ~is_repeat, held.n_targets - held.n_repeats),
+            ):
+                if (asked := counts > 0).any():
+                    arguments = None, own[asked], counts[asked], scorer.n_items
+                    by_target[kind] = _means({name: measure(name, *arguments) for name in by_query})
+        return Scores(_means(measured), pd.DataFrame(held.facts | by_query), by_target)
 
     def warm_up(self, scorer: Scorer, metrics: Sequence[str]) -> None:
         """Compile what `evaluate` will run."""
-        self._measured(scorer, metrics, warming_up=True)
+        self._lists_and_hits(scorer, metrics, warming_up=True)
 
-    def _measured(
+    def _lists_and_hits(
         self, scorer: Scorer, metrics: Sequence[str], warming_up: bool = False
-    ) -> dict[str, np.ndarray]:
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        """Where the rank of each query's one target is enough, there are no lists."""
         held, (names, lengths) = self.held, zip(*map(parse_metric, metrics), strict=True)
-        ranking = Ranking(scorer, held.histories, self.exclude_seen, (), self.candidates, warming_up)
+        masks = self.served_with
+        ranking = Ranking(scorer, held.histories, self.exclude_seen, masks or (), self.candidates, warming_up)
         longest = min(max(lengths), scorer.n_items if self.candidates is None else self.candidates.shape[1])
-        if held.n_targets.max() == 1 and "coverage" not in names:
-            lists, hits = None, ranking.ranks_of(_as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
-        else:
-            lists, _ = ranking.best_items(longest)
-            hits = _looked_up(held.answers, lists) > 0
-        return {name: measure(name, lists, hits, held.n_targets, scorer.n_items) for name in metrics}
+        if masks is None and held.n_targets.max() == 1 and "coverage" not in names:
+            return None, ranking.ranks_of(_as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
+        lists = ranking.best_items(longest)[0] if masks is None else ranking.served_items(longest)[0]
+        return lists, _looked_up(held.answers, lists) > 0
 
 
 def _as_table(counts: ItemSets) -> np.ndarray:
@@ -119,6 +141,8 @@ def describe(protocol: dict[str, Any]) -> list[str]:
             f"init_from may have been trained on {protocol['targets_known_to_init_from']:,} test events, "
             "so the scores may be too high"
         )
+    if protocol.get("overlapping_events"):
+        lines.append(f"{protocol['overlapping_events']:,} of the events {OVERLAP}")
     misses = {
         "are unknown to training": protocol["unknown_targets"],
         "are repeats (see exclude_seen)": protocol["seen_targets"] * protocol["exclude_seen"],

@@ -27,4 +27,4 @@ def incidence(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Ma
 
 def user_item_graph(log: Interactions, events: np.ndarray | slice = slice(None)) -> Prepared:
     """The users × items matrix of a log, or of some of its events."""
-    return prepare(log.take(events).matrix())
+    return prepare(log.take(events).weighted_matrix())

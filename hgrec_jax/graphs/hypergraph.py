@@ -45,7 +45,7 @@ def node_count(hypergraph: Hypergraph) -> int:
 
 def session_hypergraph(log: Interactions) -> Hypergraph:
     """Items as nodes and each session or user as a hyperedge, multiplied out if that makes it cheaper."""
-    incidence = log.matrix().T.tocsr()
+    incidence = log.weighted_matrix().T.tocsr()
     gather, spread = _row_means(incidence.T.tocsr()), _row_means(incidence)
     cost = 2 * incidence.nnz + _ENTRIES_A_HYPEREDGE * log.n_users
     # Long sessions make the product huge, so it is only tried when its bound is near enough.
@@ -69,6 +69,5 @@ def _by_community(matrix: scipy.sparse.csr_array) -> list[scipy.sparse.csr_array
 
 
 def _row_means(matrix: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
-    sizes = np.diff(matrix.indptr)
-    weights = 1 / np.repeat(sizes, sizes).astype(np.float32)
+    weights = matrix.data / np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
     return scipy.sparse.csr_array((weights, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.data.periods import period_of
 from hgrec_jax.graphs.product import Matrix, prepare
 from hgrec_jax.graphs.weights import degree_power
@@ -29,9 +28,9 @@ def period_hypergraphs(log: Interactions, starts: np.ndarray) -> list[dict[str, 
     whole = np.zeros((log.n_items, log.n_users, 0), np.float32)
     graphs = []
     for t in range(len(starts)):
-        items, rows = np.unique(log.items[period == t], return_inverse=True)
-        users, columns = np.unique(log.users[period == t], return_inverse=True)
-        matrix = prepare(binary_matrix(rows, columns, (len(items), len(users))))
+        events = log.take(period == t)
+        items, users = np.unique(events.items), np.unique(events.users)
+        matrix = prepare(events.weighted_matrix()[users][:, items].T.tocsr())
         graphs.append({"matrix": matrix, "rows": items, "columns": users, "whole": whole})
     return graphs
 

@@ -44,9 +44,17 @@ def latest(x: jax.Array, real: jax.Array) -> jax.Array:
     return x[jnp.arange(len(x)), last] * real.any(axis=1, keepdims=True)
 
 
-def mean_over(x: jax.Array, real: jax.Array) -> jax.Array:
+def mean_over(x: jax.Array, real: jax.Array, weights: jax.Array | None = None) -> jax.Array:
     """The mean of `[rows, length, d]` over the real positions, and zeros where there is none."""
+    if weights is not None:
+        weights = real * weights
+        return jnp.einsum("rk,rkd->rd", weights / jnp.maximum(weights.sum(axis=1, keepdims=True), 1e-30), x)
     return jnp.einsum("rk,rkd->rd", real / jnp.maximum(real.sum(axis=1, keepdims=True), 1), x)
+
+
+def emphasized(events: jax.Array, weights: jax.Array | None) -> jax.Array:
+    """Each event's vector times `2w / (1 + w)`. That is 1 at weight 1, and no weight can drown the others."""
+    return events if weights is None else events * (2 * weights / (1 + weights))[..., None]
 
 
 def masked_softmax(logits: jax.Array, allowed: jax.Array, axis: int = -1) -> jax.Array:

@@ -66,6 +66,14 @@ def jaccard(sets: jax.Array) -> jax.Array:
     return shared / jnp.maximum(sizes[:, None] + sizes - shared, 1)
 
 
+def latest_places(history: jax.Array, n_items: int) -> jax.Array:
+    """For each position of `[rows, length]`, the last in its row with the same item. Padding is an item."""
+    cells = jnp.arange(len(history))[:, None], history + 1
+    return (
+        jnp.zeros((len(history), n_items + 1), jnp.int32).at[cells].max(jnp.arange(history.shape[1]))[cells]
+    )
+
+
 def first_distinct(
     nodes: jax.Array, valid: jax.Array, count: int, most: int | None
 ) -> tuple[jax.Array, jax.Array]:

@@ -6,6 +6,7 @@ from hgrec_jax.models.baselines.item_knn import ItemKNN
 from hgrec_jax.models.baselines.lightgcn import LightGCN
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.baselines.popularity import Popularity
+from hgrec_jax.models.baselines.repeat import Repeat
 from hgrec_jax.models.baselines.sasrec import SASRec
 from hgrec_jax.models.dhcn import DHCN
 from hgrec_jax.models.hgcl import HGCL
@@ -24,6 +25,7 @@ __all__ = [
     "LightGCN",
     "MatrixFactorization",
     "Popularity",
+    "Repeat",
     "SASRec",
     "SelfGNN",
 ]

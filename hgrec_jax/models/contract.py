@@ -41,6 +41,9 @@ class Model(nn.Module):
         repeated: the fields that count copies of a part, such as layers. Each copy is compiled.
         no_evidence: the score of an item that it knows no link to, if it has one. Lists fill such places
             with popular items.
+        reads_ages: whether its queries carry the age of each event when it scores.
+        reads_features: whether it passes its item table through `with_features`. It then trains on the items
+            that have events, and the others are added for scoring.
         ablations: its paper's ablations by label, each as changes to a config.
         extras: for each extra that its sampler adds to a batch, a made-up value of one row for `init`.
         serves: the tables that it adds to a recommender, each a function of a `Trained`.
@@ -51,6 +54,8 @@ class Model(nn.Module):
     untimed_fields: ClassVar[dict[str, Any]] = {}
     repeated: ClassVar[tuple[str, ...]] = ()
     no_evidence: ClassVar[float | None] = None
+    reads_ages: ClassVar[bool] = False
+    reads_features: ClassVar[bool] = False
     ablations: ClassVar[dict[str, dict[str, Any]]] = {}
     extras: ClassVar[dict[str, Any]] = {}
     serves: ClassVar[dict[str, Callable[..., Any]]] = {}
@@ -167,12 +172,17 @@ def recent_items(model: Model, queries: Queries) -> jax.Array:
     return jnp.where(steps_back(queries.history >= 0) < length, queries.history, -1)
 
 
+def votes(queries: Queries, history: jax.Array, decay: float) -> jax.Array:
+    """How much each event counts: its weight, times `decay` for each later event."""
+    return decay ** steps_back(history >= 0) * (1 if queries.weights is None else queries.weights)
+
+
 def user_or_history(model: Model, queries: Queries, users: Vectors, items: Vectors) -> jax.Array:
     """Each query's user vector. For a query with no user, the mean of its history's item vectors."""
     if queries.history is None:
         return users(queries.users)
     history = recent_items(model, queries)
-    stand_in = mean_over(items(history), history >= 0)
+    stand_in = mean_over(items(history), history >= 0, queries.weights)
     if queries.users is None:
         return stand_in
     return jnp.where(queries.users[:, None] < 0, stand_in, users(queries.users))

@@ -17,9 +17,19 @@ from hgrec_jax.batching.samplers import Prefixes, Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, Positive, Rate, Size
+from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.hypergraph import Hypergraph, in_fast_order, node_count, session_hypergraph, smooth
-from hgrec_jax.layers.arrays import cosine_scaled, dot_scores, latest, lookup, mean_over, steps_back
+from hgrec_jax.layers.arrays import (
+    cosine_scaled,
+    dot_scores,
+    emphasized,
+    latest,
+    lookup,
+    mean_over,
+    steps_back,
+)
 from hgrec_jax.layers.fast_forms import jaccard, linear_of_joined
+from hgrec_jax.layers.item_encoder import known_and_shown, new_items
 from hgrec_jax.layers.modules import Gate, Linear, dropout, shuffled
 from hgrec_jax.models.contract import Graphs, Model, by_bucket, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
@@ -27,7 +37,7 @@ from hgrec_jax.models.terms import Term
 
 
 class Encoded(NamedTuple):
-    items: jax.Array  # X: [items, d]
+    candidates: jax.Array  # [items, d]: X, or X* in the aaai variant
     convolved: jax.Array  # X*
     line_items: jax.Array  # X through the line graph's gate
 
@@ -53,6 +63,7 @@ class DHCN(Model):
     line_block: Size = 100
     dropout: Rate = 0.0
 
+    reads_features: ClassVar = True
     repeated: ClassVar = ("layers",)
     tuned_fields: ClassVar = {
         "variant": "aaai",
@@ -94,7 +105,7 @@ class DHCN(Model):
 
     def graphs(self, train: Interactions) -> Graphs:
         """Step 1."""
-        return {"sessions": session_hypergraph(train)}
+        return {"sessions": session_hypergraph(train)} | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         return Prefixes(train, history=self.history)
@@ -114,11 +125,15 @@ class DHCN(Model):
     def encode(self, graphs: Graphs) -> Encoded:
         start = nn.initializers.normal(0.5 / self.dim**0.5)
         items = self.param("items", start, (node_count(graphs["sessions"]), self.dim))
-        return Encoded(
-            items,
-            in_fast_order(graphs["sessions"], items, self._convolve) if self.hypergraph else items,
-            self.line_gate(items) if self._line_graph_scores else items,
-        )
+        # A session's vector is a sum of its items', so hidden ids there would make all sessions alike.
+        items, shown = known_and_shown(self, graphs, items)
+        convolved = in_fast_order(graphs["sessions"], items, self._convolve) if self.hypergraph else items
+        candidates = shown if self.variant == "dual" else convolved
+        if self.variant == "aaai" and (new := new_items(graphs)) is not None:
+            # A new item is in no session, and gets an average one.
+            from_sessions = jnp.mean(convolved - items / (self.layers + 1), axis=0, where=~new[:, None])
+            candidates = jnp.where(new[:, None], shown / (self.layers + 1) + from_sessions, convolved)
+        return Encoded(candidates, convolved, self.line_gate(items) if self._line_graph_scores else items)
 
     def _convolve(self, sessions: Hypergraph, items: jax.Array) -> jax.Array:
         """Steps 2 and 3: `X*`."""
@@ -134,9 +149,8 @@ class DHCN(Model):
         """Step 4: `s_h`."""
         history = recent_items(self, queries)
         real = history >= 0
-        items = keys = dropout(
-            self, cosine_scaled(lookup(encoded.convolved, history), self.cosine), self.dropout
-        )
+        items = emphasized(cosine_scaled(lookup(encoded.convolved, history), self.cosine), queries.weights)
+        items = keys = dropout(self, items, self.dropout)
         if not self.attention:
             return mean_over(items, real)
         if self.variant == "aaai" if self.positions is None else self.positions:
@@ -149,7 +163,7 @@ class DHCN(Model):
 
     def _line_start(self, encoded: Encoded, queries: Queries) -> jax.Array:
         history = recent_items(self, queries)
-        return mean_over(lookup(encoded.line_items, history), history >= 0)
+        return mean_over(lookup(encoded.line_items, history), history >= 0, queries.weights)
 
     def _line_channel(self, sessions: jax.Array, links: jax.Array | None = None) -> jax.Array:
         """Step 5: `s_a`. With no `links`, each session stands alone."""
@@ -174,8 +188,7 @@ class DHCN(Model):
         )
 
     def item_vectors(self, encoded: Encoded, items: jax.Array | None = None) -> jax.Array:
-        table = encoded.items if self.variant == "dual" else encoded.convolved
-        return cosine_scaled(lookup(table, items), self.cosine)
+        return cosine_scaled(lookup(encoded.candidates, items), self.cosine)
 
     def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
         from_hypergraph = by_bucket(partial(self._read_out, encoded), batch) if self.hypergraph else 0

@@ -19,11 +19,13 @@ from hgrec_jax.data.relations import relation_matrix
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.product import prepare, propagate
 from hgrec_jax.graphs.relations import ITEM_RELATIONS, USER_RELATIONS, spread
 from hgrec_jax.graphs.weights import hide_edges, normalize
 from hgrec_jax.layers.arrays import lookup, unit_length
 from hgrec_jax.layers.fast_forms import first_distinct, on_flat_nodes, through_softmax_matrices
+from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import Gate, Linear, shuffled
 from hgrec_jax.models.contract import Graphs, Model, user_or_history
 from hgrec_jax.models.recipes import softmax_recipe
@@ -85,6 +87,7 @@ class HGCL(Model):
     hide_targets: bool = False
 
     requires: ClassVar = frozenset({"users"})
+    reads_features: ClassVar = True
     repeated: ClassVar = ("layers", "rank")
     tuned_fields: ClassVar = {
         "sample": 512,
@@ -131,7 +134,7 @@ class HGCL(Model):
 
     def graphs(self, train: Interactions) -> Graphs:
         relations = {name: prepare(matrix) for name, matrix in self._relations(train).items()}
-        return {"interactions": user_item_graph(train)} | relations
+        return {"interactions": user_item_graph(train)} | relations | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         if not self.hide_targets:
@@ -156,13 +159,15 @@ class HGCL(Model):
     @nn.compact
     def encode(self, graphs: Graphs) -> Sides:
         """Steps 1 and 2."""
-        links = {"users": graphs["interactions"], "items": graphs["interactions"].T}
-        graph, start = normalize(graphs["interactions"]), nn.initializers.normal(self.start_scale)
+        interactions = without_new_items(graphs, graphs["interactions"])
+        links = {"users": interactions, "items": interactions.T}
+        graph, start = normalize(interactions), nn.initializers.normal(self.start_scale)
         relations = {
             "users": {name: graphs[name] for name in USER_RELATIONS * self.user_graph if name in graphs},
             "items": {name: graphs[name] for name in ITEM_RELATIONS * self.item_graph if name in graphs},
         }
         main = {side: self.param(side, start, (links[side].shape[0], self.dim)) for side in links}
+        main["items"] = with_features(self, graphs, main["items"])
         auxiliary = {side: self.gates[side](main[side]) for side in links if relations[side]}
         main_sum, auxiliary_sum = dict(main), dict(auxiliary)
         for _ in range(self.layers):

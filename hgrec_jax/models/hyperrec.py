@@ -22,17 +22,20 @@ from hgrec_jax.data import periods
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, Positive, Rate, Size
+from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.periods import Timeline, active_part, period_hypergraphs
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.arrays import (
     cosine_scaled,
     dot_scores,
+    emphasized,
     lookup,
     masked_softmax,
     steps_back,
 )
 from hgrec_jax.layers.fast_forms import scores_by_period, scores_in_short_groups
+from hgrec_jax.layers.item_encoder import known_and_shown, new_items
 from hgrec_jax.layers.modules import Linear, SelfAttention, TransformerBlock, dropout
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.contract import Graphs, Model, Trained, by_bucket, check_heads, recent_items
@@ -95,6 +98,7 @@ class HyperRec(Model):
     warm_epochs: Count = 0
 
     requires: ClassVar = frozenset({"time"})
+    reads_features: ClassVar = True
     repeated: ClassVar = ("layers", "periods", "blocks")
     tuned_fields: ClassVar = {
         "dim": 64,
@@ -139,7 +143,7 @@ class HyperRec(Model):
         return starts
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"periods": period_hypergraphs(train, self.period_starts(train))}
+        return {"periods": period_hypergraphs(train, self.period_starts(train))} | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         return Prefixes(train, history=self.history, period_starts=self.period_starts(train))
@@ -171,7 +175,8 @@ class HyperRec(Model):
     def encode(self, graphs: Graphs) -> Encoded:
         parts = [active_part(graph) for graph in graphs["periods"]]
         (n_items, n_users), start = parts[0].shape, nn.initializers.normal(0.05)
-        static = self.param("items", start, (n_items, self.dim))
+        known, static = known_and_shown(self, graphs, self.param("items", start, (n_items, self.dim)))
+        new = new_items(graphs)
         dynamic, intents = Timeline.empty(n_items, self.dim), Timeline.empty(n_users, self.dim)
         # No training query sees the last period, so a free table for it would stay random.
         for t, part in enumerate({"hypergraph": parts, "free": parts[:-1], "off": []}[self.dynamic]):
@@ -179,13 +184,14 @@ class HyperRec(Model):
             if self.dynamic == "free":
                 items = self.param(f"items_{t}", start, (len(part.rows), self.dim))
             else:
-                items = lookup(static, part.rows)
+                items = lookup(known, part.rows)
                 if self.residual_gate:  # step 2
                     items = self.gate(items, dynamic.before(t, part.rows))
                 for convolution in self.convolutions:  # step 3
                     items = dropout(self, items, self.graph_dropout)
                     items = nn.relu(propagate(graph, propagate(graph.T, convolution(items))))
-            dynamic = dynamic.extended(part.rows, items)
+            shown = part.rows if new is None else jnp.where(new[part.rows], -1, part.rows)
+            dynamic = dynamic.extended(shown, items)
             if self.fuse_intent:  # step 4
                 intents = intents.extended(part.columns, nn.relu(propagate(graph.T, self.intent(items))))
         return Encoded(static, dynamic.joined(), intents.joined())
@@ -207,7 +213,7 @@ class HyperRec(Model):
 
         back = steps_back(real)
         # Transformer blocks add vectors of unit variance, which would drown the events.
-        events *= self.dim**0.5 if self.blocks else 1
+        events = emphasized(events, queries.weights) * (self.dim**0.5 if self.blocks else 1)
         events = dropout(self, events + lookup(self.positions, back), self.dropout)
         if not self.blocks:
             return cosine_scaled(self.attention(events, real), self.cosine)

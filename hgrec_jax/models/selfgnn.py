@@ -21,10 +21,12 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.product import Matrix, propagate
 from hgrec_jax.graphs.weights import drop_edges, hide_edges, normalize
-from hgrec_jax.layers.arrays import cosine_scaled, lookup, mean_over, steps_back
+from hgrec_jax.layers.arrays import cosine_scaled, emphasized, lookup, mean_over, steps_back
 from hgrec_jax.layers.fast_forms import on_flat_nodes, summed_attention
+from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import Linear, SelfAttention, dropout
 from hgrec_jax.models.contract import Graphs, Model, by_bucket, check_heads
 from hgrec_jax.models.recipes import softmax_recipe
@@ -94,6 +96,7 @@ class SelfGNN(Model):
     edge_pairs: Size = 40
 
     requires: ClassVar = frozenset({"users", "time"})
+    reads_features: ClassVar = True
     repeated: ClassVar = ("intervals", "layers", "attention_layers")
     tuned_fields: ClassVar = {
         "intervals": 2,
@@ -135,7 +138,8 @@ class SelfGNN(Model):
 
     def graphs(self, train: Interactions) -> Graphs:
         interval = self._interval_of_events(train)
-        return {"intervals": [user_item_graph(train, interval == t) for t in range(self.intervals)]}
+        intervals = [user_item_graph(train, interval == t) for t in range(self.intervals)]
+        return {"intervals": intervals} | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         edge_pairs = UsersEdgePairs(train, periods=self._interval_of_events(train), pairs=self.edge_pairs)
@@ -162,7 +166,7 @@ class SelfGNN(Model):
     def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
         if not self.hide_targets:
             return graphs
-        return {
+        return graphs | {
             "intervals": [hide_edges(graph, batch.owners, batch.targets) for graph in graphs["intervals"]]
         }
 
@@ -175,11 +179,10 @@ class SelfGNN(Model):
         start = nn.initializers.normal(0.02)
         short_users, short_items = [], []
         for t, graph in enumerate(graphs["intervals"]):
-            users, items = self._short_term(
-                graph,
-                self.param(f"users_{t}", start, (graph.shape[0], self.dim)),
-                self.param(f"items_{t}", start, (graph.shape[1], self.dim)),
-            )
+            users = self.param(f"users_{t}", start, (graph.shape[0], self.dim))
+            items = self.param(f"items_{t}", start, (graph.shape[1], self.dim))
+            items = with_features(self, graphs, items, f"features_{t}")
+            users, items = self._short_term(without_new_items(graphs, graph), users, items)
             short_users.append(users)
             short_items.append(items)
         return Encoded(short_users, short_items, self.item_level(short_items))
@@ -212,7 +215,7 @@ class SelfGNN(Model):
         """Step 4: `ẽ`. Position 0 is the latest item."""
         back = steps_back(queries.history >= 0)
         real = (queries.history >= 0) & (back < self.history)
-        sequence = self._long_items(encoded, queries.history)
+        sequence = emphasized(self._long_items(encoded, queries.history), queries.weights)
         if not self.instance_level:
             return mean_over(sequence, real)
         sequence = dropout(self, sequence + lookup(self.positions, back), self.dropout)

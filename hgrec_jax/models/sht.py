@@ -20,10 +20,12 @@ from hgrec_jax.batching.samplers import Pairs, Sampler, WithExtras
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.product import propagate, to_scipy
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.arrays import cosine_scaled, lookup
 from hgrec_jax.layers.fast_forms import on_flat_nodes
+from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import Linear
 from hgrec_jax.models.contract import Graphs, Model, Trained, check_heads, user_or_history
 from hgrec_jax.models.recipes import dot_product_recipe
@@ -86,6 +88,7 @@ class SHT(Model):
     l2_on: Literal["parameters", "batch"] = "parameters"
 
     requires: ClassVar = frozenset({"users"})
+    reads_features: ClassVar = True
     repeated: ClassVar = ("layers", "local_layers")
     tuned_fields: ClassVar = {
         "dim": 64,
@@ -122,7 +125,7 @@ class SHT(Model):
         )
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"interactions": user_item_graph(train)}
+        return {"interactions": user_item_graph(train)} | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         edge_pairs = RandomEdgePairs(train, share=self.edge_share)
@@ -136,9 +139,10 @@ class SHT(Model):
 
     @nn.compact
     def encode(self, graphs: Graphs) -> Sides:
-        graph = normalize(graphs["interactions"])
+        graph = normalize(without_new_items(graphs, graphs["interactions"]))
         raw_users = local_users = users = self.param("users", _XAVIER, (graph.shape[0], self.dim))
-        raw_items = local_items = items = self.param("items", _XAVIER, (graph.shape[1], self.dim))
+        ids = self.param("items", _XAVIER, (graph.shape[1], self.dim))
+        raw_items = local_items = items = with_features(self, graphs, ids)
         for _ in range(self.local_layers):  # step 1
             users, items = propagate(graph, items), propagate(graph.T, users)
             local_users, local_items = local_users + users, local_items + items

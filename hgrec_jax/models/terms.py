@@ -11,10 +11,12 @@ from hgrec_jax.layers.fast_forms import Vectors
 
 
 class Term:
-    """The arguments of one loss term: its value is `loss(*arrays, where=where)`."""
+    """The arguments of one loss term: `loss(*arrays, where=where)`, with `weights=` if it has any."""
 
-    def __init__(self, *arrays: jax.Array, where: jax.Array | None = None) -> None:
-        self.arrays, self.where = arrays, where
+    def __init__(
+        self, *arrays: jax.Array, where: jax.Array | None = None, weights: jax.Array | None = None
+    ) -> None:
+        self.arrays, self.where, self.weights = arrays, where, weights
 
 
 def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -> Term:
@@ -25,8 +27,9 @@ def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -
     if negatives.excluded is not None:
         allowed = jnp.unpackbits(negatives.excluded, axis=1, count=scores.shape[1]) == 0
     if negatives.items is None:
+        scores = scores if negatives.log_rates is None else scores - negatives.log_rates
         labels = jnp.arange(scores.shape[1]) == targets
-        return Term(scores, labels.astype(scores.dtype), where=(allowed | labels) & batch.valid[:, None])
+        return _of_valid_rows(batch, scores, labels, allowed | labels)
 
     positives = score(targets)
     if negatives.log_rates is not None:
@@ -36,7 +39,16 @@ def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -
     scores = jnp.concatenate([positives, scores], axis=1)
     labels = jnp.broadcast_to(jnp.arange(scores.shape[1]) == 0, scores.shape)
     allowed = jnp.pad(allowed, ((0, 0), (1, 0)), constant_values=True)
-    return Term(scores, labels.astype(scores.dtype), where=allowed & batch.valid[:, None])
+    return _of_valid_rows(batch, scores, labels, allowed)
+
+
+def _of_valid_rows(batch: Batch, scores: jax.Array, labels: jax.Array, allowed: jax.Array) -> Term:
+    weights = batch.weights
+    if weights is not None:
+        # With a mean of 1, they also suit a loss that divides by its number of rows.
+        mean = jnp.where(batch.valid.any(), jnp.mean(weights, where=batch.valid), 1)
+        weights = jnp.broadcast_to(weights[:, None] / mean, scores.shape)
+    return Term(scores, labels.astype(scores.dtype), where=allowed & batch.valid[:, None], weights=weights)
 
 
 def batch_vectors_term(batch: Batch, users: jax.Array, items: Vectors) -> Term:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hgrec_jax.data.baskets import basket_starts
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.interactions import Interactions
@@ -20,7 +21,7 @@ class Holdout:
     Attributes:
         answers: each query's targets that the model knows.
         n_targets: each query's distinct targets, known or not. An unknown one is a miss.
-        seen_targets: how many of all the known targets are also in their query's history.
+        repeats, n_repeats: the same two for the targets that are also in their query's history.
         users_without_history: users left out because nothing precedes their held-out events.
         negatives: the data set's own sampled negatives, if it has any.
         facts: for each query, its user's raw id, the events before it, and the days since their first.
@@ -29,7 +30,8 @@ class Holdout:
     histories: Histories
     answers: ItemSets
     n_targets: np.ndarray
-    seen_targets: int
+    repeats: ItemSets
+    n_repeats: np.ndarray
     users_without_history: int
     negatives: np.ndarray | None
     facts: dict[str, np.ndarray]
@@ -44,40 +46,59 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     owners, held_out = log.users[events], split.parts[events] == part
     offsets = np.searchsorted(owners, np.arange(log.n_users + 1))
 
-    cuts = np.flatnonzero(held_out)
+    asked = np.flatnonzero(held_out)
     if not split.each_event:
-        cuts = cuts[np.unique(owners[cuts], return_index=True)[1]]
-    n_users = len(np.unique(owners[cuts]))
-    cuts = cuts[cuts > offsets[owners[cuts]]]
+        asked = asked[np.unique(owners[asked], return_index=True)[1]]
+    cuts = _basket_firsts(log.take(events))[asked] if split.whole_baskets else asked
+    n_users, has_history = len(np.unique(owners[asked])), cuts > offsets[owners[asked]]
+    asked, cuts = asked[has_history], cuts[has_history]
     if len(cuts) == 0:
         raise HgrecError(f"no user in the {PART_NAMES[part]} part has an earlier event; use another split")
     users = owners[cuts]
-    rows, targets = spans(cuts, cuts + 1 if split.each_event else offsets[users + 1])
-    answers = binary_matrix(rows, log.items[events[targets]], (len(cuts), log.n_items))
+    rows, targets = spans(asked, asked + 1 if split.each_event else offsets[users + 1])
+    # Found without each history's set of items, which for a long session's prefixes would be quadratic.
+    _, first, pair = np.unique(log.pair_numbers()[events], return_index=True, return_inverse=True)
+    seen, items = first[pair[targets]] < cuts[rows], log.items[events[targets]]
+    answers = binary_matrix(rows, items, (len(cuts), log.n_items))
+    repeats = binary_matrix(rows[seen], items[seen], answers.shape)
 
     item_numbers = np.append(find_ids(known.item_ids, log.item_ids), np.int32(NONE))
-    # Counted without each history's set of items, which for a long session's prefixes would be quadratic.
-    _, first, pair = np.unique(log.pair_numbers()[events], return_index=True, return_inverse=True)
-    seen = (first[pair[targets]] < cuts[rows]) & (item_numbers[log.items[events[targets]]] != NONE)
     user_numbers = find_ids(known.user_ids, log.user_ids[users])
+    facts = {"user": log.user_ids[users], "history": cuts - offsets[users]}
+    times = at = None
+    if log.times is not None:
+        times = log.times[events]
+        at = times[asked]
+        facts["lifespan"] = (at - times[offsets[users]]) / DAY
+        # A list for a whole later period is made at its start, when nobody knows when the user will come.
+        if not split.each_event and (end := times[~held_out].max()) < times[held_out].min():
+            at = np.full(len(users), end + 1)
     histories = Histories(
         users=np.full(len(users), NONE) if log.anonymous else user_numbers,
         starts=offsets[users],
         stops=cuts,
         items=item_numbers[log.items[events]],
-        times=None if log.times is None else log.times[events],
-        at=None if log.times is None else log.times[events[cuts]],
+        times=times,
+        weights=None if log.weights is None else log.weights[events],
+        at=at,
     )
     own_negatives = split.test_negatives if part == TEST else None
-    facts = {"user": log.user_ids[users], "history": cuts - offsets[users]}
-    if log.times is not None:
-        facts["lifespan"] = (log.times[events[cuts]] - log.times[events[offsets[users]]]) / DAY
+    known_columns = find_ids(log.item_ids, known.item_ids)
     return Holdout(
         facts=facts,
         histories=histories.without_unknown_items(),
-        answers=answers[:, find_ids(log.item_ids, known.item_ids)].sorted_indices(),
+        answers=answers[:, known_columns].sorted_indices(),
         n_targets=np.diff(answers.indptr),
-        seen_targets=binary_matrix(rows[seen], log.items[events[targets[seen]]], answers.shape).nnz,
+        repeats=repeats[:, known_columns].sorted_indices(),
+        n_repeats=np.diff(repeats.indptr),
         users_without_history=n_users - len(np.unique(users)),
         negatives=None if own_negatives is None else item_numbers[own_negatives[users]],
     )
+
+
+def _basket_firsts(log: Interactions) -> np.ndarray:
+    """For each event, the position of its basket's first. In a cart, it is the event's own."""
+    starts = basket_starts(log)
+    if log.anonymous:
+        starts |= np.bincount(log.users, starts)[log.users] == 1
+    return np.flatnonzero(starts)[np.cumsum(starts) - 1]

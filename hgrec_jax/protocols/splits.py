@@ -2,20 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from hgrec_jax.data.baskets import are_carts, basket_starts, shuffled_in_baskets
 from hgrec_jax.data.interactions import Interactions, concatenate
 from hgrec_jax.data.timestamps import duration, is_duration, iso, microseconds
 from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.fields import check_value
 from hgrec_jax.protocols.random_draws import pruned_around_test, random_pairs, spare_items
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 PART_NAMES = ("training", "validation", "test")
+_SHUFFLED = "row order within a basket is not used"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -31,6 +34,8 @@ class Split:
             sampled negatives. -1 stands for an item that is not in the log.
         protocol: the config values that a published split comes with. They hold unless a config sets others.
         validation_in_history: whether a test query's history holds its user's validation events.
+        whole_baskets: with `each_event`, a history stops before its event's basket. A session that is all
+            one basket is a cart to complete, and keeps its earlier events.
     """
 
     log: Interactions
@@ -40,6 +45,7 @@ class Split:
     test_negatives: np.ndarray | None = None
     protocol: Mapping[str, Any] = field(default_factory=dict)
     validation_in_history: bool = True
+    whole_baskets: bool = False
 
     def __post_init__(self) -> None:
         for name, size in zip(PART_NAMES, np.bincount(self.parts, minlength=3), strict=True):
@@ -59,8 +65,8 @@ class Split:
 
 
 def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> Split:
-    """Split a log by "leave_last_out", "time", "random", "one_per_user", "given", "sessions" or
-    "cutting_time". See docs/splits.md and docs/sessions.md for the options.
+    """Split a log by "leave_last_out", "last_basket", "time", "random", "one_per_user", "given", "sessions"
+    or "cutting_time". See docs/splits.md and docs/sessions.md for the options.
     """
     if not isinstance(log, Interactions):
         raise HgrecError(
@@ -82,34 +88,70 @@ def leave_last_out(
     Args:
         after: so do users whose last two events are not both later than this date.
     """
-    times = log.require_times("the leave_last_out split")
+    log.require_times("the leave_last_out split")
     rule = "leave-last-out for users with 3 or more events; ties in time keep file order"
-    users = np.flatnonzero(np.diff(log.offsets) >= 3)
+    return _last_groups(log, np.ones(len(log), bool), rule, max_users, after, seed)
+
+
+def last_basket(
+    log: Interactions, *, max_users: int | None = None, after: Any = None, seed: int = 0
+) -> Split:
+    """`leave_last_out` with whole baskets in place of events."""
+    if log.baskets is None and log.order is None:
+        log.require_times("the last_basket split, unless basket= or --basket names the baskets,")
+    rule = f"the last basket of users with 3 or more baskets; {_SHUFFLED}"
+    return _last_groups(shuffled_in_baskets(log), basket_starts(log), rule, max_users, after, seed)
+
+
+def _last_groups(
+    log: Interactions, starts: np.ndarray, rule: str, max_users: int | None, after: Any, seed: int
+) -> Split:
+    """Of the groups of events that `starts` flags, a user's last tests and the one before validates."""
+    groups = np.cumsum(starts)
+    later_groups = groups[log.offsets[log.users + 1] - 1] - groups
+    users = log.users[starts & (later_groups == 2)]
     if after is not None:
         start = int(microseconds([after])[0])
-        users = users[times[log.offsets[users + 1] - 2] > start]
+        is_new = log.require_times("after=") > start
+        users = np.intersect1d(users, log.users[is_new & (later_groups == 1)])
         rule += f"; only events after {iso(start)} are held out"
     if max_users is not None and max_users < len(users):
         if not isinstance(max_users, Integral) or max_users < 1:
             raise HgrecError(f"max_users must be a whole number from 1, or None for all, not {max_users!r}")
         users = np.random.default_rng(seed).choice(users, max_users, replace=False)
         rule += f"; {max_users:,} users drawn with seed {seed}"
-    parts = np.full(len(log), TRAIN, np.int8)
-    parts[log.offsets[users + 1] - 1] = TEST
-    parts[log.offsets[users + 1] - 2] = VALIDATION
-    return Split(log=log, parts=parts, rule=rule)
+    chosen = np.isin(log.users, users)
+    return Split(log=log, parts=_parts(chosen & (later_groups == 0), chosen & (later_groups == 1)), rule=rule)
 
 
-def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1) -> Split:
-    """The latest events test and the ones before validate. Each is a share, or the part's first date."""
+def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1, each_event: bool = False) -> Split:
+    """The latest events test and the ones before validate. Each is a share, or the part's first date.
+
+    Args:
+        each_event: every later event is a query. Otherwise each user is asked once, at the cut.
+    """
     times = log.require_times("the time split")
+    check_value("each_event", each_event, bool)
     test_start = start_of_latest(times, test, len(times))
     validation_start = start_of_latest(times[times < test_start], validation, len(times))
     rule = (
         f"by time: validation from {iso(validation_start)}, test from {iso(test_start)}; "
         "events at a cut go to the later part"
     )
-    return Split(log=log, parts=_parts(times >= test_start, times >= validation_start), rule=rule)
+    rule += "; every later event is a query" if each_event else ""
+    parts = _parts(times >= test_start, times >= validation_start)
+    data = Split(log=log, parts=parts, rule=rule, each_event=each_event)
+    return with_whole_baskets(data) if each_event or log.baskets is not None else data
+
+
+def with_whole_baskets(data: Split) -> Split:
+    """The same split, where the order within a basket tells nothing. It must not part any basket."""
+    if _SHUFFLED in data.rule or basket_starts(data.log).all():
+        return data
+    rule = f"{data.rule.removesuffix('; ties in time keep file order')}; {_SHUFFLED}"
+    if data.each_event and not are_carts(data.log):
+        rule += ", and a history stops before its own basket"
+    return replace(data, log=shuffled_in_baskets(data.log), rule=rule, whole_baskets=data.each_event)
 
 
 def at_random(log: Interactions, *, validation: float = 0.1, test: float = 0.2, seed: int = 0) -> Split:
@@ -121,12 +163,9 @@ def at_random(log: Interactions, *, validation: float = 0.1, test: float = 0.2, 
         places = np.random.default_rng(seed).permutation(log.n_users)[log.users] / log.n_users
         rule = f"random whole sessions: {validation:g} validation, {test:g} test, seed {seed}"
         parts = _parts(places < _share(test), places < test + _share(validation))
-        return Split(
-            log=log,
-            parts=parts,
-            rule=f"{rule}; every event after a session's first is a query",
-            each_event=True,
-        )
+        rule += "; every event after a session's first is a query"
+        data = Split(log=log, parts=parts, rule=rule, each_event=True)
+        return data if log.baskets is None else with_whole_baskets(data)
     parts = _parts(*random_pairs(log, seed, _share(test), _share(validation)))
     rule = f"random pairs: {validation:g} validation, {test:g} test, seed {seed}; time is ignored"
     return Split(log=log, parts=parts, rule=rule)
@@ -205,7 +244,8 @@ def by_sessions(
         "ties in time keep file order"
     )
     keep = kept[log.users]
-    return Split(log=log.select(keep), parts=parts[log.users[keep]], rule=rule, each_event=True)
+    data = Split(log=log.select(keep), parts=parts[log.users[keep]], rule=rule, each_event=True)
+    return data if log.baskets is None else with_whole_baskets(data)
 
 
 def at_cutting_time(
@@ -247,6 +287,7 @@ def at_cutting_time(
 
 METHODS: dict[str, Callable[..., Split]] = {
     "leave_last_out": leave_last_out,
+    "last_basket": last_basket,
     "time": by_time,
     "random": at_random,
     "one_per_user": one_per_user,

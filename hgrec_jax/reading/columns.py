@@ -21,12 +21,20 @@ class Asked:
         header_line: the header's line from 1, or 0 for none. None leaves it to be found.
         known_ids: for a table beside the log, the ids that its first column may hold. They tell a header
             from data, so that no doubt about it needs the caller.
+        every_column: the table has a header, and all its columns are read, lists too.
     """
 
     columns: Mapping[str, Column | None] = field(default_factory=dict)
     encoding: str | None = None
     header_line: int | None = None
     known_ids: np.ndarray | None = None
+    every_column: bool = False
+
+    def chosen(self, header: Sequence[str] | None, width: int) -> dict[str, int]:
+        """The position of each column to read, by its role."""
+        if self.every_column:
+            return {f"cell_{at}" if at else "item": at for at in range(width)}
+        return choose_columns(header, width, self.columns)
 
     @property
     def is_id_list(self) -> bool:
@@ -104,7 +112,7 @@ def choose_columns(
             chosen[role] = guess
     if "item" not in chosen:
         raise _missing("item", header)
-    if not chosen.keys() & {"user", "session"}:
+    if not chosen.keys() & {"user", "session", "basket"}:
         raise _missing("user", header)
     return chosen
 
@@ -163,7 +171,8 @@ def _missing(role: str, header: Sequence[str] | None) -> HgrecError:
             "no header, so give the columns by position from 0, "
             "as in user=0, item=1, time=2 or --user 0 --item 1 --time 2"
         )
-    return HgrecError(f"no {role} column among {_listed(header)}; name it with {_flag(role)}")
+    others = ", or that of anonymous carts with basket= or --basket" if role == "user" else ""
+    return HgrecError(f"no {role} column among {_listed(header)}; name it with {_flag(role)}{others}")
 
 
 def _flag(role: str) -> str:

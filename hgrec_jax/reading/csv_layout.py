@@ -69,8 +69,9 @@ def find_layout(path: Path, asked: Asked) -> Layout:
     with open_text(path) as file:
         lines = list(islice(file, HEAD_LINES + (asked.header_line or 0)))
     tables = {separator: list(_rows(lines, separator)) for separator in (*SEPARATORS, " ")}
+    needed = "id and features" if asked.every_column else "user and item"
     if not tables[","] and not asked.is_id_list:
-        raise HgrecError("the file is empty; it needs at least one row of user and item")
+        raise HgrecError(f"the file is empty; it needs at least one row of {needed}")
 
     def fit(separator: str) -> tuple[bool, int]:
         return _named_header(tables[separator], asked) is not None, _usual_width(tables[separator])[1]
@@ -82,7 +83,7 @@ def find_layout(path: Path, asked: Asked) -> Layout:
         separator = " "
     rows = [row for row in tables[separator] if row.filled >= least]
     if not rows and not asked.is_id_list:
-        raise HgrecError("found only one column; separate user and item with commas, tabs or semicolons")
+        raise HgrecError(f"found only one column; separate {needed} with commas, tabs or semicolons")
     width = _usual_width(rows)[0] if least == 2 else 1
     header = _header(rows, width, asked) if rows else None
     first = next((row.number for row in [header, *rows] if row is not None), 0)
@@ -132,6 +133,8 @@ def _header(rows: list[Row], width: int, asked: Asked) -> Row | None:
         if header is None and asked.header_line:
             raise HgrecError(f"line {asked.header_line} is not a row of column names; correct {HEADER_FLAG}")
         return header
+    if asked.every_column:
+        return next(row for row in rows if len(row.cells) == width)
     if (header := _named_header(rows, asked)) is None:
         return _unnamed_header(rows, width, asked)
     if any(row.filled >= header.filled and row.number < header.number for row in rows):

@@ -16,7 +16,7 @@ import pyarrow.dataset
 from hgrec_jax.data.ids import id_text
 from hgrec_jax.data.interactions import NO_EVENTS
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.columns import Asked, Column, choose_columns, has_time_name
+from hgrec_jax.reading.columns import Asked, Column, has_time_name
 from hgrec_jax.reading.csv_layout import Layout, find_layout
 from hgrec_jax.reading.text_files import ENCODING_FIX, open_text
 from hgrec_jax.reading.text_table import TextTable
@@ -28,7 +28,7 @@ _ROWS_FOR_KEYS = 1000
 
 def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
     layout = find_layout(path, asked)
-    chosen = choose_columns(layout.header, layout.width, asked.columns)
+    chosen = asked.chosen(layout.header, layout.width)
     names = [f"c{at}" for at in range(layout.width)]
     cells = ", ".join(f"nullif(trim(c{at}), '') AS \"{role}\"" for role, at in chosen.items())
     spans_lines = " OR ".join(f"contains({name}, chr(10))" for name in names)
@@ -103,9 +103,12 @@ def copy_json_lines(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> 
     keys = list(dict.fromkeys(key for row, _ in rows for key in row or []))
     if not keys:
         raise HgrecError('it is not JSON lines; save one object a line, as in {"user": "a", "item": "b"}')
-    chosen = choose_columns(keys, len(keys), asked.columns)
+    chosen = asked.chosen(keys, len(keys))
     pointers = ["/" + keys[at].replace("~", "~0").replace("/", "~1") for at in chosen.values()]
-    cells = ", ".join(f'{_json_text(f"texts[{n}]")} AS "{role}"' for n, role in enumerate(chosen, start=1))
+    cells = ", ".join(
+        f'{_json_text(f"texts[{n}]", asked.every_column)} AS "{role}"'
+        for n, role in enumerate(chosen, start=1)
+    )
     db.execute(
         f"CREATE TABLE events AS SELECT {cells} FROM (SELECT json -> $pointers AS texts FROM {objects})",
         file | {"pointers": pointers},
@@ -122,11 +125,12 @@ def copy_json_lines(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> 
     )
 
 
-def _json_text(value: str) -> str:
-    """SQL for a JSON value as text. A list or an object is no value."""
+def _json_text(value: str, with_lists: bool) -> str:
+    """SQL for a JSON value as text. Without `with_lists`, a list or an object is no value."""
     return f"""CASE WHEN json_type({value}) = 'DOUBLE' AND contains({value}::VARCHAR, '.')
             THEN {_float_text(f"{value}::DOUBLE")}
-        WHEN json_type({value}) NOT IN ('ARRAY', 'OBJECT') THEN nullif({value} ->> '$', '') END"""
+        WHEN {with_lists} OR json_type({value}) NOT IN ('ARRAY', 'OBJECT')
+            THEN nullif({value} ->> '$', '') END"""
 
 
 def _float_text(cell: str) -> str:
@@ -141,29 +145,34 @@ def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Tex
     folder = re.search(r"/(\w+)=(\d{4}-\d\d-\d\d)/", path.absolute().as_posix())
     if folder and "time" in asked.columns and not has_time_name(table.columns):
         table = table.project(duckdb.StarExpression(), duckdb.ConstantExpression(folder[2]).alias(folder[1]))
-    chosen = choose_columns(table.columns, len(table.columns), asked.columns)
+    chosen = asked.chosen(table.columns, len(table.columns))
     first_row: Sequence[Any] = next(iter(table.limit(1).project("COLUMNS(*)::VARCHAR").fetchall()), [])
     return _copy_typed(
-        db, table.project(", ".join(f"#{at + 1}" for at in chosen.values())), table.columns, chosen, first_row
+        db,
+        table.project(", ".join(f"#{at + 1}" for at in chosen.values())),
+        table.columns,
+        chosen,
+        first_row,
+        asked,
     )
 
 
 def copy_arrow(db: duckdb.DuckDBPyConnection, source: pyarrow.dataset.Dataset, asked: Asked) -> TextTable:
     """A table in memory, or a folder of Parquet files."""
     header = source.schema.names
-    chosen = choose_columns(header, len(header), asked.columns)
+    chosen = asked.chosen(header, len(header))
     taken = source.to_table({role: pyarrow.dataset.field(at) for role, at in chosen.items()})
     first_row = [column[0] for column in source.head(1).columns if len(column)]
-    return _copy_typed(db, db.from_arrow(taken), header, chosen, first_row)
+    return _copy_typed(db, db.from_arrow(taken), header, chosen, first_row, asked)
 
 
 def copy_frame(db: duckdb.DuckDBPyConnection, frame: pd.DataFrame, asked: Asked) -> TextTable:
     header = [str(name).strip() for name in frame.columns]
-    chosen = choose_columns(header, len(header), asked.columns)
+    chosen = asked.chosen(header, len(header))
     if frame.empty:
-        raise HgrecError(NO_EVENTS)
-    columns = {role: _one_type(frame.iloc[:, at]) for role, at in chosen.items()}
-    return _copy_typed(db, db.from_df(pd.DataFrame(columns)), header, chosen, list(frame.iloc[0]))
+        raise HgrecError("the table has no rows" if asked.every_column else NO_EVENTS)
+    columns = {role: _one_type(frame.iloc[:, at], asked.every_column) for role, at in chosen.items()}
+    return _copy_typed(db, db.from_df(pd.DataFrame(columns)), header, chosen, list(frame.iloc[0]), asked)
 
 
 def _copy_typed(
@@ -172,12 +181,13 @@ def _copy_typed(
     header: list[str],
     chosen: dict[str, int],
     first_row: Sequence[Any],
+    asked: Asked,
 ) -> TextTable:
     """`table` holds the chosen columns alone, in their order."""
 
     def as_text(at: int, role: str) -> str:
         cell = f"#{at + 1}"
-        if table.types[at].id in ("list", "array", "struct", "map"):
+        if table.types[at].id in ("list", "array", "struct", "map") and not asked.every_column:
             raise HgrecError(f"column {header[chosen[role]]!r} holds lists or records; give each event a row")
         return (
             _float_text(cell) if table.types[at].id in ("float", "double") else f"nullif({cell}::VARCHAR, '')"
@@ -197,13 +207,15 @@ def _copy_typed(
     )
 
 
-def _one_type(column: pd.Series) -> pd.Series:
+def _one_type(column: pd.Series, with_lists: bool) -> pd.Series:
     """Numbers and datetimes as they are, and the rest as text: DuckDB types objects from a sample."""
     column = column.reset_index(drop=True)
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         return column.dt.tz_convert(None)
     if isinstance(column.dtype, np.dtype) and (column.dtype.kind in "iuM" or column.dtype == np.float64):
         return column
+    if with_lists and column.dtype == object:
+        column = column.map(lambda cell: str(np.asarray(cell).tolist()) if np.ndim(cell) else cell)
     try:
         rows, distinct = pd.factorize(column)
     except TypeError as error:

@@ -30,11 +30,20 @@ from hgrec_jax.reading.pickles import load_matrix
 from hgrec_jax.reading.row_filter import RowFilter
 from hgrec_jax.reading.text_table import TextTable, as_number
 from hgrec_jax.reading.time_column import join_date_and_clock, read_times
+from hgrec_jax.reading.weights import add_weights, read_weights
 
 logger = logging.getLogger("hgrec_jax")
 
-ROLES = ("user", "item", "time", "clock", "session", "order", "event", "rating")
-OPTIONS = ("time_format", "keep_events", "min_rating", "skip_broken", "encoding", "header_line")
+ROLES = ("user", "item", "time", "clock", "session", "basket", "order", "event", "rating", "weight")
+OPTIONS = (
+    "time_format",
+    "keep_events",
+    "event_weights",
+    "min_rating",
+    "skip_broken",
+    "encoding",
+    "header_line",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +64,14 @@ def read_interactions(
     time: Column | None = None,
     clock: Column | None = None,
     session: Column | None = None,
+    basket: Column | None = None,
     order: Column | None = None,
     event: Column | None = None,
     rating: Column | None = None,
+    weight: Column | None = None,
     time_format: str | None = None,
     keep_events: Iterable[str] | None = None,
+    event_weights: Mapping[str, float] | None = None,
     min_rating: float | None = None,
     skip_broken: bool = False,
     encoding: str | None = None,
@@ -73,19 +85,18 @@ def read_interactions(
         user, item, time, session: a column's name, in any letter case, or its position from 0. Usual names
             are found without these. With a session and no user, each session is an anonymous user.
         clock: a column with the time of day, where `time` has only the date.
+        basket: a column that names what was taken together. With no user, each basket is an anonymous cart.
         order: a column of numbers that breaks ties in time, in place of row order.
         event, rating: the columns that the filters read.
+        weight, event_weights: a column of weights, and a weight for each event type. They multiply.
         time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
         keep_events, min_rating: keep only rows of these event types, and with at least this rating.
         skip_broken: skip broken rows and count them in a warning, where the first would be an error.
         encoding: that of a text file, by Python's name for it. The default is UTF-8.
         header_line: the header's line, from 1, or 0 for none. By default it is found by its names.
     """
-    columns = dict(zip(ROLES, (user, item, time, clock, session, order, event, rating), strict=True))
-    options = zip(
-        OPTIONS, (time_format, keep_events, min_rating, skip_broken, encoding, header_line), strict=True
-    )
-    return read_log(source, **columns, **dict(options)).log
+    arguments = locals()
+    return read_log(source, **{name: arguments[name] for name in (*ROLES, *OPTIONS)}).log
 
 
 def read_log(source: Any, *, skip_broken: Any = False, **options: Any) -> Reading:
@@ -111,12 +122,14 @@ def read_log(source: Any, *, skip_broken: Any = False, **options: Any) -> Readin
             row_filter.keep_events(options["keep_events"])
         if options.get("min_rating") is not None:
             row_filter.keep_ratings(options["min_rating"])
+        if "weight" in events.columns or options.get("event_weights") is not None:
+            add_weights(row_filter, options.get("event_weights"))
         if "clock" in events.columns:
             join_date_and_clock(events, options.get("time_format"))
         roles = _usable_roles(events, asked.columns)
         log = _build(row_filter, roles, options.get("time_format"))
         if row_filter.dropped.get("rating"):
-            log = replace(log, low_rated=_low_rated(events, "session" if log.anonymous else "user"))
+            log = replace(log, low_rated=_low_rated(events, _owner(roles)))
         row_filter.warn()
         warn_about_ids(log)
         warn_about_unused_times(events, log)
@@ -161,20 +174,23 @@ def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> 
     if times is not None:
         warn_about_far_times(events, times)
         warn_about_a_cut_time(events)
-    anonymous = "user" not in roles
-    id_roles: list[str] = (
-        ["session", "item"] if anonymous else [role for role in ("user", "item", "session") if role in roles]
-    )
-    owners, items, *sessions = _ids(events, "events", id_roles)
+    owner = _owner(roles)
+    groups = [role for role in ("session", "basket") if role in roles and (role, owner) != ("session",) * 2]
+    owners, items, *grouped = _ids(events, "events", [owner, "item", *groups])
     log, _ = from_columns(
         owners,
         items,
         times,
-        sessions=number_ids(sessions[0])[0] if sessions else None,
-        ties=np.asarray(events.column(as_number("order"))) if "order" in roles else None,
-        anonymous=anonymous,
+        order=np.asarray(events.column(as_number("order"))) if "order" in roles else None,
+        weights=read_weights(events),
+        anonymous=owner != "user",
+        **{f"{role}s": number_ids(ids)[0] for role, ids in zip(groups, grouped, strict=True)},
     )
     return log
+
+
+def _owner(roles: list[str]) -> str:
+    return next(role for role in ("user", "session", "basket") if role in roles)
 
 
 def _low_rated(events: TextTable, owner: str) -> Interactions | None:

@@ -126,7 +126,9 @@ def _copy_file(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked, stack: E
         if kind == ".xlsx"
         else plain_copy(path, scratch, asked.encoding, errors)
     )
-    return file_types.copy_text(db, plain, _typed_names(plain, asked) if kind == ".inter" else asked)
+    return file_types.copy_text(
+        db, plain, _typed_names(plain, asked) if kind == ".inter" and not asked.every_column else asked
+    )
 
 
 def _sheet_as_text(path: Path, folder: Path) -> Path:
@@ -159,7 +161,7 @@ def _copy_files(
             db.execute("CREATE TABLE IF NOT EXISTS joined AS FROM events LIMIT 0")
             db.execute("INSERT INTO joined BY NAME FROM events; DROP TABLE events")
     db.execute("ALTER TABLE joined RENAME TO events")
-    for role in parts[0].columns.keys() & {"user", "item", "session"}:
+    for role in parts[0].columns.keys() & {"user", "item", "session", "basket"}:
         _join_spellings(db, role, starts)
 
     def place_of(row: int) -> str:

@@ -40,12 +40,7 @@ def with_relations(
         related_items: item and item.
         encoding: that of the text files among them. The default is UTF-8.
     """
-    log = getattr(data, "log", data)
-    if not isinstance(log, Interactions):
-        raise HgrecError(
-            f"with_relations takes a log or a split, not a {type(data).__name__}; "
-            "read it with read_interactions first"
-        )
+    log = log_of(data, "with_relations")
     if friends is not None and log.anonymous:
         raise HgrecError("friends need users and this log has anonymous sessions; name its user column")
     relations = {}
@@ -67,6 +62,16 @@ def with_relations(
             )
     log = attach(log, relations)
     return cast(Data, log if isinstance(data, Interactions) else replace(cast(Any, data), log=log))
+
+
+def log_of(data: Any, function: str) -> Interactions:
+    log = getattr(data, "log", data)
+    if not isinstance(log, Interactions):
+        raise HgrecError(
+            f"{function} takes a log or a split, not a {type(data).__name__}; "
+            "read it with read_interactions first"
+        )
+    return log
 
 
 def attach(log: Interactions, relations: Mapping[str, np.ndarray]) -> Interactions:

@@ -67,7 +67,7 @@ class RowFilter:
         return dict(self.events.db.execute(counts).fetchall())
 
     def keep_events(self, kinds: Any) -> None:
-        self._require("event", "keep_events")
+        self.require("event", "keep_events")
         kinds = [str(kind) for kind in (kinds if _is_list(kinds) else [kinds])]
         absent = [kind for kind in kinds if self.events.first("lower(event) = lower(?)", kind) is None]
         message = (
@@ -87,7 +87,7 @@ class RowFilter:
         """The rows under the bar move to the table `low_rated`."""
         if not isinstance(least, Real) or not np.isfinite(float(least)):
             raise HgrecError(f"min_rating must be a number, not {least!r}")
-        self._require("rating", "min_rating")
+        self.require("rating", "min_rating")
         rating = as_number("rating")
         unreadable = self.events.column(f"rating IS NOT NULL AND NOT coalesce(isfinite({rating}), false)")
         self.broken_values("rating", np.asarray(unreadable), "is not a number")
@@ -96,7 +96,7 @@ class RowFilter:
         if self.events.count() == 0:
             raise HgrecError(f"no row has a rating of {least:g} or more; lower min_rating= or --min-rating")
 
-    def _require(self, role: str, needed_by: str) -> None:
+    def require(self, role: str, needed_by: str) -> None:
         if role not in self.events.columns:
             raise HgrecError(f"{needed_by} needs the {role} column; name it with {role}= or --{role}")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.item_sets import set_bits, spans
-from hgrec_jax.scoring.scorers import Block, Scorer
+from hgrec_jax.scoring.scorers import Block, ModelScorer, PopularFiller, Scorer
 from hgrec_jax.scoring.top_k import masked_top_k, target_ranks
 
 # From queries' positions to the bits of items that they may not get.
@@ -55,6 +55,24 @@ class Ranking:
 
         self._for_each_block(answer)
         return items, scores
+
+    def served_items(self, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`best_items`, and flags for the places that hold popular items for want of any evidence."""
+        items, scores = self.best_items(k)
+        popular = np.repeat(self.histories.cold[:, None], items.shape[1], axis=1)
+        if not isinstance(self.scorer, ModelScorer) or self.scorer.model.no_evidence is None:
+            return items, scores, popular
+        empty = (scores == self.scorer.model.no_evidence) & ~popular
+        short = np.flatnonzero(empty.any(axis=1))
+        filler = replace(self.take(short), scorer=PopularFiller.of(self.scorer)).best_items(k)
+        needed = np.arange(items.shape[1]) < empty[short].sum(axis=1, keepdims=True)
+        items[empty], scores[empty] = (part[needed] for part in filler)
+        return items, scores, popular | empty
+
+    def take(self, rows: np.ndarray) -> "Ranking":
+        masks = [partial(lambda mask, block: mask(rows[block]), mask) for mask in self.masks]
+        candidates = None if self.candidates is None else self.candidates[rows]
+        return replace(self, histories=self.histories.take(rows), masks=masks, candidates=candidates)
 
     def ranks_of(self, targets: np.ndarray) -> np.ndarray:
         """The place, from 0, that each query's one target has in its list, or NONE if it has no place."""

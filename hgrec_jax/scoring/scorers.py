@@ -34,7 +34,7 @@ Block = tuple[
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scorer:
-    """Queries that a scorer knows nothing about are scored by `popularity`, each item's number of events."""
+    """Queries that a scorer knows nothing about are scored by `popularity`: each item's total weight."""
 
     popularity: np.ndarray
     history_length: int = 1
@@ -121,7 +121,7 @@ class ModelScorer(Scorer):
             params={},
             graphs=graphs,
             period_starts=model.period_starts(train),
-            popularity=train.item_counts().astype(np.float32),
+            popularity=train.popularity(),
             history_length=_history_length(model, train),
         ).on(devices)
 
@@ -163,7 +163,7 @@ class ModelScorer(Scorer):
 
     def _scores(self, histories: Histories, length: int, items: np.ndarray | None) -> jax.Array:
         known = self._device_params, self.encoded, self.item_vectors, self.popularity
-        queries = padded(histories, length, self.period_starts)
+        queries = padded(histories, length, self.period_starts, self.model.reads_ages)
         return _score(self.model, self.devices, *known, queries, histories.cold, items)
 
     def query_vectors(self, histories: Histories) -> np.ndarray:

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.files import cannot_write, replacing
 
-_ID_COLUMNS = ("query", "item", "user", "source")
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 
 
@@ -38,31 +37,40 @@ def write_file(path: Path, parts: Iterable[pd.DataFrame], *, excel: bool, escape
             return
         # Stated, because an empty part has no types of its own.
         schema = pa.schema(
-            (name, pa.string() if name in _ID_COLUMNS else pa.from_numpy_dtype(first[name].dtype))
+            (name, pa.string() if name in _text_columns(first) else pa.from_numpy_dtype(first[name].dtype))
             for name in first
         )
         with pq.ParquetWriter(file, schema) as writer:
             for part in itertools.chain([first], parts):
-                writer.write_table(pa.Table.from_pandas(_ids_as_text(part), schema, preserve_index=False))
+                writer.write_table(pa.Table.from_pandas(_as_text(part), schema, preserve_index=False))
 
 
 def write_csv(file: BinaryIO, parts: Iterable[pd.DataFrame], *, excel: bool, escape_formulas: bool) -> None:
     """UTF-8, whatever the locale. Excel needs a byte-order mark to see that."""
     file.write(codecs.BOM_UTF8 * excel)
-    for number, part in enumerate(map(_ids_as_text, parts)):
-        ids = [name for name in part if name in _ID_COLUMNS]
+    for number, part in enumerate(map(_as_text, parts)):
+        ids = _text_columns(part)
         # Before Python 3.13 the writer leaves a lone carriage return unquoted, and readers end the row there.
         # And where a spreadsheet splits at semicolons or tabs, a formula could start after one.
         risky = r"[\r;\t]" if escape_formulas else r"\r"
-        quote_all = any(part[name].str.contains(risky).any() for name in ids)
+        quote_all = (
+            any(part[name].str.contains(risky).any() for name in ids)
+            or part.columns.str.contains(risky).any()
+        )
         if escape_formulas:
             part = part.assign(**{name: part[name].str.replace(_FORMULA, r"'\1", regex=True) for name in ids})
+            part.columns = part.columns.str.replace(_FORMULA, r"'\1", regex=True)
         quoting = csv.QUOTE_NONNUMERIC if quote_all else csv.QUOTE_MINIMAL
         file.write(part.to_csv(index=False, header=number == 0, quoting=quoting).encode())
 
 
-def _ids_as_text(part: pd.DataFrame) -> pd.DataFrame:
-    return part.astype({name: "string" for name in part if name in _ID_COLUMNS})
+def _text_columns(part: pd.DataFrame) -> list[str]:
+    """A visitor's number in `query` is an id too."""
+    return [name for name in part if name == "query" or not pd.api.types.is_numeric_dtype(part[name])]
+
+
+def _as_text(part: pd.DataFrame) -> pd.DataFrame:
+    return part.astype(dict.fromkeys(_text_columns(part), "string"))
 
 
 def _check_replaceable(path: Path, first_columns: list[str]) -> None:

@@ -15,7 +15,6 @@ from hgrec_jax import models
 from hgrec_jax.data.histories import Histories, continued
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import to_bits
 from hgrec_jax.data.timestamps import microseconds
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
@@ -24,11 +23,13 @@ from hgrec_jax.files import as_path
 from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.models import Popularity
 from hgrec_jax.models.contract import Model, Trained
+from hgrec_jax.reading.items import read_items
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
 from hgrec_jax.scoring.lists import Mask, Ranking
-from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, PopularFiller, Scorer
+from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, Scorer
 from hgrec_jax.serving.item_filters import ItemLists, ItemMask
+from hgrec_jax.serving.item_tables import column_adder, with_table
 from hgrec_jax.serving.requests import as_ids, as_list, is_list, visitor_queries
 from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model, write_model
@@ -59,7 +60,7 @@ class Recommender:
 
     @property
     def items(self) -> list[str]:
-        """The items that it can recommend: those in its training events."""
+        """The items that it can recommend: those in its training events and its item table."""
         return self._events.item_ids.tolist()
 
     def recommend(
@@ -88,6 +89,7 @@ class Recommender:
         allow: ItemLists | None = None,
         deny: ItemLists | None = None,
         unknown: Unknown = "popular",
+        columns: Iterable[str] = (),
     ) -> Iterator[pd.DataFrame]:
         """The table of `recommend` in parts of bounded size, each made when it is asked for.
 
@@ -100,6 +102,7 @@ class Recommender:
             exclude_seen: leave out the items of a query's history. The default is the training run's.
             allow, deny: item ids for all queries, a list of them for each, or a dict or table by query.
             unknown: whether a query that the model knows nothing about gets popular items, or is an error.
+            columns: columns of the item table to add to each row, such as the name.
         """
         if users is None and histories is None:
             raise HgrecError("recommend takes either users= or histories=, or both")
@@ -114,10 +117,10 @@ class Recommender:
                 queries = continued(queries, visitor_queries(self._events, histories, times))
         exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
         masks = self._masks(labels, None if users is None else self._events.user_ids, allow, deny)
-        if exclude_seen and users is not None and self._events.low_rated is not None:
-            low_rated = self._events.low_rated.of_users(labels)
-            masks.append(lambda rows: to_bits(low_rated.take(rows).seen(self._scorer.n_items)))
-        return self._lists(self._scorer, labels, self._at(queries, at), k, exclude_seen, masks, unknown)
+        if exclude_seen and users is not None:
+            masks += self._events.low_rated_masks(labels)
+        lists = self._lists(self._scorer, labels, self._at(queries, at), k, exclude_seen, masks, unknown)
+        return map(column_adder(self._events.table, columns), lists)
 
     def similar_items(
         self,
@@ -127,17 +130,27 @@ class Recommender:
         allow: ItemLists | None = None,
         deny: ItemLists | None = None,
         unknown: Unknown = "popular",
+        columns: Iterable[str] = (),
     ) -> pd.DataFrame:
         """The `k` items most like each of `items`, in the table of `recommend`."""
         labels = as_ids(items, "items")
         queries = self._at(visitor_queries(self._events, labels[:, None]), None)
         masks = self._masks(labels, self._events.item_ids, allow, deny)
-        return _joined(self._lists(self._similarity, labels, queries, k, True, masks, unknown))
+        lists = self._lists(self._similarity, labels, queries, k, True, masks, unknown)
+        return _joined(map(column_adder(self._events.table, columns), lists))
 
     def with_events(self, events: Interactions | Table) -> "Recommender":
         """A copy that also knows these events, as history and as seen. Nothing is trained."""
         events = self._events.with_events(read_interactions(events))
         return Recommender(self._scorer, events, self._exclude_seen)
+
+    def with_items(self, table: Table, *, encoding: str | None = None) -> "Recommender":
+        """A copy that can also recommend the new items of `table`, by their features. Nothing is trained.
+
+        The model must have been trained with an item table. Any other takes only the columns for its lists.
+        """
+        items = read_items(table, self._events.item_ids, encoding)
+        return Recommender(*with_table(self._scorer, self._events, items), self._exclude_seen)
 
     def item_vectors(self) -> pd.DataFrame:
         """A row for each item, by id. A score is the dot product of a user's row and an item's."""
@@ -222,21 +235,8 @@ class Recommender:
                 raise HgrecError(f"{counted}, such as {first!r}; remove them, or let them have popular items")
             logger.warning("%s and get popular items", counted)
 
-        def best(scorer: Scorer, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own_masks = [partial(lambda mask, block: mask(rows[block]), mask) for mask in masks]
-            return Ranking(scorer, queries.take(rows), exclude_seen, own_masks).best_items(k)
-
         def table(part: np.ndarray) -> pd.DataFrame:
-            items, scores = best(scorer, rows=part)
-            popular = np.repeat(cold[part, None], items.shape[1], axis=1)
-            if scorer is self._scorer and scorer.model.no_evidence is not None:
-                # A list's places with no evidence go, in order, to the most popular of such items.
-                empty = (scores == scorer.model.no_evidence) & ~popular
-                short = empty.any(axis=1)
-                filler_items, filler_scores = best(PopularFiller.of(scorer), rows=part[short])
-                needed = np.arange(items.shape[1]) < empty[short].sum(axis=1, keepdims=True)
-                items[empty], scores[empty] = filler_items[needed], filler_scores[needed]
-                popular |= empty
+            items, scores, popular = Ranking(scorer, queries, exclude_seen, masks).take(part).served_items(k)
             rows, ranks = np.nonzero(items != NONE)
             return pd.DataFrame(
                 {

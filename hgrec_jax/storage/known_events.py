@@ -8,9 +8,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from hgrec_jax.data.catalogue import Catalogue
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_ids, respelled
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import to_bits
+from hgrec_jax.data.item_table import ItemTable
+from hgrec_jax.scoring.lists import Mask
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -21,6 +25,9 @@ class KnownEvents:
 
     Attributes:
         low_rated: more events of the same kind, which count as seen and are no part of a history.
+        table: the text of the latest item table, for lists to carry.
+        trained_on: for a model that reads features, its training events with their item table. New items
+            need its graphs to be built again.
     """
 
     user_ids: np.ndarray
@@ -30,10 +37,14 @@ class KnownEvents:
     items: np.ndarray
     times: np.ndarray | None
     end: int | None
+    weights: np.ndarray | None = None
     low_rated: "KnownEvents | None" = None
+    table: ItemTable | None = None
+    trained_on: Interactions | None = None
 
     @classmethod
-    def of(cls, log: Interactions, train: Interactions) -> "KnownEvents":
+    def of(cls, log: Interactions, train: Interactions, reads_features: bool = False) -> "KnownEvents":
+        table = log.catalogue.table
         items = find_ids(train.item_ids, log.item_ids)[log.items]
         known = items != NONE
         return cls(
@@ -43,19 +54,42 @@ class KnownEvents:
             offsets=np.concatenate([[0], np.cumsum(known)])[log.offsets],
             items=items[known],
             times=None if log.times is None else log.times[known],
+            weights=None if log.weights is None else log.weights[known],
             end=None if log.times is None else int(log.times.max()),
             low_rated=None if log.low_rated is None else cls.of(log.low_rated, train),
+            table=None if table is None else table.without_vectors(),
+            trained_on=train if table is not None and reads_features else None,
         )
 
     def stored(self) -> dict[str, Any]:
-        stored = {
-            field.name: getattr(self, field.name) for field in fields(self) if field.name != "low_rated"
-        }
-        return stored if self.low_rated is None else stored | {"low_rated": self.low_rated.stored()}
+        """What the first release lacked is written only where it is used."""
+        values = {field.name: (getattr(self, field.name), field.default) for field in fields(self)}
+        stored = {name: value for name, (value, default) in values.items() if value is not default}
+        return stored | {name: _NESTED[name][0](stored[name]) for name in _NESTED if name in stored}
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "KnownEvents":
-        return replace(cls(**stored), low_rated=cls(**stored["low_rated"]) if "low_rated" in stored else None)
+        return cls(**stored | {name: _NESTED[name][1](stored[name]) for name in _NESTED if name in stored})
+
+    def as_log(self) -> Interactions:
+        return Interactions(
+            users=np.repeat(np.arange(len(self.user_ids), dtype=np.int32), np.diff(self.offsets)),
+            items=self.items,
+            times=self.times,
+            weights=self.weights,
+            user_ids=self.user_ids,
+            catalogue=Catalogue(self.item_ids),
+            anonymous=len(self.model_user_ids) == 0,
+        )
+
+    def in_catalogue(self, item_ids: np.ndarray) -> "KnownEvents":
+        """The same events among more items."""
+        return replace(
+            self,
+            item_ids=item_ids,
+            items=find_ids(item_ids, self.item_ids)[self.items],
+            low_rated=None if self.low_rated is None else self.low_rated.in_catalogue(item_ids),
+        )
 
     def is_whole(self) -> bool:
         """Whether its ids are distinct and sorted, and every number points at one of them."""
@@ -66,6 +100,7 @@ class KnownEvents:
             and np.array_equal(numbers, np.arange(len(numbers)))
             and (np.diff(self.offsets, prepend=0) >= 0).all()
             and self.offsets[-1] == len(self.items) == len(self.items if self.times is None else self.times)
+            and (self.weights is None or (len(self.weights) == len(self.items) and (self.weights > 0).all()))
             and ((self.items >= 0) & (self.items < len(self.item_ids))).all()
             and (self.low_rated is None or self.low_rated.is_whole())
         )
@@ -96,7 +131,15 @@ class KnownEvents:
             stops=self.offsets[owners + 1],
             items=self.items,
             times=self.times,
+            weights=self.weights,
         )
+
+    def low_rated_masks(self, user_ids: np.ndarray) -> list[Mask]:
+        """For queries by these users, what leaves out the items that they rated low."""
+        if self.low_rated is None:
+            return []
+        rated = self.low_rated.of_users(user_ids)
+        return [lambda rows: to_bits(rated.take(rows).seen(len(self.item_ids)))]
 
     def with_events(self, log: Interactions) -> "KnownEvents":
         """A copy that also has those events of `log` that this does not hold yet."""
@@ -111,8 +154,10 @@ class KnownEvents:
             old["time"], new["time"] = self.times, log.require_times("a model that was trained with times")
             end = max(end, int(new["time"].max()))
         held = pd.MultiIndex.from_frame(new).isin(pd.MultiIndex.from_frame(old))
-        events = pd.concat([old, new[~held & (new["item"] != NONE)]])
-        events = events.sort_values(list(events.columns.drop("item")), kind="stable")
+        keys = list(old.columns.drop("item"))
+        if self.weights is not None:
+            old["weight"], new["weight"] = self.weights, np.float32(1) if log.weights is None else log.weights
+        events = pd.concat([old, new[~held & (new["item"] != NONE)]]).sort_values(keys, kind="stable")
         users = np.full(len(user_ids), NONE)
         users[places] = self.users
         return replace(
@@ -122,6 +167,7 @@ class KnownEvents:
             offsets=np.searchsorted(events["owner"], np.arange(len(user_ids) + 1)),
             items=events["item"].to_numpy(),
             times=None if end is None else events["time"].to_numpy(),
+            weights=None if self.weights is None else events["weight"].to_numpy(),
             end=end,
             low_rated=self.low_rated
             if log.low_rated is None
@@ -130,4 +176,23 @@ class KnownEvents:
 
     def _low_rated(self) -> "KnownEvents":
         empty = {"offsets": np.zeros_like(self.offsets), "items": self.items[:0], "times": None, "end": None}
-        return self.low_rated or replace(self, **cast(Any, empty))
+        return self.low_rated or replace(self, **cast(Any, empty), weights=None, table=None, trained_on=None)
+
+
+def _stored_log(log: Interactions) -> dict[str, Any]:
+    others = {"user_ids": log.user_ids, "anonymous": log.anonymous, "relations": log.relations}
+    return log.columns | others | {"item_ids": log.item_ids, "table": vars(log.catalogue.table)}
+
+
+def _restored_log(stored: dict[str, Any]) -> Interactions:
+    stored = dict(stored)
+    catalogue = Catalogue(stored.pop("item_ids"), table=ItemTable(**stored.pop("table")))
+    return Interactions(**stored, catalogue=catalogue)
+
+
+# How each part that is not plain data is stored, and restored.
+_NESTED: dict[str, tuple[Any, Any]] = {
+    "low_rated": (KnownEvents.stored, KnownEvents.restored),
+    "table": (vars, lambda stored: ItemTable(**stored)),
+    "trained_on": (_stored_log, _restored_log),
+}

@@ -19,7 +19,6 @@ from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.variants import NoisySplit
 from hgrec_jax.training.config import Seed, Settings, resolve
 from hgrec_jax.training.identity import data_digest, identity
-from hgrec_jax.training.result import summary
 from hgrec_jax.training.run import train_and_eval
 
 logger = logging.getLogger("hgrec_jax")
@@ -136,7 +135,7 @@ def _run(
     result = train_and_eval(config, folder, restart=True)
     if folder is not None:
         queries = result.queries.copy()
-        queries.attrs = {"identity": stamp, "summary": json.dumps(summary(result))}
+        queries.attrs = {"identity": stamp, "summary": json.dumps(result.summary())}
         with replacing(folder / _KEPT) as file:
             queries.to_parquet(file)
-    return summary(result), result.queries
+    return result.summary(), result.queries

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.evaluator import describe
+from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT, headline
 from hgrec_jax.studies import markup
 from hgrec_jax.studies.significance import LEVEL, half_interval, holm, paired_p
 
@@ -111,7 +112,14 @@ class Comparison:
         return dict(zip(tests, holm(np.array(list(tests.values()))), strict=True))
 
     def _cells(self) -> list[list[str]]:
-        rows = [["", *self.metrics, "seeds", "seconds"]]
+        first, apart = self._runs[0].summary, headline(self.metrics)
+        # A run that an earlier release kept has no such scores.
+        kinds = [
+            kind
+            for kind, scores in first.get("by_target", {}).items()
+            if apart in scores["metrics"] and all("by_target" in run.summary for run in self._runs)
+        ]
+        rows = [["", *self.metrics, *(f"{apart}, {kind}" for kind in kinds), "seeds", "seconds"]]
         for label, row in self.to_frame().iterrows():
             scores = [
                 f"{row[metric]:.4f}"
@@ -119,10 +127,17 @@ class Comparison:
                 + (" *" if row[f"{metric} p"] < LEVEL else "")
                 for metric in self.metrics
             ]
+            own = [run.summary for run in self._runs if run.label == label]
+            scores += [
+                f"{np.mean([run['by_target'][kind]['metrics'][apart] for run in own]):.4f}" for kind in kinds
+            ]
             rows.append([str(label), *scores, f"{row['seeds']:.0f}", f"{row['seconds']:.0f}"])
-        if all(run.summary["model"] != "Popularity" for run in self._runs):
-            popularity = self._runs[0].summary["baselines"]["popularity"]
-            rows.append(["(popularity)", *(f"{popularity[metric]:.4f}" for metric in self.metrics), "", ""])
+        models = {run.summary["model"].lower() for run in self._runs}
+        for name in ("popularity", OWN_MOST_BOUGHT):
+            if name in first["baselines"] and name not in models:
+                values = [first["baselines"][name][metric] for metric in self.metrics]
+                values += [first["by_target"][kind]["baselines"][name][apart] for kind in kinds]
+                rows.append([f"({name})", *(f"{value:.4f}" for value in values), "", ""])
         return rows
 
     def _notes(self) -> list[str]:

@@ -12,10 +12,11 @@ import numpy as np
 import optax
 from pydantic import Field, InstanceOf
 
+from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.metrics import parse_metric
-from hgrec_jax.fields import Positive, Size, Weight, check_value
+from hgrec_jax.fields import Positive, Rate, Size, Weight, check_value
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.protocol import Protocol
 from hgrec_jax.protocols.splits import Split
@@ -42,6 +43,7 @@ class Settings(Protocol):
     loss_weights: Mapping[str, Weight] = field(default_factory=dict)
     negatives: Any = 1
     negatives_avoid_seen: bool | None = None
+    id_dropout: Rate = 0.2
     batch_size: Size = 1024
     epochs: Size = 10
     steps_per_epoch: Size | None = None
@@ -107,7 +109,8 @@ def resolve(config: Mapping[str, Any]) -> Settings:
         raise HgrecError(f"data must be a split, not a {type(data).__name__}; pass the log through hg.split")
     check_requirements(model, data)
 
-    recipe = {"exclude_seen": not data.log.anonymous, **model.recipe(data.train), **data.protocol}
+    exclude_seen = not data.log.anonymous or are_carts(data.log)
+    recipe = {"exclude_seen": exclude_seen, **model.recipe(data.train), **data.protocol}
     terms = recipe.get("losses", {})
     for name in (*config.get("losses", {}), *config.get("loss_weights", {})):
         if not terms:

@@ -7,10 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from hgrec_jax.data.ids import NONE, find_ids, respelled
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.graphs.features import features_of
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.splits import TEST, Split
 from hgrec_jax.storage.archive import damaged, read_archive
@@ -39,11 +41,14 @@ class EarlierModel:
             )
 
     def carry_over(self, params: Any, train: Interactions) -> Any:
-        """`params`, with the earlier values. Rows of users and items go by raw id, and new ones stay."""
+        """`params`, with the earlier values. Rows go by raw id or by feature, and new ones stay."""
         ids = {
             "items": (self.events.item_ids, train.item_ids),
             "users": (self.events.model_user_ids, train.user_ids),
         }
+        if self.events.trained_on is not None and train.catalogue.table is not None:
+            old_names, new_names = (features_of(log).names for log in (self.events.trained_on, train))
+            feature_rows = pd.Index(old_names).get_indexer(new_names)
 
         def carried(path: Any, new: jax.Array) -> jax.Array:
             if (old := self._params.get(path)) is None:
@@ -51,12 +56,13 @@ class EarlierModel:
             name = jax.tree_util.keystr(path[1:], simple=True, separator="/")
             named = re.fullmatch(r"(users|items)(_\d+)?", name)
             if old.shape[1:] == new.shape[1:]:
+                if re.fullmatch(r"features(_\d+)?", name) and self.events.trained_on is not None:
+                    return _with_rows(new, old, feature_rows)
                 # Another author's tables may have any name, and are known by their number of rows.
                 for kind in [named[1]] if named else [] if self._ours else ids:
                     old_ids, new_ids = ids[kind]
                     if (old.shape[:1], new.shape[:1]) == (old_ids.shape, new_ids.shape):
-                        rows = find_ids(old_ids, respelled(new_ids, old_ids))
-                        return new.at[np.flatnonzero(rows != NONE)].set(old[rows[rows != NONE]])
+                        return _with_rows(new, old, find_ids(old_ids, respelled(new_ids, old_ids)))
                 if named:  # its rows are not one for each id
                     return new
             if old.shape != new.shape:
@@ -74,3 +80,7 @@ class EarlierModel:
         if data.log.times is not None and self.events.end is not None:
             tested &= data.log.times <= self.events.end
         return int(tested.sum()) if self._params else 0
+
+
+def _with_rows(new: jax.Array, old: np.ndarray, rows: np.ndarray) -> jax.Array:
+    return new.at[np.flatnonzero(rows != NONE)].set(old[rows[rows != NONE]])

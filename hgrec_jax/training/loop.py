@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,8 @@ from tqdm.auto import tqdm
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.graphs.features import FEATURES
+from hgrec_jax.scoring.new_items import widening
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.training.checkpoint import Checkpoint, Progress
 from hgrec_jax.training.config import Settings, resolve
@@ -43,7 +45,12 @@ def fit(
     `on_start` is called once nothing is left that could refuse the job.
     """
     scorer = ModelScorer.untrained(settings.model, train, settings.devices)
-    sampler = settings.model.examples(train)
+    trained, ids = scorer, train.item_ids
+    if FEATURES in scorer.graphs and settings.model.reads_features and not train.item_counts().all():
+        # An item with no events could only be a negative, and would teach that its features are bad.
+        train = train.without_unused_items()
+        trained = ModelScorer.untrained(settings.model, train, settings.devices)
+    scorer_with, sampler = widening(scorer, ids, train.item_ids), settings.model.examples(train)
     select = settings.select or ""
 
     def validate(scorer: ModelScorer) -> dict[str, float]:
@@ -56,16 +63,16 @@ def fit(
         raise HgrecError(f"{type(settings.model).__name__} has examples but its recipe names no losses")
 
     started, epochs = time.perf_counter(), stop_after or settings.epochs
-    trainer = Trainer(settings, scorer, train, sampler, partial(_warm_started, settings, train))
+    trainer = Trainer(settings, trained, train, sampler, partial(_warm_started, settings, train))
     if validation is not None and trainer.is_compiling():
-        validation.warm_up(replace(scorer, params=trainer.params()), [*settings.metrics, select])
+        validation.warm_up(scorer_with(trainer.params()), [*settings.metrics, select])
     trainer.check_memory()
     progress = Progress(program="") if checkpoint is None else trainer.resume(checkpoint)
     on_start()
     history = progress.history
     if history:
         started -= history[-1]["seconds"]
-        on_best(replace(scorer, params=progress.best_params))
+        on_best(scorer_with(progress.best_params))
 
     def has_ended() -> bool:
         return len(history) == epochs or len(history) - progress.best_epoch == settings.patience
@@ -78,20 +85,20 @@ def fit(
             epoch = len(history) + 1
             losses = trainer.train_epoch(epoch, bar)
             params = trainer.params()
-            scores = validate(replace(scorer, params=params))
+            scores = validate(scorer_with(params))
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
             if validation is None or epoch == 1 or scores[select] > progress.validation[select]:
                 # A copy, because the next step overwrites the parameters in place.
                 progress.best_params = settings.devices.copied(params)
                 progress.best_epoch, progress.validation = epoch, scores
-                on_best(replace(scorer, params=progress.best_params))
+                on_best(scorer_with(progress.best_params))
             if checkpoint is not None:
                 checkpoint.keep(None if has_ended() else settings.devices.to_host(trainer.state))
             _report(bar, history[-1], select, validation)
             if settings.on_epoch is not None:
                 settings.on_epoch(dict(history[-1]))
     with settings.devices.on_host():
-        best = replace(scorer, params=jax.device_put(progress.best_params))
+        best = scorer_with(jax.device_put(progress.best_params))
     return Fit(scorer=best, history=history, best_epoch=progress.best_epoch, validation=progress.validation)
 
 

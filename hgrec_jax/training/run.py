@@ -16,10 +16,9 @@ import pandas as pd
 from hgrec_jax.compiling import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import warn_about_a_slow_jax
-from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
+from hgrec_jax.evaluation.report import baseline_scores, report_fields
 from hgrec_jax.files import as_path
-from hgrec_jax.models import Popularity
 from hgrec_jax.protocols.splits import TEST, VALIDATION
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.serving.recommender import Recommender
@@ -88,7 +87,7 @@ def _run(
         protocol["targets_known_to_init_from"] = EarlierModel(
             settings.init_from, settings.model
         ).known_targets(data)
-    baselines = _baselines(settings, tested_on, test)
+    baselines = baseline_scores(settings.baselines, tested_on, test, settings.metrics, settings.devices)
     first_training = partial(training, on_start=lambda: print(*describe(protocol), sep="\n", file=sys.stderr))
 
     if settings.select is None:
@@ -99,39 +98,35 @@ def _run(
         )
         if settings.refit is True:
             chosen = replace(chosen, scorer=training(tested_on, None, chosen.best_epoch).scorer)
-    metrics, queries = test.scores(chosen.scorer, settings.metrics)
+    scores = test.scores(chosen.scorer, settings.metrics)
 
     served_on = data.log if settings.refit == "all" else tested_on
     if settings.refit == "all":
         chosen = replace(chosen, scorer=training(served_on, None, chosen.best_epoch).scorer)
     return Result(
-        model_name=type(settings.model).__name__,
-        metrics=metrics,
-        queries=queries,
-        baselines=baselines,
+        **report_fields(settings.model, scores, baselines),
         validation=chosen.validation,
         protocol=protocol,
         history=pd.DataFrame(chosen.history or {"epoch": []}),
         best_epoch=chosen.best_epoch,
         params=chosen.scorer.params,
-        recommender=Recommender(chosen.scorer, KnownEvents.of(data.log, served_on), settings.exclude_seen),
+        recommender=Recommender(
+            chosen.scorer,
+            KnownEvents.of(data.log, served_on, settings.model.reads_features),
+            settings.exclude_seen,
+        ),
         seconds=0.0,
     )
-
-
-def _baselines(settings: Settings, train: Interactions, test: Evaluator) -> dict[str, dict[str, float]]:
-    scores = {}
-    for name, model in {"popularity": Popularity(), **settings.baselines}.items():
-        if model.examples(train) is not None:
-            raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
-        scores[name] = test.evaluate(ModelScorer.untrained(model, train, settings.devices), settings.metrics)
-    return scores
 
 
 def _keep_best(
     settings: Settings, folder: Path | None, scorer: ModelScorer, train: Interactions
 ) -> Recommender:
-    parts = scorer, KnownEvents.of(settings.data.log, train), settings.exclude_seen
+    parts = (
+        scorer,
+        KnownEvents.of(settings.data.log, train, settings.model.reads_features),
+        settings.exclude_seen,
+    )
     if folder is not None:
         write_model(file := run_folder.file_for_interrupted(folder), *parts)
         logger.warning("the best model so far is in %s; run the same command again to go on", file)

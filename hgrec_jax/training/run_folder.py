@@ -24,7 +24,7 @@ from hgrec_jax.models.contract import Model
 from hgrec_jax.storage.archive import check_replaceable
 from hgrec_jax.storage.saved_model import MODEL_FILE
 from hgrec_jax.training.config import Settings
-from hgrec_jax.training.result import Result, summary
+from hgrec_jax.training.result import Result
 
 CHECKPOINT, _INTERRUPTED = "checkpoint.npz", "interrupted.npz"
 _PACKAGES = ("hgrec_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "duckdb")
@@ -76,7 +76,7 @@ def write(folder: Path, settings: Settings, result: Result) -> None:
         "versions.json": json.dumps(versions, indent=2) + "\n",
         "config.json": json.dumps(plain(vars(settings)), indent=2) + "\n",
         "history.csv": result.history.to_csv(index=False),
-        "metrics.json": json.dumps(summary(result), indent=2) + "\n",
+        "metrics.json": json.dumps(result.summary(), indent=2) + "\n",
     }
     # The model goes first, as the write most likely to fail. The old run's records are removed just before
     # the old model, so that a kill never leaves them beside the new one.

@@ -1,5 +1,6 @@
 """The one jitted training step."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,8 @@ from hgrec_jax.batching.batches import Batch, Negatives
 from hgrec_jax.compiling import WIDE_VECTORS
 from hgrec_jax.devices import Devices, unpadded
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.graphs.features import FEATURES
+from hgrec_jax.layers.item_encoder import hide_items
 from hgrec_jax.losses import masked_mean
 from hgrec_jax.models.contract import Graphs, Model
 from hgrec_jax.models.terms import Term
@@ -58,6 +61,8 @@ def make_steps(
     def step(state: State, graphs: Graphs, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
         key, dropout_key = jax.random.split(jax.random.wrap_key_data(state.key))
         batch = _by_rows(devices, batch)
+        if FEATURES in graphs:
+            graphs, batch = hide_items(jax.random.fold_in(dropout_key, 1), graphs, batch, settings.id_dropout)
 
         def total(params: Any) -> tuple[Any, dict[str, jax.Array]]:
             values = loss_terms(model, losses, unpadded(params, shapes), graphs, batch, dropout_key)
@@ -99,17 +104,27 @@ def _apply_loss(name: str, loss: Callable[..., Any], term: Term) -> jax.Array:
     takes_mask = accepts(loss, len(term.arrays), where=None)
     if not takes_mask and not accepts(loss, len(term.arrays)):
         raise HgrecError(f"the loss for {name!r} must take {len(term.arrays)} arrays and a where= argument")
+    if term.weights is not None and _has_parameter(loss, "weights"):
+        loss, term = partial(loss, weights=term.weights), Term(*term.arrays, where=term.where)
     value = jnp.asarray(loss(*term.arrays, where=term.where) if takes_mask else loss(*term.arrays))
+    if term.weights is not None and value.ndim == 0:
+        raise HgrecError(f"the log has weights, so the loss for {name!r} needs a weights= argument")
     if term.where is None:
-        return value.mean()
+        return jnp.average(value, weights=term.weights)
     if value.ndim == 0 and takes_mask:
         return value
     if value.shape == term.where.shape:
-        return masked_mean(value, term.where)
+        return masked_mean(value, term.where, term.weights)
     if not takes_mask:
         raise HgrecError(
             f"the loss for {name!r} would count padding; give it a where= argument and apply that mask"
         )
     # Rows of padding are opened up, since a softmax over nothing has a NaN gradient, and left out afterwards.
     rows = term.where.any(axis=-1)
-    return masked_mean(loss(*term.arrays, where=term.where | ~rows[..., None]), rows)
+    row_weights = None if term.weights is None else term.weights[..., 0]
+    return masked_mean(loss(*term.arrays, where=term.where | ~rows[..., None]), rows, row_weights)
+
+
+def _has_parameter(function: Callable[..., Any], name: str) -> bool:
+    """By name, since a function that takes any keyword may well ignore this one."""
+    return name in inspect.signature(function).parameters

@@ -1,6 +1,6 @@
 """What SASRec and GRU4Rec share: a state for each position, from that position and the ones before it."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -12,7 +12,9 @@ from hgrec_jax.batching.queries import Queries
 from hgrec_jax.batching.samplers import Sampler, Streams
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Positive, Rate, Size
-from hgrec_jax.layers.arrays import cosine_scaled, latest, lookup
+from hgrec_jax.graphs.features import item_features
+from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup
+from hgrec_jax.layers.item_encoder import with_features
 from hgrec_jax.models.contract import Graphs, Model, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
 from hgrec_jax.models.terms import Term
@@ -26,6 +28,8 @@ class CausalModel(Model):
     dropout: Rate = 0.2
     cosine: Positive | None = None
 
+    reads_features: ClassVar = True
+
     def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
         """From `[lines, length, d]` to the same shape. Each run of equal `segments` is a sequence."""
         raise NotImplementedError
@@ -34,18 +38,19 @@ class CausalModel(Model):
         return softmax_recipe(train, steps=1200)
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"counts": train.item_counts().astype(np.float32)}
+        return {"counts": train.item_counts().astype(np.float32)} | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         return Streams(train, history=self.history)
 
     @nn.compact
     def encode(self, graphs: Graphs) -> jax.Array:
-        return self.param("items", nn.initializers.normal(0.05), (len(graphs["counts"]), self.dim))
+        ids = self.param("items", nn.initializers.normal(0.05), (len(graphs["counts"]), self.dim))
+        return with_features(self, graphs, ids)
 
     def query_vectors(self, encoded: jax.Array, queries: Queries) -> jax.Array:
         history = recent_items(self, queries)
-        states = self.states(lookup(encoded, history), history >= 0)
+        states = self.states(emphasized(lookup(encoded, history), queries.weights), history >= 0)
         return cosine_scaled(latest(states, history >= 0), self.cosine)
 
     def item_vectors(self, encoded: jax.Array, items: jax.Array | None = None) -> jax.Array:
@@ -53,6 +58,7 @@ class CausalModel(Model):
 
     def terms(self, encoded: jax.Array, batch: Batch) -> dict[str, Term]:
         lines = batch.queries.history
-        states = self.states(lookup(encoded, lines), jnp.reshape(batch.owners, lines.shape))
+        events = emphasized(lookup(encoded, lines), batch.queries.weights)
+        states = self.states(events, jnp.reshape(batch.owners, lines.shape))
         vectors = cosine_scaled(states.reshape(-1, self.dim), self.cosine)
         return {"rank": self.rank_term(encoded, batch, vectors)}

@@ -11,15 +11,18 @@ from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import OutOfRoom
 from hgrec_jax.fields import Decay, Positive, Size
-from hgrec_jax.layers.arrays import lookup, scores_of_items, steps_back
-from hgrec_jax.models.contract import Graphs, Model, recent_items
+from hgrec_jax.layers.arrays import lookup, scores_of_items
+from hgrec_jax.models.contract import Graphs, Model, recent_items, votes
 
 # The matrix is held three times over while it is inverted and copied to the device.
 _BYTES_AN_ENTRY = 12
 
 
 class EASE(Model):
-    """`score(j) = Σ decay^age · B[i, j]` over the history's items `i`. `graphs` is `{"weights": B}`."""
+    """`score(j) = Σ weight · decay^age · B[i, j]` over the history's items `i`.
+
+    `graphs` is `{"weights": B}`.
+    """
 
     l2: Positive = 300.0
     decay: Decay = 1.0
@@ -44,7 +47,7 @@ class EASE(Model):
 
     def graphs(self, train: Interactions) -> Graphs:
         self._check_size(train)
-        events = train.matrix().astype(np.float32)
+        events = train.weighted_matrix()
         gram = (events.T @ events).toarray()
         gram[np.diag_indices_from(gram)] += self.l2
         weights = scipy.linalg.inv(gram, overwrite_a=True, check_finite=False)
@@ -56,7 +59,8 @@ class EASE(Model):
         history = recent_items(self, queries)
 
         def add(scores: jax.Array, event: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            return scores + self.decay ** event[1][:, None] * lookup(encoded["weights"], event[0]), None
+            return scores + event[1][:, None] * lookup(encoded["weights"], event[0]), None
 
         start = jnp.zeros((len(history), len(encoded["weights"])))
-        return scores_of_items(jax.lax.scan(add, start, (history.T, steps_back(history >= 0).T))[0], items)
+        events = history.T, votes(queries, history, self.decay).T
+        return scores_of_items(jax.lax.scan(add, start, events)[0], items)

@@ -11,14 +11,14 @@ import scipy.sparse
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Decay, Size, Weight
-from hgrec_jax.layers.arrays import lookup, scores_of_items, steps_back
-from hgrec_jax.models.contract import Graphs, Model, recent_items
+from hgrec_jax.layers.arrays import lookup, scores_of_items
+from hgrec_jax.models.contract import Graphs, Model, recent_items, votes
 
 _PAIRS_AT_ONCE = 2**23
 
 
 class ItemKNN(Model):
-    """`score(j) = Σ decay^age · cos(i, j)` over the history's items `i`, the latest of age 0.
+    """`score(j) = Σ weight · decay^age · cos(i, j)` over the history's items `i`, the latest of age 0.
 
     `graphs` is `{"neighbors": [items, k], "similarities": [items, k]}`. Queries use `history`.
     """
@@ -34,8 +34,8 @@ class ItemKNN(Model):
     untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
 
     def graphs(self, train: Interactions) -> Graphs:
-        holders = _latest_items(train, self.items_per_user).matrix().T.tocsr().astype(np.float32)
-        held, norms = holders.T.tocsr(), np.sqrt(holders.sum(axis=1))
+        holders = _latest_items(train, self.items_per_user).weighted_matrix().T.tocsr()
+        held, norms = holders.T.tocsr(), np.sqrt(holders.power(2).sum(axis=1))
         neighbors = np.zeros((train.n_items, min(self.neighbors, train.n_items)), np.int32)
         similarities = np.zeros(neighbors.shape, np.float32)
         pairs = np.minimum(holders @ np.diff(held.indptr), train.n_items)
@@ -51,10 +51,10 @@ class ItemKNN(Model):
 
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         history = recent_items(self, queries)
-        votes = lookup(encoded["similarities"], history) * self.decay ** steps_back(history >= 0)[..., None]
+        added = lookup(encoded["similarities"], history) * votes(queries, history, self.decay)[..., None]
         scores = jnp.zeros((len(history), len(encoded["neighbors"])))
         rows = jnp.arange(len(history))[:, None, None]
-        return scores_of_items(scores.at[rows, lookup(encoded["neighbors"], history)].add(votes), items)
+        return scores_of_items(scores.at[rows, lookup(encoded["neighbors"], history)].add(added), items)
 
 
 def _latest_items(train: Interactions, most: int | None) -> Interactions:

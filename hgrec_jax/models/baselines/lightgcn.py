@@ -9,6 +9,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Count
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
+from hgrec_jax.layers.item_encoder import without_new_items
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.contract import Graphs
 from hgrec_jax.models.recipes import dot_product_recipe
@@ -28,7 +29,7 @@ class LightGCN(MatrixFactorization):
         )
 
     def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
-        graph = normalize(graphs["interactions"])
+        graph = normalize(without_new_items(graphs, graphs["interactions"]))
         user_sum, item_sum = users, items = super().encode(graphs)
         for _ in range(self.layers):
             users, items = propagate(graph, items), propagate(graph.T, users)

@@ -13,7 +13,9 @@ from hgrec_jax.batching.samplers import Pairs, Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Positive, Size
 from hgrec_jax.graphs.build import user_item_graph
+from hgrec_jax.graphs.features import item_features
 from hgrec_jax.layers.arrays import cosine_scaled, lookup
+from hgrec_jax.layers.item_encoder import with_features
 from hgrec_jax.models.contract import Graphs, Model, user_or_history
 from hgrec_jax.models.recipes import softmax_recipe
 from hgrec_jax.models.terms import Term, batch_vectors_term
@@ -26,6 +28,7 @@ class MatrixFactorization(Model):
     history: Size = 50
     cosine: Positive | None = None
 
+    reads_features: ClassVar = True
     tuned_fields: ClassVar = {"cosine": 10.0}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
@@ -34,7 +37,7 @@ class MatrixFactorization(Model):
         )
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"interactions": user_item_graph(train)}
+        return {"interactions": user_item_graph(train)} | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         return Pairs(train)
@@ -43,7 +46,7 @@ class MatrixFactorization(Model):
     def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
         (n_users, n_items), start = graphs["interactions"].shape, nn.initializers.normal(0.05)
         users = self.param("users", start, (n_users, self.dim))
-        return users, self.param("items", start, (n_items, self.dim))
+        return users, with_features(self, graphs, self.param("items", start, (n_items, self.dim)))
 
     def query_vectors(self, encoded: tuple[jax.Array, jax.Array], queries: Queries) -> jax.Array:
         users, items = (partial(lookup, table) for table in encoded)

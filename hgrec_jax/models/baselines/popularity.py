@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
@@ -11,13 +10,13 @@ from hgrec_jax.models.contract import Graphs, Model
 
 
 class Popularity(Model):
-    """An item's score is its number of training events. `graphs` is `{"counts": [items]}`."""
+    """An item's score is the total weight of its training events. `graphs` is `{"counts": [items]}`."""
 
     def history_length(self) -> int:
         return 1
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"counts": train.item_counts().astype(np.float32)}
+        return {"counts": train.popularity()}
 
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         counts = lookup(encoded["counts"], items)

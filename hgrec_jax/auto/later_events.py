@@ -1,0 +1,132 @@
+"""`evaluate`: a saved model, scored on events that came after its own."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+
+import numpy as np
+
+from hgrec_jax.auto.defaults import baselines_for
+from hgrec_jax.data.baskets import basket_starts, shuffled_in_baskets
+from hgrec_jax.data.ids import NONE, find_ids, respelled
+from hgrec_jax.data.interactions import Interactions, concatenate
+from hgrec_jax.data.sessions import sessions
+from hgrec_jax.data.timestamps import iso
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.evaluation.evaluator import OVERLAP, Evaluator
+from hgrec_jax.evaluation.metrics import parse_metric
+from hgrec_jax.evaluation.report import Report, baseline_scores, report_fields
+from hgrec_jax.fields import check_value
+from hgrec_jax.protocols.protocol import Metrics, Protocol
+from hgrec_jax.protocols.splits import TEST, TRAIN, Split
+from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.opening import Table
+from hgrec_jax.serving.recommender import Recommender, load
+from hgrec_jax.storage.known_events import KnownEvents
+
+logger = logging.getLogger("hgrec_jax")
+
+
+def evaluate(
+    model: Recommender | str | PathLike[str],
+    events: Interactions | Table,
+    *,
+    metrics: Sequence[str] = Protocol.metrics,
+    each_event: bool = False,
+    exclude_seen: bool | None = None,
+) -> Report:
+    """Score the lists that a model gives today on later events, beside baselines built from its own events.
+
+    Args:
+        model: a saved model's folder, or a recommender.
+        events: a log, or a file or frame with the usual column names.
+        each_event: every later event is a query, with the events before its basket as history. Otherwise
+            each user is asked once, as `recommend` would be. Anonymous sessions are always asked so.
+        exclude_seen: whether lists leave out the items of a history. The default is the training run's.
+    """
+    check_value("metrics", metrics, Metrics)
+    check_value("each_event", each_event, bool)
+    check_value("exclude_seen", exclude_seen, bool | None)
+    for metric in metrics:
+        parse_metric(metric)
+    recommender = model if isinstance(model, Recommender) else load(model)
+    scorer, known, later = recommender._scorer, recommender._events, read_interactions(events)
+    past = known.as_log()
+    if past.anonymous and not later.anonymous:
+        later = sessions(later)
+    if overlapping := _overlapping(past, known.end, later):
+        logger.warning("%s of the %s events %s", f"{overlapping:,}", f"{len(later):,}", OVERLAP)
+
+    protocol = Protocol(
+        data=_joined(past, known.end, later, each_event or later.anonymous),
+        exclude_seen=recommender._exclude_seen if exclude_seen is None else exclude_seen,
+    )
+    test = _evaluator(protocol, known, past)
+    others = baselines_for(scorer.model, past)
+    baselines = baseline_scores(others, past, test, metrics, scorer.devices)
+    return Report(
+        **report_fields(scorer.model, test.scores(scorer, metrics), baselines),
+        protocol=test.facts | {"overlapping_events": overlapping},
+    )
+
+
+class _LaterEvents(Split):
+    def __post_init__(self) -> None:
+        """Nothing is trained or chosen, so the other parts may be empty."""
+
+
+def _joined(past: Interactions, end: int | None, later: Interactions, each_event: bool) -> Split:
+    """The later events, with the columns that the model's own have, as the test part of one log."""
+    later = shuffled_in_baskets(later)
+    times = later.times if later.times is not None or end is None else np.full(len(later), end + 1)
+    weights = np.ones(len(later), np.float32) if later.weights is None else later.weights
+    later = replace(
+        later,
+        baskets=np.cumsum(basket_starts(later)),
+        times=None if end is None else times,
+        weights=None if past.weights is None else weights,
+    )
+    # A later session is a new one, even under an id that the model holds.
+    past = past.take(slice(0)) if later.anonymous else past
+    if (
+        not later.anonymous
+        and (find_ids(past.user_ids, respelled(later.user_ids, past.user_ids)) == NONE).all()
+    ):
+        raise _nothing_known("user", later.user_ids, past.user_ids)
+    if (find_ids(past.item_ids, respelled(later.item_ids, past.item_ids)) == NONE).all():
+        raise _nothing_known("item", later.item_ids, past.item_ids)
+    log, rows = concatenate([replace(past, baskets=np.arange(len(past)), anonymous=later.anonymous), later])
+    rule = "later events" + ("" if end is None else f"; the model's own end at {iso(end)}")
+    rule += "; every event is a query, and its history stops before its own basket" if each_event else ""
+    parts = np.where(rows < len(past), TRAIN, TEST)
+    return _LaterEvents(log=log, parts=parts, rule=rule, each_event=each_event, whole_baskets=each_event)
+
+
+def _nothing_known(kind: str, ids: np.ndarray, known: np.ndarray) -> HgrecError:
+    return HgrecError(
+        f"the model knows no {kind} of these events: their first is {ids[0]!r}, and its own look like "
+        f"{known[0]!r}; check the {kind} column ({kind}= or --{kind})"
+    )
+
+
+def _evaluator(protocol: Protocol, known: KnownEvents, past: Interactions) -> Evaluator:
+    """One that makes the recommender's own lists."""
+    data = protocol.data
+    test = Evaluator(protocol, TEST, past if past.anonymous else replace(past, user_ids=known.model_user_ids))
+    hides_low_rated = protocol.exclude_seen and not data.log.anonymous
+    test.served_with = known.low_rated_masks(test.held.facts["user"]) if hides_low_rated else []
+    if known.end is not None and not data.each_event:
+        at = np.full(len(test.held.histories), known.end + 1)
+        test.held = replace(test.held, histories=replace(test.held.histories, at=at))
+    return test
+
+
+def _overlapping(past: Interactions, end: int | None, later: Interactions) -> int:
+    """How many events are no later than the model's last or, without times, are pairs that it holds."""
+    if end is not None and later.times is not None:
+        return int((later.times <= end).sum())
+    users = find_ids(past.user_ids, respelled(later.user_ids, past.user_ids))[later.users]
+    items = find_ids(past.item_ids, respelled(later.item_ids, past.item_ids))[later.items]
+    pairs = (users.astype(np.int64) * past.n_items + items)[(users != NONE) & (items != NONE)]
+    return int(np.isin(pairs, past.pair_numbers()).sum())

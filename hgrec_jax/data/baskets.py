@@ -1,0 +1,47 @@
+"""Baskets: events that a user takes together, and whose order in the source means nothing."""
+
+import numpy as np
+import pandas as pd
+
+from hgrec_jax.data.interactions import Interactions
+
+
+def basket_starts(log: Interactions) -> np.ndarray:
+    """A flag for each event that is the first of its basket.
+
+    Where the log names no baskets, one is a user's events with the same time and the same order.
+    """
+    keys = [log.times, log.order] if log.baskets is None else [log.baskets]
+    if all(key is None for key in keys):
+        return np.ones(len(log), bool)
+    return _changes(log.users, *keys)
+
+
+def are_carts(log: Interactions) -> bool:
+    """Whether the log names baskets and no users, so that the task is to complete a basket."""
+    return log.anonymous and log.baskets is not None and basket_starts(log).sum() == log.n_users
+
+
+def shuffled_in_baskets(log: Interactions) -> Interactions:
+    """The log with each basket in a random order that depends on the ids alone, unless it has a real one."""
+    starts = basket_starts(log)
+    groups = np.cumsum(starts | _changes(log.users, log.order))
+    tied = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    if len(tied) == 0:
+        return log
+    baskets, users, items = np.cumsum(starts), log.users[tied], log.items[tied]
+    keys = {
+        "user": pd.util.hash_array(log.user_ids)[users],
+        "basket": baskets[tied] - baskets[log.offsets[users]],
+        "item": pd.util.hash_array(log.item_ids)[items],
+        "copy": pd.Series(items).groupby([groups[tied], items]).cumcount(),
+    }
+    draws = pd.util.hash_array(pd.util.hash_pandas_object(pd.DataFrame(keys), index=False).to_numpy())
+    rows = np.arange(len(log))
+    rows[tied] = tied[np.lexsort((draws, groups[tied]))]
+    return log.take(rows)
+
+
+def _changes(*columns: np.ndarray | None) -> np.ndarray:
+    differing = [column[1:] != column[:-1] for column in columns if column is not None]
+    return np.append(True, np.logical_or.reduce(differing))

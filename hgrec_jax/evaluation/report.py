@@ -1,0 +1,94 @@
+"""A model's test scores beside the baselines', under one protocol."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.devices import Devices
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.evaluation.evaluator import Evaluator, Scores, describe
+from hgrec_jax.models import Popularity, Repeat
+from hgrec_jax.models.contract import Model
+from hgrec_jax.scoring.scorers import ModelScorer
+
+OWN_MOST_BOUGHT = "own most-bought"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Report:
+    """Printing it gives the table of test metrics, with its protocol.
+
+    Attributes:
+        metrics: the test scores, by names such as "ndcg@10".
+        queries: a row for each test query, with its user, history length, lifespan and scores.
+        baselines: the test scores of each baseline, under the same protocol.
+        by_target: where lists may hold seen items, `metrics` and `baselines` of the same lists for "repeats"
+            alone and for "new items" alone, each over the queries that have such a target.
+        protocol: the split, the kind of ranking, and counts of what could not be scored.
+    """
+
+    model_name: str
+    metrics: dict[str, float]
+    queries: pd.DataFrame
+    baselines: dict[str, dict[str, float]]
+    by_target: dict[str, dict[str, Any]]
+    protocol: dict[str, Any]
+
+    def __repr__(self) -> str:
+        def columns(metrics: Any, baselines: Any) -> pd.DataFrame:
+            others = {name: row for name, row in baselines.items() if name != self.model_name.lower()}
+            return pd.DataFrame({self.model_name: metrics} | others)
+
+        table, metric = columns(self.metrics, self.baselines), headline(list(self.metrics))
+        for kind, scores in self.by_target.items():
+            if metric in scores["metrics"]:
+                table.loc[f"{metric}, {kind}"] = columns(**scores).loc[metric]
+        return "\n".join([table.to_string(float_format="%.4f"), *describe(self.protocol)])
+
+    def summary(self) -> dict[str, Any]:
+        """The part that `metrics.json` and `--json` hold."""
+        keys = ("metrics", "baselines", "by_target", "protocol")
+        return {"model": self.model_name} | {key: getattr(self, key) for key in keys}
+
+
+def headline(metrics: Sequence[str]) -> str:
+    return next((metric for metric in metrics if metric.startswith("ndcg@")), metrics[0])
+
+
+def baseline_scores(
+    others: Mapping[str, Model],
+    train: Interactions,
+    test: Evaluator,
+    metrics: Sequence[str],
+    devices: Devices,
+) -> dict[str, Scores]:
+    """Popularity, the user's own items if lists may hold them, and the `others`."""
+    models: dict[str, Model] = {"popularity": Popularity()}
+    if not test.exclude_seen:
+        models[OWN_MOST_BOUGHT] = Repeat(fitted=False, history=max(1, int(test.held.histories.lengths.max())))
+    scores = {}
+    for name, model in {**models, **others}.items():
+        if model.examples(train) is not None:
+            raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
+        scores[name] = test.scores(ModelScorer.untrained(model, train, devices), metrics)
+    return scores
+
+
+def report_fields(model: Model, own: Scores, baselines: Mapping[str, Scores]) -> dict[str, Any]:
+    """All that a `Report` takes, but for its protocol."""
+    return {
+        "model_name": type(model).__name__,
+        "metrics": own.metrics,
+        "queries": own.queries,
+        "baselines": {name: scores.metrics for name, scores in baselines.items()},
+        "by_target": {
+            kind: {
+                "metrics": metrics,
+                "baselines": {name: scores.by_target[kind] for name, scores in baselines.items()},
+            }
+            for kind, metrics in own.by_target.items()
+        },
+    }

@@ -1,0 +1,182 @@
+"""Repeat: which of their own items a user will take again, by a logistic regression."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+import scipy.special
+
+from hgrec_jax.batching.queries import Queries, padded
+from hgrec_jax.data.histories import Histories
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.timestamps import DAY
+from hgrec_jax.fields import Positive, Size
+from hgrec_jax.layers.arrays import lookup, scores_of_items, steps_back
+from hgrec_jax.layers.fast_forms import latest_places
+from hgrec_jax.models.contract import Graphs, Model, recent_items
+
+# As shares of the log's span. For a year, they are 14, 66 and 193 days, and a month.
+_HALF_LIVES, _HORIZON = np.array([0.04, 0.18, 0.53], np.float32), 1 / 12
+_HALF_LIVES_IN_EVENTS = np.array([1, 3, 10], np.float32)
+_MOST_EVENTS_TO_FIT, _POSITIONS_AT_ONCE = 2_000_000, 2**18
+
+
+class Repeat(Model):
+    """A history's items score from 0 to 1, and all others below 0 by popularity. Queries use `history`.
+
+    Attributes:
+        fitted: without it, the history's items rank by their count alone, which is "own most-bought".
+    """
+
+    history: Size = 5000
+    l2: Positive = 30.0
+    fitted: bool = True
+
+    reads_ages: ClassVar = True
+
+    def recipe(self, train: Interactions) -> dict[str, Any]:
+        return {"exclude_seen": False}
+
+    def graphs(self, train: Interactions) -> Graphs:
+        graphs = {"popularity": train.popularity() / (2 * train.popularity().max())}
+        if not self.fitted:
+            return graphs
+        span = 0 if train.times is None or train.anonymous else int(np.ptp(train.times))
+        graphs |= {
+            "by_time": np.array(span > 0),
+            "half_lives": _HALF_LIVES * np.float32(span / DAY) if span else _HALF_LIVES_IN_EVENTS,
+        }
+        # The latest events are the labels, and what comes before them gives the features.
+        if span:
+            cut = int(train.require_times("Repeat").max() - _HORIZON * span)
+            later = train.require_times("Repeat") > cut
+        else:
+            cut, later = 0, np.diff(train.users, append=-1) != 0
+        past = graphs | {"items": _item_features(train.take(~later), span)}
+        features, labels = self._examples(past, train, later, cut)
+        return graphs | {"items": _item_features(train, span)} | _regression(features, labels, self.l2)
+
+    def _examples(self, graphs: Graphs, train: Interactions, later: np.ndarray, cut: int) -> tuple[Any, Any]:
+        """A row for each earlier item of each user who came back, and whether they took it again."""
+        lengths = np.bincount(train.users, ~later).astype(int)
+        users = np.flatnonzero((lengths > 0) & (lengths < np.diff(train.offsets)))
+        users = np.random.default_rng(0).permutation(users)
+        users = users[np.cumsum(np.minimum(lengths[users], self.history)) <= _MOST_EVENTS_TO_FIT]
+        histories = Histories(
+            users=users,
+            starts=train.offsets[users],
+            stops=train.offsets[users] + lengths[users],
+            items=train.items,
+            times=train.times,
+            weights=train.weights,
+            at=np.full(len(users), cut + 1),
+        )
+        width = min(self.history, lengths[users].max(initial=1))
+        size = max(1, min(len(users), _POSITIONS_AT_ONCE // width, 2**24 // train.n_items))
+        features, pairs = [np.zeros((0, _N_FEATURES), np.float32)], [np.zeros(0, int)]
+        for start in range(0, len(users), size):
+            rows = np.arange(start, start + size)
+            block = histories.take(rows % len(users))
+            queries = padded(block, width, with_ages=True)
+            found, is_latest = map(np.asarray, _features(graphs, queries))
+            is_latest = is_latest & (rows < len(users))[:, None]
+            features.append(found[is_latest])
+            pairs.append((block.users[:, None] * train.n_items + queries.history)[is_latest])
+        return np.concatenate(features), np.isin(np.concatenate(pairs), train.pair_numbers()[later])
+
+    def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
+        queries = replace(queries, history=recent_items(self, queries))
+        if self.fitted:
+            features, is_latest = _features(encoded, queries)
+            x = _standardized(features, encoded["mean"], encoded["scale"])
+            own = jax.nn.sigmoid(((x @ encoded["coefficients"]) * x).sum(axis=-1))
+        else:
+            is_latest, total = _by_item(queries, len(encoded["popularity"]))
+            # The later item wins a tie.
+            own = total(1.0) * (1 + 1e-4 / (1 + steps_back(queries.history >= 0)))
+            own /= 1 + own.max(axis=1, keepdims=True)
+        scores = jnp.tile(encoded["popularity"] - 1, (len(own), 1))
+        places = jnp.arange(len(own))[:, None], jnp.where(is_latest, queries.history, scores.shape[1])
+        return scores_of_items(scores.at[places].set(own, mode="drop"), items)
+
+
+def _by_item(queries: Queries, n_items: int) -> tuple[jax.Array, Any]:
+    """Flags for each item's latest event, and a function that adds up each item's weighted values there."""
+    places, real = latest_places(queries.history, n_items), queries.history >= 0
+    weights = real * (1.0 if queries.weights is None else queries.weights)
+
+    def total(values: Any) -> jax.Array:
+        return jnp.zeros(real.shape).at[jnp.arange(len(real))[:, None], places].add(weights * values)
+
+    return real & (places == jnp.arange(real.shape[1])), total
+
+
+_N_FEATURES = 12
+
+
+@jax.jit
+def _features(graphs: Graphs, queries: Queries) -> tuple[jax.Array, jax.Array]:
+    """`[queries, length, features]`, which hold at the flagged places: each item's latest event."""
+    is_latest, total = _by_item(queries, len(graphs["items"]))
+    real, half_lives = queries.history >= 0, graphs["half_lives"]
+    ages = jnp.where(graphs["by_time"], 0.0 if queries.ages is None else queries.ages, steps_back(real))
+    count = total(1.0)
+    of_pair = [
+        count,
+        ages / half_lives[0],
+        total(ages) / jnp.maximum(count, 1e-12) / half_lives[0],
+        *(10 * total(0.5 ** (ages / half_life)) for half_life in half_lives),
+    ]
+    of_user = [real, is_latest, real * 0.5 ** (ages / half_lives[1])]
+    own = jnp.broadcast_arrays(*of_pair, *(values.sum(axis=1, keepdims=True) for values in of_user))
+    return jnp.dstack([jnp.log1p(jnp.dstack(own)), lookup(graphs["items"], queries.history)]), is_latest
+
+
+def _item_features(log: Interactions, span: int) -> np.ndarray:
+    """The logs of each item's buyers, of its events a buyer, and of its recent share of its events."""
+    events, buyers = log.item_counts(), log.matrix().sum(axis=0)
+    recent = events
+    if span:
+        times = log.require_times("Repeat")
+        recent = np.bincount(log.items, 0.5 ** ((times.max() - times) / (_HALF_LIVES[0] * span)), log.n_items)
+    share = recent.sum() / max(1, len(log))
+    columns = [1 + buyers, (2 + events) / (2 + buyers), (recent + 1) / (share * events + 1)]
+    return np.log(np.column_stack(columns), dtype=np.float32)
+
+
+def _standardized(features: Any, mean: Any, scale: Any) -> Any:
+    """With a 1 in front, so that the products of two entries hold the linear terms too."""
+    x = ((features - mean) / scale).clip(-6, 6)
+    numpy = x.__array_namespace__()
+    return numpy.concat([numpy.ones_like(x[..., :1]), x], axis=-1)
+
+
+def _regression(features: np.ndarray, labels: np.ndarray, l2: float) -> Graphs:
+    """Fit `sigmoid(xᵀ C x)`. With little to learn from, the penalty leaves a ranking by count."""
+    mean, scale = np.zeros(_N_FEATURES, np.float32), np.full(_N_FEATURES, 2, np.float32)
+    if len(features):
+        mean, scale = features.mean(axis=0), np.maximum(features.std(axis=0), 0.5)
+    x, (first, second) = _standardized(features, mean, scale), np.triu_indices(_N_FEATURES + 1)
+    products = x[:, first] * x[:, second]
+    prior, penalty = np.zeros(len(first)), np.full(len(first), l2)
+    prior[1], penalty[0] = 0.5, 0.1
+
+    def loss_and_gradient(coefficients: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, apart = (products @ coefficients.astype(np.float32)).astype(float), coefficients - prior
+        errors = (scipy.special.expit(logits) - labels).astype(np.float32)
+        loss = (np.logaddexp(0, logits) - labels * logits).sum() + penalty @ apart**2 / 2
+        return loss, errors @ products + penalty * apart
+
+    def curvature(coefficients: np.ndarray) -> np.ndarray:
+        chances = scipy.special.expit(products @ coefficients.astype(np.float32))
+        return products.T @ (products * (chances * (1 - chances))[:, None]) + np.diag(penalty)
+
+    found = scipy.optimize.minimize(
+        loss_and_gradient, prior, method="trust-exact", jac=True, hess=curvature, options={"gtol": 0.05}
+    )
+    coefficients = np.zeros((_N_FEATURES + 1,) * 2, np.float32)
+    coefficients[first, second] = found.x
+    return {"mean": mean, "scale": scale, "coefficients": coefficients}

@@ -1,0 +1,69 @@
+"""An item table in a trained model: new items to recommend, and columns for its lists."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from hgrec_jax.data.ids import NONE, find_ids
+from hgrec_jax.data.item_table import ItemTable
+from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.scoring.new_items import widening
+from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.serving.requests import as_list
+from hgrec_jax.storage.known_events import KnownEvents
+
+logger = logging.getLogger("hgrec_jax")
+
+_LIST_COLUMNS = ("query", "rank", "item", "score", "source")
+
+
+def with_table(scorer: ModelScorer, events: KnownEvents, table: ItemTable) -> tuple[ModelScorer, KnownEvents]:
+    """An item with training events keeps its features, since its id's vector was trained beside them."""
+    text, train = table.without_vectors(), events.trained_on
+    events = replace(events, table=text if events.table is None else events.table.updated(text))
+    numbers = find_ids(events.item_ids, table.ids)
+    if train is None or train.catalogue.table is None:
+        if (numbers == NONE).any():
+            logger.warning(
+                "%d items of the table are new, and this %s cannot rank them; "
+                "train a model that learns vectors, with the item table (--items)",
+                *((numbers == NONE).sum(), type(scorer.model).__name__),
+            )
+        return scorer, events
+
+    features, untrained = train.catalogue.table, table.ids[np.append(train.item_counts(), 0)[numbers] == 0]
+    missing = [name for name in features.columns if name not in table.columns]
+    if missing and (numbers == NONE).any():
+        raise HgrecError(
+            f"the item table has new items and no column {missing[0]!r}; "
+            f"the model was trained with the columns {', '.join(map(repr, features.columns))}"
+        )
+    if len(untrained) == 0:
+        return scorer, events
+    newer = ItemTable(table.ids, {name: x for name, x in table.columns.items() if name in features.columns})
+    catalogue = replace(
+        train.catalogue.with_listed(untrained), table=features.updated(newer.rows_of(untrained))
+    )
+    train = train.with_catalogue(catalogue)
+    wider = ModelScorer.untrained(scorer.model, train, scorer.devices)
+    scorer = widening(wider, train.item_ids, events.item_ids)(scorer.params)
+    return scorer, replace(events.in_catalogue(train.item_ids), trained_on=train)
+
+
+def column_adder(table: ItemTable | None, names: Iterable[str]) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """A function that adds these columns to a table of lists. A name that is taken gets "item_" in front."""
+    if not (names := as_list(names, "columns")):
+        return lambda lists: lists
+    if table is None:
+        raise HgrecError(
+            "the model has no item table to take columns from; give one with with_items or --items"
+        )
+    for name in names:
+        if name not in table.columns:
+            raise unknown_name("column of the item table:", name, table.columns)
+    labelled = {"item_" * (name in _LIST_COLUMNS) + name: table.columns[name] for name in names}
+    columns = pd.DataFrame(labelled, pd.Index(table.ids, dtype=object))
+    return lambda lists: lists.join(columns.reindex(lists["item"], fill_value="").set_axis(lists.index))
