@@ -75,20 +75,25 @@ TABLES = {
             "DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual loss_weights.contrast=0"),
         }
         | beside("dhcn_diginetica_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
-        | beside("dhcn_diginetica_tuned", "ItemKNN", changes="model.shrink=5"),
+        | beside("dhcn_diginetica_tuned", "ItemKNN", changes="model.shrink=5")
+        | beside("dhcn_diginetica_tuned", "Repeat"),
     ),
     "yoochoose": (
         SESSION,
         {"S²-DHCN, aaai": Row("dhcn_yoochoose_tuned")}
         | beside("dhcn_yoochoose_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
-        | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40"),
+        | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40")
+        | beside("dhcn_yoochoose_tuned", "Repeat"),
     ),
     "tmall": (
         SESSION,
         {"S²-DHCN, aaai": Row("dhcn_tmall_tuned")}
         | beside("dhcn_tmall_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
-        | beside("dhcn_tmall_tuned", "ItemKNN")
-        | {"The session's own items": Row("dhcn_tmall_tuned", model="OwnItems")},
+        | beside("dhcn_tmall_tuned", "ItemKNN", "Repeat"),
+    ),
+    "grocery": (
+        TOP_N,
+        {"Repeat": Row("repeat_grocery")} | beside("repeat_grocery", "SASRec", "LightGCN", "ItemKNN"),
     ),
     "gowalla": (
         TOP_N,

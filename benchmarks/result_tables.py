@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from pages import ROOT, markdown_table, processor
 from result_rows import ABLATIONS, TABLES
+from speed_tables import TRAINED
 
 from hgrec_jax.studies.significance import half_interval
 
@@ -25,7 +26,7 @@ def saved(row: str) -> list[dict]:
 
 
 def markdown(table: str) -> str:
-    others = {"ablations": _ablations, "changes": _changes}
+    others = {"ablations": _ablations, "changes": _changes, "new_items": _new_items}
     return markdown_table(others[table]() if table in others else _scores(table))
 
 
@@ -38,8 +39,9 @@ def _scores(table: str) -> list[list[str]]:
     metrics, labels = TABLES[table]
     rows = {label: runs for label in labels if (runs := saved(f"{table}/{label}"))}
     scores = {label: [run["metrics"] for run in runs] for label, runs in rows.items()}
-    if rows:
-        scores["Popularity"] = [next(iter(rows.values()))[0]["baselines"]["popularity"]]
+    for runs in rows.values():
+        for name, baseline in runs[0]["baselines"].items():
+            scores.setdefault(name.capitalize(), [baseline])
 
     def cell(label: str, metric: str) -> str:
         own = np.array([run[metric] for run in scores[label]])
@@ -66,6 +68,19 @@ def _ablations() -> list[list[str]]:
             having, lacking = np.array([[run["metrics"][metric] for run in pair] for pair in by_seed]).T
             scores = [f"{lacking.mean():.4f}", _with_interval("{:+z.4f}", having - lacking)]
             lines.append([part, f"`{table}`", metric, *scores, str(len(by_seed))])
+    return lines
+
+
+def _new_items() -> list[list[str]]:
+    lines = [
+        ["Data", "Model", "New items", "÷ chance", "÷ similarity", "Other items", "Change from the table"]
+    ]
+    for data in ("movielens", "grocery"):
+        for model in TRAINED:
+            for run in saved(f"new_items/{data} {model}"):
+                ratios = [f"{run['new'] / run[rule]:.1f}" for rule in ("chance", "similarity")]
+                change = f"{run['others'] / run['others_without_table'] - 1:+z.1%}"
+                lines.append([data, model, f"{run['new']:.4f}", *ratios, f"{run['others']:.4f}", change])
     return lines
 
 

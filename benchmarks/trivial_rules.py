@@ -1,11 +1,10 @@
 """Rules with nothing to train, which show how much of a table's scores mere counting gets."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.data.relations import relation_matrix
-from hgrec_jax.extend import Model, lookup, recent_items
-from hgrec_jax.layers.arrays import scores_of_items, steps_back
+from hgrec_jax.extend import Model, lookup
+from hgrec_jax.layers.arrays import scores_of_items
 
 
 class CategoryCounts(Model):
@@ -28,19 +27,3 @@ class CategoryCounts(Model):
     def score(self, encoded, queries, items=None):
         affinity = lookup(encoded["users"], queries.users)[:, encoded["category"]]
         return scores_of_items(encoded["items"] + affinity, items)
-
-
-class OwnItems(Model):
-    """The session's own items and no others, each with the score `Σ 0.8^age` over its events."""
-
-    history: int = 50
-
-    def graphs(self, train):
-        return {"zeros": np.zeros(train.n_items, np.float32)}
-
-    def score(self, encoded, queries, items=None):
-        history = recent_items(self, queries)
-        votes = (history >= 0) * 0.8 ** steps_back(history >= 0)
-        scores = jnp.tile(encoded["zeros"], (len(history), 1))
-        scores = scores.at[jnp.arange(len(history))[:, None], history].add(votes)
-        return scores_of_items(jnp.where(scores > 0, scores, -jnp.inf), items)

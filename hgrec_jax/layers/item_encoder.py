@@ -22,7 +22,7 @@ _HEAD_START = 2.0
 def with_features(
     model: nn.Module, graphs: dict[str, Any], ids: jax.Array, name: str = "features"
 ) -> jax.Array:
-    """`ids + (F - mean) W` for the table `ids` of `[items, d]`. New items share one vector as their id's."""
+    """`ids + (F - mean) W` for the table `ids` of `[items, d]`. New items share one id vector."""
     return known_and_shown(model, graphs, ids, name)[1]
 
 

@@ -23,7 +23,7 @@ from hgrec_jax.training.experiment import read_config
 
 ROOT = Path(__file__).parents[2]
 PAGE = b"<!DOCTYPE html>\n<html>\n<head><title>Sign in, please</title></head>\n</html>\n"
-BY_HAND = ["hgcl_yelp", "sht_tmall", "sht_yelp"]
+BY_HAND = ["hgcl_yelp", "repeat_grocery", "sht_tmall", "sht_yelp"]
 
 
 class Hosts(HTTPServer):
@@ -107,7 +107,8 @@ def hosts(empty_hosts, published, monkeypatch):
 @pytest.mark.slow
 def test_an_experiment_starts_from_an_empty_data_folder(path, hosts):
     if path.stem in BY_HAND:
-        with pytest.raises(hg.HgrecError, match=rf"https://.* in .*home/{path.stem}$"):
+        name = path.stem.removeprefix("repeat_")
+        with pytest.raises(hg.HgrecError, match=rf"(https://|pip download).* in .*home/{name}$"):
             resolve(read_config(path))
         return
     settings = resolve(read_config(path))

@@ -16,6 +16,7 @@ SMALL = {
     "SASRec": hg.models.SASRec.tuned(**_SIZES, blocks=1),
     "GRU4Rec": hg.models.GRU4Rec.tuned(**_SIZES),
     "ItemKNN": hg.models.ItemKNN.tuned(history=5),
+    "Repeat": hg.models.Repeat(history=5),
     "Popularity": hg.models.Popularity(),
 }
 EVERY_MODEL = list(SMALL)

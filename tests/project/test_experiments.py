@@ -26,6 +26,10 @@ def test_an_experiment_takes_the_demo_log(path):
     assert type(model).__name__.lower() == path.stem.split("_")[0]
     assert f"runs/{path.stem}" in path.read_text("utf-8")
 
+    if model.examples(train) is None:
+        assert model.graphs(train) and not settings.losses
+        return
+
     def terms(graphs, batch):
         def values(model):
             found = model.terms(model.encode(model.training_graphs(graphs, batch)), batch)

@@ -84,8 +84,8 @@ def test_no_imports_form_a_circle():
     graphlib.TopologicalSorter(needs).prepare()  # it raises CycleError, which lists the circle
 
 
-def test_shared_code_names_no_model_but_popularity():
-    named = re.compile(rf"\b({'|'.join(set(hg.models.__all__) - {'Popularity'})})\b")
+def test_shared_code_names_no_model_but_the_baselines_of_every_table():
+    named = re.compile(rf"\b({'|'.join(set(hg.models.__all__) - {'Popularity', 'Repeat'})})\b")
     for path, tree in FILES.items():
         if part_of(path) not in ("models", "auto"):
             # A paper's files and its split go by the paper's name, in prose alone.

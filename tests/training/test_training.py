@@ -189,9 +189,9 @@ def test_the_test_part_is_scored_once_and_last(run, monkeypatch):
             super().__init__(split, part, *args, **options)
             self.part = part
 
-        def _measured(self, scorer, metrics):
+        def scores(self, scorer, metrics):
             scored.append((self.part, type(scorer.model).__name__))
-            return super()._measured(scorer, metrics)
+            return super().scores(scorer, metrics)
 
     monkeypatch.setattr("hgrec_jax.training.run.Evaluator", Spy)
     run()

@@ -1,5 +1,6 @@
 """Repeat: which of their own items a user will take again, by a logistic regression."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -21,7 +22,7 @@ from hgrec_jax.models.contract import Graphs, Model, recent_items
 # As shares of the log's span. For a year, they are 14, 66 and 193 days, and a month.
 _HALF_LIVES, _HORIZON = np.array([0.04, 0.18, 0.53], np.float32), 1 / 12
 _HALF_LIVES_IN_EVENTS = np.array([1, 3, 10], np.float32)
-_MOST_EVENTS_TO_FIT, _POSITIONS_AT_ONCE = 2_000_000, 2**18
+_CUTS, _MOST_EVENTS_TO_FIT, _POSITIONS_AT_ONCE = 2, 2_000_000, 2**18
 
 
 class Repeat(Model):
@@ -49,18 +50,13 @@ class Repeat(Model):
             "by_time": np.array(span > 0),
             "half_lives": _HALF_LIVES * np.float32(span / DAY) if span else _HALF_LIVES_IN_EVENTS,
         }
-        # The latest events are the labels, and what comes before them gives the features.
-        if span:
-            cut = int(train.require_times("Repeat").max() - _HORIZON * span)
-            later = train.require_times("Repeat") > cut
-        else:
-            cut, later = 0, np.diff(train.users, append=-1) != 0
-        past = graphs | {"items": _item_features(train.take(~later), span)}
-        features, labels = self._examples(past, train, later, cut)
+        examples = [self._examples(graphs, span, *cut) for cut in _cuts(train, span)]
+        features, labels = map(np.concatenate, zip(*examples, strict=True))
         return graphs | {"items": _item_features(train, span)} | _regression(features, labels, self.l2)
 
-    def _examples(self, graphs: Graphs, train: Interactions, later: np.ndarray, cut: int) -> tuple[Any, Any]:
+    def _examples(self, graphs: Graphs, span: int, train: Interactions, later: np.ndarray, cut: int) -> Any:
         """A row for each earlier item of each user who came back, and whether they took it again."""
+        graphs = graphs | {"items": _item_features(train.take(~later), span)}
         lengths = np.bincount(train.users, ~later).astype(int)
         users = np.flatnonzero((lengths > 0) & (lengths < np.diff(train.offsets)))
         users = np.random.default_rng(0).permutation(users)
@@ -103,6 +99,19 @@ class Repeat(Model):
         return scores_of_items(scores.at[places].set(own, mode="drop"), items)
 
 
+def _cuts(train: Interactions, span: int) -> Iterator[tuple[Interactions, np.ndarray, int]]:
+    """Logs to fit on, each with flags for its latest events, which are the labels, and the time before them.
+
+    There are several, since the latest weeks alone may be a holiday's.
+    """
+    if not span:
+        yield train, np.diff(train.users, append=-1) != 0, 0
+        return
+    times, horizon = train.require_times("Repeat"), int(_HORIZON * span)
+    for end in times.max() - horizon * np.arange(_CUTS):
+        yield train.take(times <= end), times[times <= end] > end - horizon, end - horizon
+
+
 def _by_item(queries: Queries, n_items: int) -> tuple[jax.Array, Any]:
     """Flags for each item's latest event, and a function that adds up each item's weighted values there."""
     places, real = latest_places(queries.history, n_items), queries.history >= 0
@@ -141,7 +150,9 @@ def _item_features(log: Interactions, span: int) -> np.ndarray:
     recent = events
     if span:
         times = log.require_times("Repeat")
-        recent = np.bincount(log.items, 0.5 ** ((times.max() - times) / (_HALF_LIVES[0] * span)), log.n_items)
+        recent = np.bincount(
+            log.items, 0.5 ** ((times.max(initial=0) - times) / (_HALF_LIVES[0] * span)), log.n_items
+        )
     share = recent.sum() / max(1, len(log))
     columns = [1 + buyers, (2 + events) / (2 + buyers), (recent + 1) / (share * events + 1)]
     return np.log(np.column_stack(columns), dtype=np.float32)
