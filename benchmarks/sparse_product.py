@@ -17,10 +17,11 @@ from jax.experimental.sparse import BCSR, CSR
 from measuring import hardware, seconds
 
 import hgrec_jax as hg
+from hgrec_jax.compiling import WIDE_VECTORS
 from hgrec_jax.graphs.product import to_scipy
 from hgrec_jax.protocols.splits import TEST
 
-DIM, REPEATS = 64, 15
+DIM, REPEATS, PRODUCTS = 64, 7, 16
 
 
 def adjacency(data: Any) -> Any:
@@ -28,6 +29,11 @@ def adjacency(data: Any) -> Any:
     log, edges = data.log, data.parts != TEST
     users, items, nodes = log.users[edges], log.items[edges] + log.n_users, log.n_users + log.n_items
     return hg.graphs.normalize(hg.graphs.incidence(np.r_[users, items], np.r_[items, users], (nodes, nodes)))
+
+
+def many(multiply: Any, matrix: Any, x: jax.Array) -> jax.Array:
+    """Several products in one call, as in training. On a CPU, a call's fresh memory can cost as much."""
+    return jax.lax.fori_loop(0, PRODUCTS, lambda _, x: multiply(matrix, x), x)
 
 
 def main() -> None:
@@ -39,7 +45,8 @@ def main() -> None:
     elif jax.default_backend() == "gpu":
         csr = to_scipy(graph)
         forms["cuSPARSE"] = matmul, CSR(jax.device_put((csr.data, csr.indices, csr.indptr)), shape=csr.shape)
-    runs = [partial(jax.jit(multiply), matrix, x) for multiply, matrix in forms.values()]
+    compiled = jax.jit(many, static_argnums=0, compiler_options=WIDE_VECTORS)
+    runs = [partial(compiled, multiply, matrix, x) for multiply, matrix in forms.values()]
     for run in runs[1:]:  # this also compiles them
         np.testing.assert_allclose(run(), runs[0](), rtol=1e-4, atol=1e-5)
     # In turns, so that a busy moment slows all.
@@ -48,7 +55,7 @@ def main() -> None:
     print(f"Device: {hardware()}")
     print(f"Medians of {REPEATS}; all forms give the same numbers")
     for name, times in zip(forms, zip(*rounds, strict=True), strict=True):
-        print(f"  {name}: {statistics.median(times) * 1000:.1f} ms")
+        print(f"  {name}: {statistics.median(times) * 1000 / PRODUCTS:.1f} ms")
 
 
 if __name__ == "__main__":
