@@ -38,7 +38,7 @@ def default_split(
             if _has_enough_queries(data):
                 return data
     if method is None:
-        has_order = log.times is not None or log.baskets is not None
+        has_order = any(column is not None for column in (log.times, log.baskets, log.order))
         method = "last_basket" if has_order and len(_last_but_one(log, basket_starts(log))) else "random"
     if method in ("last_basket", "leave_last_out"):
         for name in options:

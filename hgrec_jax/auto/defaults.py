@@ -81,6 +81,12 @@ def _for_log(model: Model, log: Interactions) -> Model:
 
 
 def warn_if_beaten(result: Result) -> None:
+    if not result.protocol["exclude_seen"] and result.protocol["split"].startswith("random pairs"):
+        logger.warning(
+            "a random split keeps all events of a user and an item in one part, so it cannot score repeats; "
+            "name the log's --time, --basket or --order column"
+        )
+        return
     metric = "ndcg@10" if "ndcg@10" in result.metrics else next(iter(result.metrics))
     for name, scores in result.baselines.items():
         if scores[metric] > result.metrics[metric]:

@@ -8,7 +8,7 @@ from os import PathLike
 import numpy as np
 
 from hgrec_jax.auto.defaults import baselines_for
-from hgrec_jax.data.baskets import basket_starts, shuffled_in_baskets
+from hgrec_jax.data.baskets import basket_starts, history_rule, shuffled_in_baskets
 from hgrec_jax.data.ids import NONE, find_ids, respelled
 from hgrec_jax.data.interactions import Interactions, concatenate
 from hgrec_jax.data.sessions import sessions
@@ -98,7 +98,7 @@ def _joined(past: Interactions, end: int | None, later: Interactions, each_event
         raise _nothing_known("item", later.item_ids, past.item_ids)
     log, rows = concatenate([replace(past, baskets=np.arange(len(past)), anonymous=later.anonymous), later])
     rule = "later events" + ("" if end is None else f"; the model's own end at {iso(end)}")
-    rule += "; every event is a query, and its history stops before its own basket" if each_event else ""
+    rule += f"; every event is a query; {history_rule(later)}" if each_event else ""
     parts = np.where(rows < len(past), TRAIN, TEST)
     return _LaterEvents(log=log, parts=parts, rule=rule, each_event=each_event, whole_baskets=each_event)
 

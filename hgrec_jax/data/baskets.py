@@ -22,6 +22,15 @@ def are_carts(log: Interactions) -> bool:
     return log.anonymous and log.baskets is not None and basket_starts(log).sum() == log.n_users
 
 
+def history_rule(log: Interactions) -> str:
+    """What the history of a query for each event holds, in words."""
+    rule, baskets = "a history stops before its own basket", np.bincount(log.users, basket_starts(log))
+    carts = int(((baskets == 1) & (np.diff(log.offsets) > 1)).sum()) * log.anonymous
+    return rule + (
+        f", except in the {carts:,} sessions that are one basket: carts to complete" if carts else ""
+    )
+
+
 def shuffled_in_baskets(log: Interactions) -> Interactions:
     """The log with each basket in a random order that depends on the ids alone, unless it has a real one."""
     starts = basket_starts(log)

@@ -5,6 +5,7 @@ A saved model's weights go by these rules when it takes new items: a change need
 """
 
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,10 @@ FEATURES = "item_features"
 # Under Adam this sets how fast features learn. Faster, they fit the known items at the cost of their ids.
 _SCALE = 0.4
 _LEAST_ITEMS, _HALF_WEIGHT_ITEMS = 3, 20
-# Scripts that put no spaces between words are taken a character at a time.
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_]+")
+# Chinese and Japanese put no spaces between words, and go by character. The scripts of South and Southeast
+# Asia write vowels as marks, which are not letters to a regular expression.
+_BY_CHARACTER = r"\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_BY_CHARACTER}]|(?:[^\W_{_BY_CHARACTER}]|[\u0900-\u0eff])+")
 
 
 class Features(NamedTuple):
@@ -52,15 +55,13 @@ def features_of(train: Interactions) -> Features:
         if cells.ndim == 2:
             numbers |= {f"{name}[{n}]": x for n, x in enumerate(_standardized(cells, has_events).T)}
             continue
-        values = pd.to_numeric(pd.Series(cells).str.replace(",", "."), errors="coerce").to_numpy(float)
-        filled = has_events & (cells != "")
-        is_number = filled.any() and np.isfinite(values[filled]).mean() > 0.9
+        values, filled = _as_numbers(cells), has_events & (cells != "")
+        is_number = bool(filled.any() and np.isfinite(values[filled]).mean() > 0.5)
         if is_number:
             scalars[name] = _ranks(values, has_events)
-        # A number can be a code, such as a brand's, so it is a token too.
-        words, matrix = _tokens(
-            np.array([f"{x:.15g}" for x in values], object) if is_number else cells, has_events, not is_number
-        )
+            # A number can be a code, such as a brand's, so it is a token too.
+            cells = np.where(np.isfinite(values), np.char.mod("%.15g", values), cells)
+        words, matrix = _tokens(cells, has_events, with_words=not is_number)
         token_names += [f"{name}={word}" for word in words]
         tokens.append(matrix)
     # Many columns of numbers are one vector, and count as one column.
@@ -76,7 +77,7 @@ def features_of(train: Interactions) -> Features:
 def _tokens(cells: np.ndarray, has_events: np.ndarray, with_words: bool) -> tuple[Any, Any]:
     """The whole cells and the words that enough items have, and `[items, tokens]` with rows of length 1."""
     rows, distinct = pd.factorize(cells)
-    texts = [text.casefold() for text in distinct]
+    texts = [unicodedata.normalize("NFKC", text).casefold() for text in distinct]
     found = pd.Series([[*{text, *_WORD.findall(text * with_words)} - {""}] for text in texts], dtype=object)
     found = found.explode().dropna()
     columns, words = pd.factorize(found.to_numpy(), sort=True)
@@ -88,6 +89,17 @@ def _tokens(cells: np.ndarray, has_events: np.ndarray, with_words: bool) -> tupl
     matrix.data = (counts / (counts + _HALF_WEIGHT_ITEMS))[kept][matrix.indices]
     matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
     return words[kept], matrix
+
+
+def _as_numbers(cells: np.ndarray) -> np.ndarray:
+    """NaN for other text. Commas mark thousands if they all can, and otherwise decimals."""
+    texts = pd.Series(cells).str.normalize("NFKC").str.replace("[ $€£¥%]", "", regex=True)
+    with_comma = texts[texts.str.fullmatch(r"-?[\d.]*,[\d.,]*")]
+    if with_comma.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
+        texts = texts.str.replace(",", "")
+    else:
+        texts = texts.str.replace(r"\.(\d{3})\b", r"\1", regex=True).str.replace(",", ".")
+    return pd.to_numeric(texts, errors="coerce").to_numpy(float)
 
 
 def _ranks(values: np.ndarray, has_events: np.ndarray) -> np.ndarray:

@@ -84,6 +84,7 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     )
     own_negatives = split.test_negatives if part == TEST else None
     known_columns = find_ids(log.item_ids, known.item_ids)
+    assert (known_columns != NONE).all(), "the log must hold the model's whole catalogue"
     return Holdout(
         facts=facts,
         histories=histories.without_unknown_items(),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hgrec_jax.data.baskets import are_carts, basket_starts, shuffled_in_baskets
+from hgrec_jax.data.baskets import basket_starts, history_rule, shuffled_in_baskets
 from hgrec_jax.data.interactions import Interactions, concatenate
 from hgrec_jax.data.timestamps import duration, is_duration, iso, microseconds
 from hgrec_jax.errors import HgrecError, unknown_name
@@ -149,8 +149,7 @@ def with_whole_baskets(data: Split) -> Split:
     if _SHUFFLED in data.rule or basket_starts(data.log).all():
         return data
     rule = f"{data.rule.removesuffix('; ties in time keep file order')}; {_SHUFFLED}"
-    if data.each_event and not are_carts(data.log):
-        rule += ", and a history stops before its own basket"
+    rule += f"; {history_rule(data.log)}" if data.each_event else ""
     return replace(data, log=shuffled_in_baskets(data.log), rule=rule, whole_baskets=data.each_event)
 
 

@@ -32,15 +32,19 @@ _DATE = (
 
 
 def warn_about_ids(log: Interactions) -> None:
-    for role, ids in (("session" if log.anonymous else "user", log.user_ids), ("item", log.item_ids)):
-        texts = pd.Series(ids, dtype="string[pyarrow]")
-        for pattern, share, doubt in _ODD_IDS:
-            if len(odd := texts[texts.str.fullmatch(f"(?:{pattern})", case=False)]) > share * len(ids):
-                logger.warning("%s %s ids, such as %r, %s", f"{len(odd):,}", role, odd.iloc[0], doubt)
-        stems = texts[texts.str.endswith(".0")].str[:-2].to_numpy(object)
-        if len(both := stems[find_ids(ids, stems) != NONE]):
-            message = "%s %s ids have two spellings, as %r and %r, which count apart; export them in one way"
-            logger.warning(message, f"{len(both):,}", role, both[0], both[0] + ".0")
+    warn_about_odd_ids("session" if log.anonymous else "user", log.user_ids)
+    warn_about_odd_ids("item", log.item_ids)
+
+
+def warn_about_odd_ids(role: str, ids: np.ndarray) -> None:
+    texts = pd.Series(ids, dtype="string[pyarrow]")
+    for pattern, share, doubt in _ODD_IDS:
+        if len(odd := texts[texts.str.fullmatch(f"(?:{pattern})", case=False)]) > share * len(ids):
+            logger.warning("%s %s ids, such as %r, %s", f"{len(odd):,}", role, odd.iloc[0], doubt)
+    stems = texts[texts.str.endswith(".0")].str[:-2].to_numpy(object)
+    if len(both := stems[find_ids(ids, stems) != NONE]):
+        message = "%s %s ids have two spellings, as %r and %r, which count apart; export them in one way"
+        logger.warning(message, f"{len(both):,}", role, both[0], both[0] + ".0")
 
 
 def warn_about_unused_times(events: TextTable, log: Interactions) -> None:

@@ -214,8 +214,8 @@ def _one_type(column: pd.Series, with_lists: bool) -> pd.Series:
         return column.dt.tz_convert(None)
     if isinstance(column.dtype, np.dtype) and (column.dtype.kind in "iuM" or column.dtype == np.float64):
         return column
-    if with_lists and column.dtype == object:
-        column = column.map(lambda cell: str(np.asarray(cell).tolist()) if np.ndim(cell) else cell)
+    if with_lists:
+        column = pd.Series([*map(_list_as_text, column)], dtype=object, name=column.name)
     try:
         rows, distinct = pd.factorize(column)
     except TypeError as error:
@@ -223,6 +223,11 @@ def _one_type(column: pd.Series, with_lists: bool) -> pd.Series:
     return pd.Series(
         np.array([*map(id_text, distinct), None], object)[rows], dtype=object
     )  # row -1 is missing
+
+
+def _list_as_text(cell: Any) -> Any:
+    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
+    return f"[{', '.join(map(str, cell))}]" if isinstance(cell, list | tuple | set | dict) else cell
 
 
 def _literal(path: Path) -> str:

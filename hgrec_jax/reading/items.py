@@ -13,12 +13,14 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_table import ItemTable
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading.columns import Asked, position_of
+from hgrec_jax.reading.doubts import warn_about_odd_ids
 from hgrec_jax.reading.opening import Table, opened
 from hgrec_jax.reading.relations import Data, log_of
 from hgrec_jax.reading.text_table import TextTable
 
 logger = logging.getLogger("hgrec_jax")
 
+_ROW_NUMBERS = re.compile(r"(Unnamed: \d+)?")  # the name of the column that a data frame writes its index to
 _VECTOR = r"\[\s*[-+]?\.?\d[-+\d.eE\s,]*\]"
 
 
@@ -62,13 +64,13 @@ def read_items(source: Table, known_ids: np.ndarray, encoding: str | None = None
         id_name = names.pop(id_role)
         if id_name in known_ids or re.fullmatch(r"[\d.]+", id_name):
             raise HgrecError(f"the item table starts with the id {id_name!r}; add a header above it")
-        # A column with no name is the row number that a data frame writes.
-        names = {role: name for role, name in names.items() if not re.fullmatch(r"(Unnamed: \d+)?", name)}
+        names = {role: name for role, name in names.items() if not _ROW_NUMBERS.fullmatch(name)}
         if not names or len(set(names.values())) < len(names):
             raise HgrecError("an item table needs columns after the id, each with a name of its own")
         if (row := table.first(blank := f'"{id_role}" IS NULL')) is not None:
             place = table.place_of(row)
             logger.warning("skipped %d rows with no item id, first at %s", table.delete(blank), place)
+        table.delete(f'"{id_role}" = ?', id_name)  # the header again, as where two exports are joined
         if table.count() == 0:
             raise HgrecError("the item table has no rows; fill it, or leave it out")
         table.delete(f"rowid NOT IN (SELECT min(rowid) FROM events GROUP BY {', '.join(table.columns)})")
@@ -79,16 +81,25 @@ def read_items(source: Table, known_ids: np.ndarray, encoding: str | None = None
                 "with several categories in one cell, as in Comedy|Drama"
             )
         order = np.argsort(ids)
+        warn_about_odd_ids("new item", np.sort(ids[find_ids(known_ids, ids) == NONE]))
         return ItemTable(ids[order], {name: _column(table, role)[order] for role, name in names.items()})
 
 
 def _id_role(table: TextTable, known_ids: np.ndarray) -> str:
-    """The first column, unless one with an item's usual name holds more of the known ids."""
-    roles = list(table.columns)
-    candidates = roles[0], roles[position_of("item", table.header or []) or 0]
-    return max(
-        candidates, key=lambda role: len(set(respelled(_texts(table, role), known_ids)) & {*known_ids})
-    )
+    """The first column or one with an item's usual name. More known ids win, then a name ending in "id"."""
+    roles, header, known = list(table.columns), [str(name) for name in table.columns.values()], set(known_ids)
+    usual = position_of("item", header)
+    first = int(bool(_ROW_NUMBERS.fullmatch(header[0])) and usual is None and len(header) > 1)
+    candidates = [at for at in (usual, first) if at is not None and not _ROW_NUMBERS.fullmatch(header[at])]
+
+    def fit(at: int) -> tuple[int, bool]:
+        ids = respelled(_texts(table, roles[at]), known_ids)
+        return len(known.intersection(ids)), header[at].lower().endswith("id")
+
+    best = max(candidates, key=fit, default=0)
+    # An index with no name may hold the ids, and is not mere row numbers if its ids fit better.
+    is_index = first == 1 and fit(0)[0] > fit(best)[0] and not fit(best)[1]
+    return roles[0 if is_index else best]
 
 
 def _texts(table: TextTable, role: str) -> np.ndarray:
@@ -108,6 +119,10 @@ def _column(table: TextTable, role: str) -> np.ndarray:
     vectors = [np.ma.filled(vector, np.nan) for vector in np.ma.compressed(lists)]
     rows = table.column("rowid")[~np.ma.getmaskarray(lists)]
     lengths = np.array([len(vector) * np.isfinite(vector).all() for vector in vectors])
+    if table.first(f"NOT regexp_full_match({cell}, ?)", r"\[[\d\s,]*\]") is None and (
+        len({*map(len, vectors)}) > 1 or lengths.max() == 1
+    ):
+        return _texts(table, role)  # lists of category numbers
     for row in rows[(lengths != lengths.max()) | (lengths == 0)]:
         raise HgrecError(
             f"{table.place_of(row)}: column {table.columns[role]!r} holds vectors of {lengths.max()} "

@@ -78,7 +78,7 @@ class KnownEvents:
             times=self.times,
             weights=self.weights,
             user_ids=self.user_ids,
-            catalogue=Catalogue(self.item_ids),
+            catalogue=Catalogue(self.item_ids, listed=self.item_ids),
             anonymous=len(self.model_user_ids) == 0,
         )
 
@@ -91,18 +91,18 @@ class KnownEvents:
             low_rated=None if self.low_rated is None else self.low_rated.in_catalogue(item_ids),
         )
 
-    def is_whole(self) -> bool:
+    def is_whole(self, has_all_users: bool = True) -> bool:
         """Whether its ids are distinct and sorted, and every number points at one of them."""
         numbers = self.users[self.users != NONE]
         return bool(
             all((ids[1:] > ids[:-1]).all() for ids in (self.user_ids, self.item_ids))
             and len(self.users) == len(self.user_ids) == len(self.offsets) - 1
-            and np.array_equal(numbers, np.arange(len(numbers)))
+            and (not has_all_users or np.array_equal(numbers, np.arange(len(numbers))))
             and (np.diff(self.offsets, prepend=0) >= 0).all()
             and self.offsets[-1] == len(self.items) == len(self.items if self.times is None else self.times)
             and (self.weights is None or (len(self.weights) == len(self.items) and (self.weights > 0).all()))
             and ((self.items >= 0) & (self.items < len(self.item_ids))).all()
-            and (self.low_rated is None or self.low_rated.is_whole())
+            and (self.low_rated is None or self.low_rated.is_whole(has_all_users=False))
         )
 
     @property

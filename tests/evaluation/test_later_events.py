@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from fitted import small_frame
 
@@ -61,6 +62,17 @@ def test_later_sessions_are_new_even_under_known_ids():
     later = later.drop_duplicates(["session", "time"])
     report = hg.evaluate(trained(hg.models.ItemKNN(), earlier, "random"), later)
     assert report.protocol["queries"] == len(later) - later["session"].nunique()
+    one = hg.evaluate(trained(hg.models.Popularity(), earlier, "random"), later[later["session"] == "1"])
+    assert one.protocol["unknown_targets"] == 0 and one.metrics["recall@20"] <= 1
+
+
+def test_items_with_no_events_are_no_targets():
+    log = hg.read_interactions(EARLIER)
+    log = hg.with_items(log, pd.DataFrame({"item": ["9", "unsold"], "name": "x"}))
+    recommender = hg.train_and_eval({"data": hg.split(log), "model": hg.models.Popularity()}).recommender
+    report = hg.evaluate(recommender, LATER, metrics=["ndcg@5"])
+    assert report.metrics["ndcg@5"] == pytest.approx(from_lists(recommender, LATER))
+    assert report.protocol["unknown_targets"] == 0
 
 
 @pytest.mark.parametrize("columns", [["user", "item", "time"], ["user", "item"]])

@@ -18,6 +18,19 @@ from small_models import SMALL
 import hgrec_jax as hg
 from hgrec_jax.training.checkpoint import Checkpoint
 
+ARRIVALS = pd.DataFrame(
+    {"item": ["a", "b"], "name": ["Red cup", "blue"], "price": [3, 40], "v": [[0.5, 1], [2, 0.1]]}
+)
+
+
+def write_model_with_items(folder):
+    rows = [(n, f"{['red', 'blue'][n % 2]} cup", n * n, [n / 9, n % 3]) for n in range(15)]
+    data = hg.split(hg.with_items(small_log(), pd.DataFrame(rows, columns=ARRIVALS.columns)))
+    recommender = hg.train_and_eval({"data": data, "model": SMALL["HGCL"], "epochs": 1}).recommender
+    recommender.save(folder)
+    found = recommender.with_items(ARRIVALS).recommend(["1"], allow=ARRIVALS["item"])
+    found.to_csv(folder / "lists.csv", index=False)
+
 
 def lists(recommender):
     tables = [recommender.recommend(["1", "7"], k=3), recommender.recommend(histories=[["3", "4"]], k=3)]
@@ -50,6 +63,7 @@ def write(folder):
         file = (folder / "model.npz").rename(folder / f"{name.lower().replace(' ', '_')}.npz")
         expected.append(lists(recommender).assign(file=file.name))
     pd.concat(expected).to_csv(folder / "lists.csv", index=False)
+    write_model_with_items(folder / "with_items")
 
     small_log().to_frame().to_csv(folder / "events.csv", index=False)
     config, keep = unfinished_config(folder / "events.csv"), Checkpoint.keep

@@ -66,7 +66,8 @@ def test_an_order_column_is_a_real_order():
 def test_a_cart_with_no_user_is_completed():
     carts = noise(users=30)[["order_id", "item"]]
     data = default_split(hg.read_interactions(carts, basket="order_id"))
-    result = hg.train_and_eval({"data": data, "model": hg.models.Popularity()})
+    result = hg.train_and_eval({"data": data, "model": hg.models.Repeat(fitted=False, history=8)})
+    assert "except in the 240 sessions that are one basket" in data.rule
     assert result.protocol["exclude_seen"] and sorted(set(result.queries["history"])) == [1, 2, 3, 4, 5]
 
 
@@ -118,3 +119,9 @@ def test_the_command_tests_from_a_date_and_saves_a_model_of_all_events(hgrec, tm
     table = hgrec(f"train {tmp_path}/shop.csv {flags}").out
     assert "test from 2024-01-03" in table and "own most-bought" in table and "ndcg@10, new items" in table
     assert "z" in hg.load(tmp_path / "model").items
+
+
+def test_the_command_says_that_a_random_split_cannot_score_repeats(hgrec, tmp_path):
+    noise(users=10)[["user", "item"]].to_csv(tmp_path / "shop.csv", index=False)
+    said = hgrec(f"train {tmp_path}/shop.csv --model repeat --out {tmp_path}/model").err
+    assert "cannot score repeats" in said and "loses to" not in said

@@ -6,6 +6,7 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.graphs.features import features_of
+from hgrec_jax.reading.items import read_items
 
 LOG = hg.read_interactions(pd.DataFrame({"user": "u", "item": ["7", "8", "9", "10"]}))
 TABLE = pd.DataFrame(
@@ -71,7 +72,7 @@ def test_a_frames_named_index_is_the_id_and_new_items_change_no_others_features(
         ("id,name\n7,tea\n7,pot\n", "item '7' has several rows"),
         ("id,name,name\n7,tea,pot\n", "a name of its own"),
         ("id,name\n7,tea\n8,tea,green\n9,pot\n", "line 3 has more than 2 columns"),
-        ('id,v\n7,"[1, 2]"\n8,[1]\n', "line 3.*vectors of 2 numbers"),
+        ('id,v\n7,"[1, 2]"\n8,[1.5]\n', "line 3.*vectors of 2 numbers"),
         ('id,v\n7,"[1, 2]"\n8,[1 ... 2]\n', "line 3.*vectors of 2 numbers"),
     ],
 )
@@ -79,6 +80,58 @@ def test_a_bad_table_is_refused(text, cause, tmp_path):
     (tmp_path / "items.csv").write_text(text)
     with pytest.raises(hg.HgrecError, match=cause):
         hg.with_items(LOG, tmp_path / "items.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",item,name\n7,n1,tea\n8,n2,pot\n",
+        ",code,name\n0,n1,tea\n1,n2,pot\n",
+        "name,item\ntea,n1\npot,n2\n",
+        "id,product\nn1,tea\nid,product\nn2,pot\n",
+    ],
+)
+def test_the_id_column_is_found_among_new_items_alone(text, tmp_path):
+    (tmp_path / "items.csv").write_text(text)
+    assert read_items(tmp_path / "items.csv", LOG.item_ids).ids.tolist() == ["n1", "n2"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["9.5", "900", "1,000", "2,900.5"],
+        ["9,5", "900", "1.000", "2.900,5"],
+        ["$9.50", "$900", "1 000", "２９００"],
+    ],
+)
+def test_numbers_keep_their_order_however_they_are_written(cells):
+    ranks = dense(TABLE[["product_id"]][:4].assign(price=cells))["price"][["7", "8", "9", "10"]]
+    assert (np.diff(ranks) > 0).all()
+
+
+@pytest.mark.parametrize(
+    "cells, word",
+    [
+        (["iphone15手", "abc手", "手"], "手"),
+        (["हरी चाय", "काली चाय", "चाय"], "चाय"),
+        (["Café", "Cafe\u0301 noir", "ＣＡＦÉ"], "café"),
+        ([[1, 2], [2], [3, 2]], "2"),
+        ([[["a"], ["b", "c"]], [["c"]], {"c"}], "c"),
+    ],
+)
+def test_a_shared_word_is_found(cells, word):
+    assert list(dense(TABLE[["product_id"]][:3].assign(name=cells))) == [f"name={word}"]
+
+
+def test_vectors_may_be_arrow_lists(tmp_path):
+    TABLE.to_parquet(tmp_path / "a.parquet")
+    frame = pd.read_parquet(tmp_path / "a.parquet", dtype_backend="pyarrow")
+    pd.testing.assert_frame_equal(dense(frame), dense(TABLE))
+
+
+def test_a_row_of_totals_is_doubted(caplog):
+    dense(TABLE.replace({"product_id": {11: "Total"}}))
+    assert "1 new item ids, such as 'Total'" in caplog.text
 
 
 def test_items_with_no_row_are_counted(caplog):

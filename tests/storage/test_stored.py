@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from stored_files import lists, unfinished_config
+from stored_files import ARRIVALS, lists, unfinished_config
 
 import hgrec_jax as hg
 from hgrec_jax.storage.archive import FORMAT_VERSION, read_archive
@@ -68,3 +68,16 @@ def test_a_stored_checkpoint_resumes_after_its_model_gained_a_field_and_its_loss
 def test_a_stored_checkpoint_still_refuses_a_real_change(tmp_path, change):
     with pytest.raises(hg.HgrecError, match=f"with other {next(iter(change))};"):
         resumed(tmp_path, **change)
+
+
+def test_a_model_opens_when_only_some_users_have_low_ratings(tmp_path):
+    events = pd.read_csv(STORED / "format_1/events.csv")
+    events["rating"] = 5 - 4 * ((events["user"] == 7) & (events["item"] < 7))
+    config = {"data": hg.split(hg.read_interactions(events, min_rating=2)), "model": hg.models.Popularity()}
+    assert_same_lists(lists(hg.train_and_eval(config, tmp_path).recommender), lists(hg.load(tmp_path)))
+
+
+def test_a_stored_model_with_features_takes_new_items_as_it_did():
+    recommender = hg.load(STORED / "format_1/with_items").with_items(ARRIVALS)
+    expected = pd.read_csv(STORED / "format_1/with_items/lists.csv", dtype={"query": str, "item": str})
+    assert_same_lists(recommender.recommend(["1"], allow=ARRIVALS["item"]), expected)

@@ -11,6 +11,7 @@ import scipy.optimize
 import scipy.special
 
 from hgrec_jax.batching.queries import Queries, padded
+from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.timestamps import DAY
@@ -39,7 +40,7 @@ class Repeat(Model):
     reads_ages: ClassVar = True
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
-        return {"exclude_seen": False}
+        return {"exclude_seen": are_carts(train)}
 
     def graphs(self, train: Interactions) -> Graphs:
         graphs = {"popularity": train.popularity() / (2 * train.popularity().max())}
