@@ -55,7 +55,9 @@ def test_the_test_metric_is_that_of_the_recommenders_lists(runs, name):
     targets, served = data.log.to_frame()[data.parts == TEST], results[name].recommender
     # The recommender as it would be had the test events not happened yet.
     memory = KnownEvents.of(data.log.select(data.parts != TEST), data.train)
-    lists = Recommender(served._scorer, memory, True).recommend(targets["user"], at=targets["time"])
+    lists = Recommender(served._scorer, memory, served._exclude_seen).recommend(
+        targets["user"], at=targets["time"]
+    )
     ranks = lists.merge(targets, left_on=["query", "item"], right_on=["user", "item"])["rank"]
     expected = {"hit@10": len(ranks) / len(targets), "ndcg@10": (1 / np.log2(ranks + 1)).sum() / len(targets)}
     assert len(ranks) > 0 and results[name].metrics == pytest.approx(expected)
