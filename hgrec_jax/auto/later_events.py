@@ -9,7 +9,7 @@ import numpy as np
 
 from hgrec_jax.auto.defaults import baselines_for
 from hgrec_jax.data.baskets import basket_starts, history_rule, shuffled_in_baskets
-from hgrec_jax.data.ids import NONE, find_ids, respelled
+from hgrec_jax.data.ids import NONE, find_in_either_spelling
 from hgrec_jax.data.interactions import Interactions, concatenate
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.timestamps import iso
@@ -41,8 +41,8 @@ def evaluate(
     Args:
         model: a saved model's folder, or a recommender.
         events: a log, or a file or frame with the usual column names.
-        each_event: every later event is a query, with the events before its basket as history. Otherwise
-            each user is asked once, as `recommend` would be. Anonymous sessions are always asked so.
+        each_event: every later event is a query, with the events before its basket as history. That
+            always holds for sessions. Otherwise each user is asked once, as `recommend` would be.
         exclude_seen: whether lists leave out the items of a history. The default is the training run's.
     """
     check_value("metrics", metrics, Metrics)
@@ -89,12 +89,9 @@ def _joined(past: Interactions, end: int | None, later: Interactions, each_event
     )
     # A later session is a new one, even under an id that the model holds.
     past = past.take(slice(0)) if later.anonymous else past
-    if (
-        not later.anonymous
-        and (find_ids(past.user_ids, respelled(later.user_ids, past.user_ids)) == NONE).all()
-    ):
+    if not later.anonymous and (find_in_either_spelling(past.user_ids, later.user_ids) == NONE).all():
         raise _nothing_known("user", later.user_ids, past.user_ids)
-    if (find_ids(past.item_ids, respelled(later.item_ids, past.item_ids)) == NONE).all():
+    if (find_in_either_spelling(past.item_ids, later.item_ids) == NONE).all():
         raise _nothing_known("item", later.item_ids, past.item_ids)
     log, rows = concatenate([replace(past, baskets=np.arange(len(past)), anonymous=later.anonymous), later])
     rule = "later events" + ("" if end is None else f"; the model's own end at {iso(end)}")
@@ -126,7 +123,7 @@ def _overlapping(past: Interactions, end: int | None, later: Interactions) -> in
     """How many events are no later than the model's last or, without times, are pairs that it holds."""
     if end is not None and later.times is not None:
         return int((later.times <= end).sum())
-    users = find_ids(past.user_ids, respelled(later.user_ids, past.user_ids))[later.users]
-    items = find_ids(past.item_ids, respelled(later.item_ids, past.item_ids))[later.items]
+    users = find_in_either_spelling(past.user_ids, later.user_ids)[later.users]
+    items = find_in_either_spelling(past.item_ids, later.item_ids)[later.items]
     pairs = (users.astype(np.int64) * past.n_items + items)[(users != NONE) & (items != NONE)]
     return int(np.isin(pairs, past.pair_numbers()).sum())

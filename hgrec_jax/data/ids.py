@@ -36,6 +36,11 @@ def respelled(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     return wanted
 
 
+def find_in_either_spelling(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`find_ids`, where "7" and "7.0" find each other."""
+    return find_ids(ids, respelled(wanted, ids))
+
+
 def _other_spelling(text: str) -> str:
     number = re.fullmatch(r"(-?(?:0|[1-9]\d*))(\.0+)?", text)
     return text if number is None else number[1] + ("" if number[2] else ".0")

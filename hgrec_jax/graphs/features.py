@@ -16,9 +16,9 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.graphs.product import prepare
 
 FEATURES = "item_features"
-# A rarer token would only be a second id, and what it learns would not carry over to a new item.
 # Under Adam this sets how fast features learn. Faster, they fit the known items at the cost of their ids.
 _SCALE = 0.4
+# A rarer token would only be a second id, and what it learns would not carry over to a new item.
 _LEAST_ITEMS, _HALF_WEIGHT_ITEMS = 3, 20
 # Chinese and Japanese put no spaces between words, and go by character. The scripts of South and Southeast
 # Asia write vowels as marks, which are not letters to a regular expression.

@@ -16,6 +16,7 @@ from hgrec_jax.reading.columns import Asked, position_of
 from hgrec_jax.reading.doubts import warn_about_odd_ids
 from hgrec_jax.reading.opening import Table, opened
 from hgrec_jax.reading.relations import Data, log_of
+from hgrec_jax.reading.side_tables import skip_blank_rows
 from hgrec_jax.reading.text_table import TextTable
 
 logger = logging.getLogger("hgrec_jax")
@@ -67,9 +68,7 @@ def read_items(source: Table, known_ids: np.ndarray, encoding: str | None = None
         names = {role: name for role, name in names.items() if not _ROW_NUMBERS.fullmatch(name)}
         if not names or len(set(names.values())) < len(names):
             raise HgrecError("an item table needs columns after the id, each with a name of its own")
-        if (row := table.first(blank := f'"{id_role}" IS NULL')) is not None:
-            place = table.place_of(row)
-            logger.warning("skipped %d rows with no item id, first at %s", table.delete(blank), place)
+        skip_blank_rows(table, [id_role], ["item id"])
         table.delete(f'"{id_role}" = ?', id_name)  # the header again, as where two exports are joined
         if table.count() == 0:
             raise HgrecError("the item table has no rows; fill it, or leave it out")

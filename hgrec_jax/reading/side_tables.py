@@ -51,14 +51,19 @@ def read_ids(source: Table, known_ids: np.ndarray, encoding: str | None = None) 
         return _rows(table, ("item",), known_ids)[:, 0]
 
 
-def _rows(table: TextTable, names: Sequence[str], first_ids: np.ndarray) -> np.ndarray:
-    if table.unparsed:
-        raise HgrecError(f"{table.first_unparsed}; mend or remove it")
-    if (row := table.first(blank := " OR ".join(f'"{role}" IS NULL' for role in table.columns))) is not None:
+def skip_blank_rows(table: TextTable, roles: Sequence[str], names: Sequence[str]) -> None:
+    """Drop the rows that lack any of these columns, with a warning that calls them `names`."""
+    if (row := table.first(blank := " OR ".join(f'"{role}" IS NULL' for role in roles))) is not None:
         place = table.place_of(row)
         logger.warning(
             "skipped %d rows with no %s, first at %s", table.delete(blank), " or no ".join(names), place
         )
+
+
+def _rows(table: TextTable, names: Sequence[str], first_ids: np.ndarray) -> np.ndarray:
+    if table.unparsed:
+        raise HgrecError(f"{table.first_unparsed}; mend or remove it")
+    skip_blank_rows(table, list(table.columns), names)
     rows = np.stack([np.asarray(table.column(f'"{role}"'), object) for role in table.columns], axis=1)
     # A category such as "book" looks like a column's name, so a row that starts with a known id is data.
     first = np.array([list(map(str, table.columns.values()))], object)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.ids import NONE, find_ids, respelled
+from hgrec_jax.data.ids import NONE, find_in_either_spelling, respelled
 from hgrec_jax.data.item_sets import binary_matrix, to_bits
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.serving.requests import as_ids, as_list, is_list
@@ -70,7 +70,7 @@ def _entries(
         )
         if len(labels) and (numbers == NONE).all():
             doubt = f"no key of the lists to {kind} is a query: {keys[0]!r} is the first"
-            if possible is None or (find_ids(possible, respelled(keys, possible)) == NONE).all():
+            if possible is None or (find_in_either_spelling(possible, keys) == NONE).all():
                 raise HgrecError(
                     f"{doubt}, and a query looks like {str(labels[0])!r}; "
                     f"give rows of query and item, or one list for all ({kind}= or --{kind})"

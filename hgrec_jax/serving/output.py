@@ -36,9 +36,9 @@ def write_file(path: Path, parts: Iterable[pd.DataFrame], *, excel: bool, escape
             write_csv(file, itertools.chain([first], parts), excel=excel, escape_formulas=escape_formulas)
             return
         # Stated, because an empty part has no types of its own.
+        texts = _text_columns(first)
         schema = pa.schema(
-            (name, pa.string() if name in _text_columns(first) else pa.from_numpy_dtype(first[name].dtype))
-            for name in first
+            (name, pa.string() if name in texts else pa.from_numpy_dtype(first[name].dtype)) for name in first
         )
         with pq.ParquetWriter(file, schema) as writer:
             for part in itertools.chain([first], parts):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from hgrec_jax.data.catalogue import Catalogue
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.data.ids import NONE, find_ids, respelled
+from hgrec_jax.data.ids import NONE, find_ids, find_in_either_spelling, respelled
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import to_bits
 from hgrec_jax.data.item_table import ItemTable
@@ -118,13 +118,13 @@ class KnownEvents:
         """NONE for an unknown id. With `what`, a warning counts those."""
         numbers = self._item_index.get_indexer(pd.Index(ids, dtype=object)).astype(np.int32)
         if (absent := numbers == NONE).any():
-            numbers[absent] = find_ids(self.item_ids, respelled(ids[absent], self.item_ids))
+            numbers[absent] = find_in_either_spelling(self.item_ids, ids[absent])
         if what and (unknown := (numbers == NONE).sum()):
             logger.warning("%d of %d %s are unknown and were skipped", unknown, len(ids), what)
         return numbers
 
     def of_users(self, ids: np.ndarray) -> Histories:
-        owners = find_ids(self.user_ids, respelled(ids, self.user_ids))
+        owners = find_in_either_spelling(self.user_ids, ids)
         return Histories(
             users=np.where(owners == NONE, NONE, self.users[owners]),
             starts=np.where(owners == NONE, 0, self.offsets[owners]),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.ids import NONE, find_ids, respelled
+from hgrec_jax.data.ids import NONE, find_in_either_spelling
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.features import features_of
@@ -62,7 +62,7 @@ class EarlierModel:
                 for kind in [named[1]] if named else [] if self._ours else ids:
                     old_ids, new_ids = ids[kind]
                     if (old.shape[:1], new.shape[:1]) == (old_ids.shape, new_ids.shape):
-                        return _with_rows(new, old, find_ids(old_ids, respelled(new_ids, old_ids)))
+                        return _with_rows(new, old, find_in_either_spelling(old_ids, new_ids))
                 if named:  # its rows are not one for each id
                     return new
             if old.shape != new.shape:

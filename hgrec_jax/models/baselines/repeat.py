@@ -43,7 +43,8 @@ class Repeat(Model):
         return {"exclude_seen": are_carts(train)}
 
     def graphs(self, train: Interactions) -> Graphs:
-        graphs = {"popularity": train.popularity() / (2 * train.popularity().max())}
+        popularity = train.popularity()
+        graphs = {"popularity": popularity / (2 * popularity.max())}
         if not self.fitted:
             return graphs
         span = 0 if train.times is None or train.anonymous else int(np.ptp(train.times))
