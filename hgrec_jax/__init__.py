@@ -1,6 +1,7 @@
 """Graph and hypergraph recommenders in JAX."""
 
 from hgrec_jax import datasets, graphs, losses, models, optimizers, plots, studies
+from hgrec_jax.auto.best_lists import auto
 from hgrec_jax.auto.later_events import evaluate
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.filters import first_visits, k_core
@@ -13,12 +14,14 @@ from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.serving.recommender import load
 from hgrec_jax.studies.compare import compare
 from hgrec_jax.studies.search import search
-from hgrec_jax.training.run import train_and_eval
+from hgrec_jax.training.run import blend, train_and_eval
 
 __all__ = [
     "HgrecError",
     "Queries",
     "Split",
+    "auto",
+    "blend",
     "compare",
     "datasets",
     "evaluate",

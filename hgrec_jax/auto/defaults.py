@@ -13,29 +13,35 @@ from hgrec_jax.data.sessions import sessions
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT
 from hgrec_jax.models.contract import Model
+from hgrec_jax.protocols.digests import data_digest
+from hgrec_jax.protocols.splits import Split
 from hgrec_jax.storage.archive import read_archive
 from hgrec_jax.storage.saved_model import MODEL_FILE
+from hgrec_jax.training.config import resolve
 from hgrec_jax.training.earlier_model import EarlierModel
-from hgrec_jax.training.identity import data_digest
 from hgrec_jax.training.result import Result
 from hgrec_jax.training.run_folder import CHECKPOINT
 
 logger = logging.getLogger("hgrec_jax")
 
 MODELS = {name.lower(): getattr(models, name) for name in models.__all__}
+MANY_REPEATS = 0.2  # of the targets
 
 
-def tuned_model(name: str) -> Model:
+def tuned_model(name: str) -> Model | None:
+    """None for "auto"."""
     plain = re.sub(r"[\W_]", "", name.lower())
+    if plain == "auto":
+        return None
     plain = "matrixfactorization" if plain in ("mf", "bpr", "bprmf") else plain
     if plain not in MODELS:
-        raise unknown_name("model", name, MODELS)
+        raise unknown_name("model", name, ["auto", *MODELS])
     return MODELS[plain].tuned()
 
 
 def config_for(
     log: Interactions,
-    model: Model,
+    model: Model | None,
     folder: Path,
     *,
     method: str | None,
@@ -44,7 +50,16 @@ def config_for(
     refit: bool | None,
     **split_options: Any,
 ) -> dict[str, Any]:
-    """`gap` cuts users' events into anonymous sessions at idle times longer than it."""
+    """`gap` cuts users' events into anonymous sessions at idle times longer than it. No model means auto."""
+    if gap is not None or method == "sessions":
+        log = sessions(log, gap)
+    if model is None:
+        if init_from is not None:
+            raise HgrecError("--init-from needs a --model; to repeat what auto chose before, use --reuse")
+        return {
+            "data": default_split(log, method, **split_options),
+            "refit": False if refit is False else "all",
+        }
     if (
         init_from is not None
         and init_from.resolve() == folder.resolve()
@@ -53,8 +68,6 @@ def config_for(
         logger.warning("%s has no model to start from yet, so this run starts from scratch", folder)
         init_from = None
     after = None if init_from is None else EarlierModel(init_from, model).events.end
-    if gap is not None or method == "sessions":
-        log = sessions(log, gap)
     data = default_split(log, method, after=after, **split_options)
     # A model that has not seen the latest period would be out of date on its first day.
     refit_by_default = is_by_time(data)
@@ -66,18 +79,28 @@ def config_for(
     return {
         "data": data,
         "model": _for_log(model, log),
-        "baselines": baselines_for(model, log),
+        "baselines": baselines_for(type(model).__name__, log),
         "init_from": init_from,
         "refit": "all" if refit else False,
     }
 
 
-def baselines_for(model: Model, log: Interactions) -> dict[str, Model]:
-    return {} if isinstance(model, models.ItemKNN) else {"item-kNN": _for_log(models.ItemKNN.tuned(), log)}
+def baselines_for(model_name: str, log: Interactions) -> dict[str, Model]:
+    return {} if model_name == "ItemKNN" else {"item-kNN": _for_log(models.ItemKNN.tuned(), log)}
 
 
 def _for_log(model: Model, log: Interactions) -> Model:
     return model.clone(**model.untimed_fields) if log.times is None else model
+
+
+def obstacle(model: Model, data: Split) -> str | None:
+    """The error that training would start with."""
+    try:
+        resolve({"data": data, "model": model})
+        model.examples(data.train)
+    except HgrecError as error:
+        return str(error)
+    return None
 
 
 def warn_if_beaten(result: Result) -> None:
@@ -96,7 +119,7 @@ def warn_if_beaten(result: Result) -> None:
                 "repeat" if name == OWN_MOST_BOUGHT else name.lower().replace("-", ""),
             )
     repeats, targets = result.protocol["seen_targets"], result.protocol["targets"]
-    if result.protocol["exclude_seen"] and repeats > 0.2 * targets:
+    if result.protocol["exclude_seen"] and repeats > MANY_REPEATS * targets:
         logger.warning(
             "%.0f%% of the test events are repeats, which lists leave out; try --model repeat, "
             "or allow them with --keep-seen",

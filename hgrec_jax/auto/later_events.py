@@ -63,10 +63,10 @@ def evaluate(
         exclude_seen=recommender._exclude_seen if exclude_seen is None else exclude_seen,
     )
     test = _evaluator(protocol, known, past)
-    others = baselines_for(scorer.model, past)
+    others = baselines_for(scorer.name, past)
     baselines = baseline_scores(others, past, test, metrics, scorer.devices)
     return Report(
-        **report_fields(scorer.model, test.scores(scorer, metrics), baselines),
+        **report_fields(scorer.name, test.scores(scorer, metrics), baselines),
         protocol=test.facts | {"overlapping_events": overlapping},
     )
 

@@ -8,6 +8,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
 
+from hgrec_jax.auto.best_lists import MINUTES
 from hgrec_jax.auto.default_split import SPLITS
 from hgrec_jax.auto.defaults import MODELS
 from hgrec_jax.cli import commands
@@ -29,7 +30,9 @@ def parser() -> ArgumentParser:
     inspect = add(commands.inspect, "say what a log holds, and which models it can feed")
     inspect.add_argument("--json", action="store_true", help="print one JSON object")
     _add_log(inspect)
-    _add_train(add(commands.train, "train a tuned model on a log, and test it beside baselines"))
+    _add_train(
+        add(commands.train, "make the best lists of a log, or train one model, and test beside baselines")
+    )
     _add_evaluate(add(commands.evaluate, "score a saved model on later events, beside baselines"))
     _add_recommend(add(commands.recommend, "make lists from a saved model"))
 
@@ -81,7 +84,9 @@ def _add_compare(command: ArgumentParser) -> None:
 
 def _add_train(train: ArgumentParser) -> None:
     flag = train.add_argument
-    flag("--model", required=True, metavar="NAME", help=", ".join(MODELS))
+    flag("--model", default="auto", metavar="NAME", help=f"auto (the default), {', '.join(MODELS)}")
+    flag("--minutes", type=float, metavar="N", help=f"the time that auto may take (default: {MINUTES})")
+    flag("--reuse", type=as_path, metavar="DIR", help="take auto's earlier choice, which may be in --out")
     flag(
         "--out",
         required=True,
@@ -89,7 +94,7 @@ def _add_train(train: ArgumentParser) -> None:
         metavar="DIR",
         help="the folder for the model and the run's record",
     )
-    about = "after the test, train again on all events (default: only under the time split)"
+    about = "after the test, train again on all events (default: for auto, and under the time split)"
     flag("--refit", action=argparse.BooleanOptionalAction, help=about)
     flag(
         "--init-from", type=as_path, metavar="DIR", help="start from an earlier model, which may be in --out"
@@ -99,7 +104,7 @@ def _add_train(train: ArgumentParser) -> None:
         about = f"the {part} part's first date, or its share of the events"
         flag(f"--{part}", type=_share_or_date, metavar="DATE|SHARE", help=about)
     _add_queries(train)
-    _add_seen(train, "left out, but kept for sessions")
+    _add_seen(train, "left out, but kept for sessions, and by auto where many events repeat")
     _add_run(train)
     _add_log(train)
 

@@ -4,6 +4,7 @@ import io
 import json
 import logging.handlers
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import redirect_stdout
@@ -17,8 +18,10 @@ import pandas as pd
 
 import hgrec_jax as hg
 from hgrec_jax.auto import defaults, inspection
+from hgrec_jax.auto.best_lists import MINUTES, auto_since
 from hgrec_jax.devices import join
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.reading.logs import OPTIONS, ROLES, Reading, read_log
 from hgrec_jax.reading.side_tables import read_ids, read_pairs
 from hgrec_jax.serving import output
@@ -40,8 +43,13 @@ def inspect(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    started = time.perf_counter()
     _join(args)
-    model, reading = defaults.tuned_model(args.model), _filtered_log(args)
+    model = defaults.tuned_model(args.model)
+    for flag in _given(args, "minutes", "reuse") if model is not None else ():
+        raise HgrecError(f"--{flag} belongs to auto, which chooses its own models; leave it or --model out")
+    check_value("--minutes", args.minutes, Positive | None)
+    reading = _filtered_log(args)
     inspection.risks(reading)
     config = defaults.config_for(
         reading.log,
@@ -55,7 +63,11 @@ def train(args: Namespace) -> None:
     )
     if args.exclude_seen is not None:
         config["exclude_seen"] = args.exclude_seen
-    result = hg.train_and_eval(with_changes(config, args.set), args.out, restart=args.restart)
+    config = with_changes(config, args.set)
+    if model is None:
+        result = auto_since(started, config, args.minutes or MINUTES, args.out, args.reuse, args.restart)
+    else:
+        result = hg.train_and_eval(config, args.out, restart=args.restart)
     _print_result(result, args.out, args.json)
     defaults.warn_if_beaten(result)
 

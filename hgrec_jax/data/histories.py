@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hgrec_jax.data.ids import NONE
-from hgrec_jax.data.item_sets import ItemSets, binary_matrix, spans
+from hgrec_jax.data.item_sets import ItemSets, binary_matrix, set_bits, spans
 from hgrec_jax.errors import HgrecError
 
 
@@ -52,6 +52,14 @@ class Histories:
     def seen(self, n_items: int) -> ItemSets:
         rows, events = spans(self.starts, self.stops)
         return binary_matrix(rows, self.items[events], (len(self), n_items))
+
+    def excluded_bits(self, n_items: int, exclude_seen: bool) -> np.ndarray:
+        """A row of bits for each query, in which those of its own items are set if they are excluded."""
+        bits = np.zeros((len(self), -(-n_items // 8)), np.uint8)
+        if exclude_seen:
+            rows, events = spans(self.starts, self.stops)
+            set_bits(bits, rows, self.items[events])
+        return bits
 
 
 def continued(earlier: Histories, later: Histories) -> Histories:

@@ -5,12 +5,20 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse
 
+from hgrec_jax.data.ids import NONE
+
 ItemSets: TypeAlias = scipy.sparse.csr_array
 
 
 def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> ItemSets:
     """True at each (row, column), with each row's columns distinct and sorted."""
     return scipy.sparse.coo_array((np.ones(len(rows), bool), (rows, columns)), shape=shape).tocsr()
+
+
+def looked_up(sets: ItemSets, lists: np.ndarray) -> np.ndarray:
+    """The value that each row of `sets` has for each item of that row's list, and 0 for NONE."""
+    rows = np.repeat(np.arange(len(lists)), lists.shape[1])
+    return sets[rows, lists.ravel()].reshape(lists.shape) * (lists != NONE)
 
 
 def to_bits(sets: ItemSets) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import Complement, ItemSets
+from hgrec_jax.data.item_sets import Complement, ItemSets, looked_up
 from hgrec_jax.evaluation.metrics import measure, parse_metric
 from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.protocol import Protocol
@@ -39,8 +39,10 @@ class Evaluator:
             the model has no evidence.
     """
 
-    def __init__(self, protocol: Protocol, part: int, known: Interactions) -> None:
-        self.held = held = holdout(protocol.data, part, known)
+    def __init__(self, protocol: Protocol, part: int, known: Interactions, sample: int | None = None) -> None:
+        """With `sample`, only that many queries are scored."""
+        self.known, held = known, holdout(protocol.data, part, known)
+        self.held = held = held if sample is None else held.sample(sample)
         self.exclude_seen, negatives = protocol.exclude_seen, protocol.eval_negatives
         self.served_with: Sequence[Mask] | None = None
         self.candidates, ranking, most = None, "full", None
@@ -77,7 +79,7 @@ class Evaluator:
         by_query = {metric: values for metric, values in measured.items() if values.ndim}
         by_target = {}
         if not self.exclude_seen:
-            is_repeat = held.n_repeats[:, None] > 0 if lists is None else _looked_up(held.repeats, lists) > 0
+            is_repeat = held.n_repeats[:, None] > 0 if lists is None else looked_up(held.repeats, lists) > 0
             for kind, own, counts in (
                 ("repeats", hits & is_repeat, held.n_repeats),
                 ("new items", hits & ~is_repeat, held.n_targets - held.n_repeats),
@@ -102,7 +104,7 @@ class Evaluator:
         if masks is None and held.n_targets.max() == 1 and "coverage" not in names:
             return None, ranking.ranks_of(_as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
         lists = ranking.best_items(longest)[0] if masks is None else ranking.served_items(longest)[0]
-        return lists, _looked_up(held.answers, lists) > 0
+        return lists, looked_up(held.answers, lists) > 0
 
 
 def _as_table(counts: ItemSets) -> np.ndarray:
@@ -111,12 +113,6 @@ def _as_table(counts: ItemSets) -> np.ndarray:
     table = np.full((len(sizes), max(1, sizes.max())), NONE, np.int32)
     table[np.arange(table.shape[1]) < sizes[:, None]] = np.repeat(counts.indices, counts.data)
     return table
-
-
-def _looked_up(sets: ItemSets, lists: np.ndarray) -> np.ndarray:
-    """The value that each row of `sets` has for each item of that row's list, and 0 for NONE."""
-    rows = np.repeat(np.arange(len(lists)), lists.shape[1])
-    return sets[rows, lists.ravel()].reshape(lists.shape) * (lists != NONE)
 
 
 def _means(measured: dict[str, np.ndarray]) -> dict[str, float]:
@@ -157,7 +153,7 @@ def describe(protocol: dict[str, Any]) -> list[str]:
 
 def _counted(negatives: np.ndarray, answers: ItemSets) -> ItemSets:
     """How often each row of `negatives` holds each item that is known and is not its answer."""
-    rows, columns = np.nonzero((negatives != NONE) & (_looked_up(answers, negatives) == 0))
+    rows, columns = np.nonzero((negatives != NONE) & (looked_up(answers, negatives) == 0))
     return ItemSets((np.ones(len(rows), np.int32), (rows, negatives[rows, columns])), shape=answers.shape)
 
 

@@ -77,10 +77,10 @@ def baseline_scores(
     return scores
 
 
-def report_fields(model: Model, own: Scores, baselines: Mapping[str, Scores]) -> dict[str, Any]:
+def report_fields(model_name: str, own: Scores, baselines: Mapping[str, Scores]) -> dict[str, Any]:
     """All that a `Report` takes, but for its protocol."""
     return {
-        "model_name": type(model).__name__,
+        "model_name": model_name,
         "metrics": own.metrics,
         "queries": own.queries,
         "baselines": {name: scores.metrics for name, scores in baselines.items()},

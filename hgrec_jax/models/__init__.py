@@ -1,6 +1,7 @@
 """The models, one file a paper."""
 
 from hgrec_jax.models.baselines.ease import EASE
+from hgrec_jax.models.baselines.graph_filter import GraphFilter
 from hgrec_jax.models.baselines.gru4rec import GRU4Rec
 from hgrec_jax.models.baselines.item_knn import ItemKNN
 from hgrec_jax.models.baselines.lightgcn import LightGCN
@@ -8,6 +9,7 @@ from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.baselines.popularity import Popularity
 from hgrec_jax.models.baselines.repeat import Repeat
 from hgrec_jax.models.baselines.sasrec import SASRec
+from hgrec_jax.models.baselines.transitions import Transitions
 from hgrec_jax.models.dhcn import DHCN
 from hgrec_jax.models.hgcl import HGCL
 from hgrec_jax.models.hyperrec import HyperRec
@@ -20,6 +22,7 @@ __all__ = [
     "HGCL",
     "SHT",
     "GRU4Rec",
+    "GraphFilter",
     "HyperRec",
     "ItemKNN",
     "LightGCN",
@@ -28,4 +31,5 @@ __all__ = [
     "Repeat",
     "SASRec",
     "SelfGNN",
+    "Transitions",
 ]

@@ -1,6 +1,6 @@
 """The queries and answers of a split's validation or test part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,20 @@ class Holdout:
     users_without_history: int
     negatives: np.ndarray | None
     facts: dict[str, np.ndarray]
+
+    def sample(self, most: int) -> "Holdout":
+        """At most this many of the queries, always the same ones."""
+        rows = np.sort(np.random.default_rng(0).permutation(len(self.histories))[:most])
+        by_query = {
+            name: getattr(self, name)
+            for name in ("answers", "n_targets", "repeats", "n_repeats", "negatives")
+        }
+        return replace(
+            self,
+            histories=self.histories.take(rows),
+            facts={name: values[rows] for name, values in self.facts.items()},
+            **{name: values[rows] for name, values in by_query.items() if values is not None},
+        )
 
 
 def holdout(split: Split, part: int, known: Interactions) -> Holdout:

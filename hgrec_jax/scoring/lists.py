@@ -10,7 +10,6 @@ import numpy as np
 
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
-from hgrec_jax.data.item_sets import set_bits, spans
 from hgrec_jax.scoring.scorers import Block, ModelScorer, PopularFiller, Scorer
 from hgrec_jax.scoring.top_k import masked_top_k, target_ranks
 
@@ -90,7 +89,7 @@ class Ranking:
         return self.scorer.n_items if self.candidates is None else self.candidates.shape[1]
 
     def _for_each_block(self, answer: Callable[..., None]) -> None:
-        scorer, candidates = self.scorer, self.candidates
+        scorer, candidates = self.scorer.for_lists(self.exclude_seen), self.candidates
 
         def work(block: Block) -> None:
             rows, length = block
@@ -116,10 +115,7 @@ class Ranking:
             list(pool.map(work, blocks[alone:]))
 
     def _excluded(self, rows: np.ndarray) -> np.ndarray:
-        histories, bits = self.histories, np.zeros((len(rows), -(-self.scorer.n_items // 8)), np.uint8)
-        if self.exclude_seen:
-            owners, events = spans(histories.starts[rows], histories.stops[rows])
-            set_bits(bits, owners, histories.items[events])
+        bits = self.histories.take(rows).excluded_bits(self.scorer.n_items, self.exclude_seen)
         for mask in self.masks:
             bits |= mask(rows)
         return bits

@@ -52,6 +52,10 @@ class Scorer:
         """The same for each query's own `candidates`, `[queries, n]`."""
         return _columns(self.scores(histories, length), candidates)
 
+    def for_lists(self, exclude_seen: bool) -> "Scorer":
+        """The scorer to use for lists that leave out the items of a history, or that keep them."""
+        return self
+
     def blocks(self, histories: Histories, n_scores: int | None = None) -> Iterator[Block]:
         """Queries with histories of like length, in few shapes, since each shape is compiled.
 
@@ -124,6 +128,19 @@ class ModelScorer(Scorer):
             popularity=train.popularity(),
             history_length=_history_length(model, train),
         ).on(devices)
+
+    @property
+    def name(self) -> str:
+        return type(self.model).__name__
+
+    @property
+    def models(self) -> list["ModelScorer"]:
+        """Itself, where a blend has its members."""
+        return [self]
+
+    def with_models(self, models: list["ModelScorer"], train: Interactions) -> "ModelScorer":
+        """With others, trained on `train`, in the place of `models`."""
+        return models[0]
 
     def on(self, devices: Devices) -> "ModelScorer":
         if devices.mesh is None:

@@ -29,17 +29,17 @@ def masked_top_k(
             With a random start for each row, a constant scorer scores at chance.
         candidates: the item of each score. The default is all `n_items`, in order.
     """
-    scores = _masked(scores, excluded)
+    scores = masked(scores, excluded)
 
     def with_fair_cut() -> jax.Array:
         last = best[:, k - 1, None]
         claims = jnp.where(
             scores == last, -_turns(candidates, tie_starts, n_items).astype(jnp.float32), -jnp.inf
         )
-        return _top_k(jnp.where(scores > last, jnp.inf, claims), k)[1]
+        return top_k(jnp.where(scores > last, jnp.inf, claims), k)[1]
 
     # The barrier keeps XLA from merging our slices into top_k, which would turn it into a full sort.
-    best, columns = jax.lax.optimization_barrier(_top_k(scores, min(k + 1, scores.shape[1])))
+    best, columns = jax.lax.optimization_barrier(top_k(scores, min(k + 1, scores.shape[1])))
     # Only a tie across the end of a list needs a second pass over all the scores.
     tied = (best[:, k:] == best[:, k - 1, None]) & (best[:, k:] > -jnp.inf)
     columns = jax.lax.cond(tied.any(), with_fair_cut, lambda: columns[:, :k])
@@ -60,7 +60,7 @@ def target_ranks(
     n_items: int,
 ) -> jax.Array:
     """How many items `masked_top_k` would list before each row's target, or NONE if it has no place."""
-    scores, targets = _masked(scores, excluded), targets[:, None]
+    scores, targets = masked(scores, excluded), targets[:, None]
     if candidates is None:
         own = jnp.take_along_axis(scores, targets, axis=1)
     else:
@@ -70,7 +70,7 @@ def target_ranks(
     return jnp.where(((targets != NONE) & (own > -jnp.inf))[:, 0], ranks, NONE)
 
 
-def _masked(scores: jax.Array, excluded: jax.Array) -> jax.Array:
+def masked(scores: jax.Array, excluded: jax.Array) -> jax.Array:
     allowed = (jnp.unpackbits(excluded, axis=1, count=scores.shape[1]) == 0) & ~jnp.isnan(scores)
     return jnp.where(allowed, scores.astype(jnp.float32), -jnp.inf)  # top_k is only fast in float32
 
@@ -84,7 +84,7 @@ def _turns(items: jax.Array | None, tie_starts: jax.Array, n_items: int) -> jax.
     return jnp.where(steps < 0, steps + n_items, steps)
 
 
-def _top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+def top_k(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """`lax.top_k`, but it looks only inside the k blocks with the highest maxima, which hold the best k."""
     rows, n_items = scores.shape
     if n_items < 2 * k * _BLOCK:

@@ -10,6 +10,7 @@ import pandas as pd
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.item_table import ItemTable
 from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.scoring.new_items import widening
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.serving.requests import as_list
@@ -20,7 +21,9 @@ logger = logging.getLogger("hgrec_jax")
 _LIST_COLUMNS = ("query", "rank", "item", "score", "source")
 
 
-def with_table(scorer: ModelScorer, events: KnownEvents, table: ItemTable) -> tuple[ModelScorer, KnownEvents]:
+def with_table(
+    scorer: TrainedScorer, events: KnownEvents, table: ItemTable
+) -> tuple[TrainedScorer, KnownEvents]:
     """An item with training events keeps its features, since its id's vector was trained beside them."""
     text, train = table.without_vectors(), events.trained_on
     events = replace(events, table=text if events.table is None else events.table.updated(text))
@@ -30,7 +33,7 @@ def with_table(scorer: ModelScorer, events: KnownEvents, table: ItemTable) -> tu
             logger.warning(
                 "%d items of the table are new, and this %s cannot rank them; "
                 "train a model that learns vectors, with the item table (--items)",
-                *((numbers == NONE).sum(), type(scorer.model).__name__),
+                *((numbers == NONE).sum(), scorer.name),
             )
         return scorer, events
 
@@ -48,8 +51,13 @@ def with_table(scorer: ModelScorer, events: KnownEvents, table: ItemTable) -> tu
         train.catalogue.with_listed(untrained), table=features.updated(newer.rows_of(untrained))
     )
     train = train.with_catalogue(catalogue)
-    wider = ModelScorer.untrained(scorer.model, train, scorer.devices)
-    scorer = widening(wider, train.item_ids, events.item_ids)(scorer.params)
+    wider = [
+        widening(ModelScorer.untrained(own.model, train, own.devices), train.item_ids, events.item_ids)(
+            own.params
+        )
+        for own in scorer.models
+    ]
+    scorer = scorer.with_models(wider, train)
     return scorer, replace(events.in_catalogue(train.item_ids), trained_on=train)
 
 

@@ -1,7 +1,7 @@
 """Raw ids in, a table of recommendations out."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -26,6 +26,7 @@ from hgrec_jax.models.contract import Model, Trained
 from hgrec_jax.reading.items import read_items
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
+from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.scoring.lists import Mask, Ranking
 from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, Scorer
 from hgrec_jax.serving.item_filters import ItemLists, ItemMask
@@ -43,15 +44,11 @@ _ROWS_AT_ONCE = 2**18
 class Recommender:
     """A trained model with its ids and everyone's history. Get one from a result, or from `hg.load`."""
 
-    def __init__(self, scorer: ModelScorer, events: KnownEvents, exclude_seen: bool) -> None:
+    def __init__(self, scorer: TrainedScorer, events: KnownEvents, exclude_seen: bool) -> None:
         self._scorer, self._events, self._exclude_seen = scorer, events, exclude_seen
 
     def __repr__(self) -> str:
-        return f"Recommender({self._name}, {len(self.users):,} users, {len(self.items):,} items)"
-
-    @property
-    def _name(self) -> str:
-        return type(self._scorer.model).__name__
+        return f"Recommender({self._scorer.name}, {len(self.users):,} users, {len(self.items):,} items)"
 
     @property
     def users(self) -> list[str]:
@@ -154,17 +151,14 @@ class Recommender:
 
     def item_vectors(self) -> pd.DataFrame:
         """A row for each item, by id. A score is the dot product of a user's row and an item's."""
-        self._require_vectors()
-        return _vector_table(self._scorer.item_vectors, self._events.item_ids, "item")
+        return _vector_table(self._with_vectors().item_vectors, self._events.item_ids, "item")
 
     def user_vectors(self) -> pd.DataFrame:
         """A row for each user that the model knows anything about, by id, as of the end of the data."""
-        self._require_vectors()
+        scorer = self._with_vectors()
         queries = self._at(self._events.of_users(self._events.user_ids), None)
         known = np.flatnonzero(~queries.cold)
-        return _vector_table(
-            self._scorer.query_vectors(queries.take(known)), self._events.user_ids[known], "user"
-        )
+        return _vector_table(scorer.query_vectors(queries.take(known)), self._events.user_ids[known], "user")
 
     def item_drift(self, items: Iterable[Any]) -> pd.DataFrame:
         """Each item's vector in each period that has it, by item and the period's end."""
@@ -188,10 +182,13 @@ class Recommender:
         write_model(folder / MODEL_FILE, self._scorer, self._events, self._exclude_seen, outdated)
 
     def _models_table(self, name: str, lack: str) -> Callable[..., pd.DataFrame]:
-        scorer, events = self._scorer, self._events
-        if name not in scorer.model.serves:
+        scorer, events = (
+            next((own for own in self._scorer.models if name in own.model.serves), None),
+            self._events,
+        )
+        if scorer is None:
             others = [kind for kind in models.__all__ if name in getattr(models, kind).serves]
-            raise HgrecError(f"{self._name} {lack}; train {' or '.join(others)}")
+            raise HgrecError(f"{self._scorer.name} {lack}; train {' or '.join(others)}")
 
         def apply(method: str, *arguments: Any) -> Any:
             return scorer.apply(method, scorer.encoded, *arguments)
@@ -255,7 +252,7 @@ class Recommender:
     def _similarity(self) -> Scorer:
         """A model with no vectors scores the items that would follow a history of one."""
         scorer = self._scorer
-        if isinstance(scorer.model, Popularity):
+        if all(isinstance(own.model, Popularity) for own in scorer.models):
             raise HgrecError("Popularity knows nothing of which items are alike; train any other model")
         if scorer.item_vectors is None:
             return scorer
@@ -263,19 +260,25 @@ class Recommender:
             vectors=unit_length(scorer.item_vectors), popularity=scorer.popularity, devices=scorer.devices
         )
 
-    def _require_vectors(self) -> None:
-        if self._scorer.item_vectors is None:
-            raise HgrecError(f"{self._name} has no vectors; train a model that learns them")
+    def _with_vectors(self) -> ModelScorer:
+        if not isinstance(self._scorer, ModelScorer) or self._scorer.item_vectors is None:
+            raise HgrecError(f"{self._scorer.name} has no vectors; train a model that learns them (--model)")
+        return self._scorer
 
 
-def load(path: str | PathLike[str], *, model: Model | None = None, mesh: Any = None) -> Recommender:
+def load(
+    path: str | PathLike[str], *, model: Model | Mapping[str, Model] | None = None, mesh: Any = None
+) -> Recommender:
     """Open a saved model or a run folder.
 
     Args:
-        model: for a model from outside this package, the one that it was trained as.
+        model: for a model from outside this package, the one that it was trained as. For such members of a
+            blend, a dict of them by name.
         mesh: devices to share the queries, as in a config. It need not be the one that trained.
     """
-    if not isinstance(model, Model | None):
+    if not all(
+        isinstance(own, Model | None) for own in (model.values() if isinstance(model, Mapping) else [model])
+    ):
         raise HgrecError(f"model must be a model object such as YourModel(...), not {model!r}")
     with (devices := Devices.of(mesh)).on_host():
         scorer, events, exclude_seen = read_model(model_file(path), model)

@@ -1,7 +1,7 @@
 """What a saved model holds, and the checks on opening one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ import numpy as np
 
 from hgrec_jax import models
 from hgrec_jax.batching.batches import placeholder_batch
-from hgrec_jax.errors import HgrecError
+from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.fields import fields_of
 from hgrec_jax.files import as_path
 from hgrec_jax.models.contract import Model
+from hgrec_jax.scoring.blend import BlendScorer, TrainedScorer
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.storage.archive import damaged, read_archive, write_archive
 from hgrec_jax.storage.known_events import KnownEvents
@@ -23,22 +24,33 @@ MODEL_FILE = "model.npz"
 
 
 def write_model(
-    file: Path, scorer: ModelScorer, events: KnownEvents, exclude_seen: bool, outdated: Sequence[Path] = ()
+    file: Path, scorer: TrainedScorer, events: KnownEvents, exclude_seen: bool, outdated: Sequence[Path] = ()
 ) -> None:
-    kind = type(scorer.model)
-    ours = getattr(models, kind.__name__, None) is kind
-    content = {
-        "model": kind.__name__,
-        "fields": fields_of(scorer.model) if ours else None,
+    write_archive(file, _stored(scorer) | {"memory": events.stored(), "exclude_seen": exclude_seen}, outdated)
+
+
+def _stored(scorer: TrainedScorer) -> dict[str, Any]:
+    if isinstance(scorer, BlendScorer):
+        members = {name: _stored(member) for name, member in scorer.members.items()}
+        # With "fields", a release that has no blends says that the file is from a newer one.
+        return {
+            "model": scorer.name,
+            "fields": {},
+            "members": members,
+            "trends": scorer.trends,
+            "ranker": scorer.ranker,
+        }
+    return {
+        "model": scorer.name,
+        "fields": fields_of(scorer.model)
+        if getattr(models, scorer.name, None) is type(scorer.model)
+        else None,
         "params": scorer.params,
         "graphs": scorer.graphs,
         "period_starts": scorer.period_starts,
         "popularity": scorer.popularity,
         "history_length": scorer.history_length,
-        "memory": events.stored(),
-        "exclude_seen": exclude_seen,
     }
-    write_archive(file, content, outdated)
 
 
 def model_file(path: str | PathLike[str]) -> Path:
@@ -52,21 +64,52 @@ def model_file(path: str | PathLike[str]) -> Path:
     return file
 
 
-def read_model(file: Path, model: Model | None) -> tuple[ModelScorer, KnownEvents, bool]:
+def read_model(
+    file: Path, model: Model | Mapping[str, Model] | None
+) -> tuple[TrainedScorer, KnownEvents, bool]:
     saved = read_archive(file)
     try:
-        model = model or _own_model(file, saved["model"], saved["fields"])
-        scorer = ModelScorer(
-            model=model,
-            history_length=model.history_length() or saved.get("history_length", 1),
-            params=saved["params"],
-            graphs=saved["graphs"],
-            period_starts=saved["period_starts"],
-            popularity=saved["popularity"],
-        )
         events, exclude_seen = KnownEvents.restored(saved["memory"]), saved["exclude_seen"]
+        if "members" in saved:
+            return _restored_blend(file, saved, model, events), events, exclude_seen
+        if isinstance(model, Mapping):
+            raise HgrecError(f"{file} holds one model, not a blend; give model= that model, not a dict")
+        model = model or _own_model(file, saved)
+        return _restored(file, saved, model, events), events, exclude_seen
     except (KeyError, TypeError) as error:
         raise damaged(file) from error
+
+
+def _restored_blend(file: Path, saved: dict[str, Any], given: Any, events: KnownEvents) -> BlendScorer:
+    if isinstance(given, Model):
+        raise HgrecError(
+            f"{file} holds a blend; give model= a dict of its members' models by name, or nothing"
+        )
+    for name in (given := given or {}).keys() - saved["members"].keys():
+        raise unknown_name("member of the saved blend:", name, saved["members"])
+    members = {
+        name: _restored(file, member, given.get(name) or _own_model(file, member, name), events)
+        for name, member in saved["members"].items()
+    }
+    if (
+        not members
+        or not (
+            blend := BlendScorer.of(members, saved["trends"], saved["ranker"], saved["exclude_seen"])
+        ).is_whole()
+    ):
+        raise damaged(file)
+    return blend
+
+
+def _restored(file: Path, saved: dict[str, Any], model: Model, events: KnownEvents) -> ModelScorer:
+    scorer = ModelScorer(
+        model=model,
+        history_length=model.history_length() or saved.get("history_length", 1),
+        params=saved["params"],
+        graphs=saved["graphs"],
+        period_starts=saved["period_starts"],
+        popularity=saved["popularity"],
+    )
     misfit = HgrecError(
         f"the {saved['model']} in {file} does not fit this model; pass the one that it was trained as"
     )
@@ -78,7 +121,7 @@ def read_model(file: Path, model: Model | None) -> tuple[ModelScorer, KnownEvent
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, scorer.params):
         raise misfit
     _check_contents(file, scorer, events, n_scores=scores.shape[-1])
-    return scorer, events, exclude_seen
+    return scorer
 
 
 def _check_contents(file: Path, scorer: ModelScorer, events: KnownEvents, n_scores: int) -> None:
@@ -88,18 +131,20 @@ def _check_contents(file: Path, scorer: ModelScorer, events: KnownEvents, n_scor
         raise HgrecError(f"{file} holds parameters that are not finite; copy it again or train again")
     fits = events.is_whole() and len(events.item_ids) == scorer.n_items == n_scores
     # Another author's table may have spare rows, and no query comes back under a session's id.
-    if fits and type(scorer.model).__name__ in models.__all__ and (n_users := len(events.model_user_ids)):
+    if fits and scorer.name in models.__all__ and (n_users := len(events.model_user_ids)):
         tables = scorer.params.get("params", {})
         fits = all(len(tables[name]) == n_users for name in tables if re.fullmatch(r"users(_\d+)?", name))
     if not fits:
         raise HgrecError(f"the ids in {file} do not match its tables; copy it again or train again")
 
 
-def _own_model(file: Path, name: str, fields: dict[str, Any] | None) -> Model:
+def _own_model(file: Path, saved: dict[str, Any], member: str | None = None) -> Model:
+    name, fields = saved["model"], saved["fields"]
     if fields is None:
+        given = f"{name}(...)" if member is None else f"{{{member!r}: {name}(...)}}"
         raise HgrecError(
             f"{file} holds the model {name}, which is not part of hgrec_jax; "
-            f"open it with hg.load(path, model={name}(...))"
+            f"open it with hg.load(path, model={given})"
         )
     if name not in models.__all__ or fields.keys() - fields_of(getattr(models, name)()).keys():
         raise HgrecError(f"{file} holds the model {name} from a newer release; upgrade hgrec_jax")

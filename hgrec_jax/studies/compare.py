@@ -15,10 +15,14 @@ import pandas as pd
 from hgrec_jax.errors import FolderBusy, HgrecError, unknown_name
 from hgrec_jax.fields import check_value
 from hgrec_jax.files import as_path, replacing
+from hgrec_jax.protocols.digests import data_digest
+from hgrec_jax.protocols.protocol import Protocol
 from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.variants import NoisySplit
-from hgrec_jax.training.config import Seed, Settings, resolve
-from hgrec_jax.training.identity import data_digest, identity
+from hgrec_jax.training.blend_config import resolve_each
+from hgrec_jax.training.config import Seed
+from hgrec_jax.training.identity import identity
+from hgrec_jax.training.result import Result
 from hgrec_jax.training.run import train_and_eval
 
 logger = logging.getLogger("hgrec_jax")
@@ -27,7 +31,7 @@ _KEPT = "queries.parquet"
 
 
 def compare(
-    configs: Mapping[str, Mapping[str, Any]],
+    configs: Mapping[str, Mapping[str, Any] | Result],
     seeds: Iterable[int] = range(3),
     *,
     reference: str | None = None,
@@ -36,7 +40,7 @@ def compare(
     """Run each config with each seed, and test each against the reference. See docs/comparing.md.
 
     Args:
-        configs: by label. All must have the same split and protocol.
+        configs: by label. All must have the same split and protocol. A finished result stands as it is.
         reference: a label. The default is the first.
         workdir: where each run leaves its folder. Finished runs there are reused, if nothing has changed.
     """
@@ -52,12 +56,20 @@ def compare(
         check_value("a seed", seed, Seed)
     if (reference := next(iter(configs)) if reference is None else reference) not in configs:
         raise unknown_name("reference", reference, configs)
-    settings = _resolved(configs)
+    results = {label: given for label, given in configs.items() if isinstance(given, Result)}
+    settings = resolve_each(
+        {label: given for label, given in configs.items() if not isinstance(given, Result)}
+    )
+    settings = {label: results[label]._settings if label in results else settings[label] for label in configs}
     metrics = _check_one_protocol(settings)
 
     runs, failures = [], {}
-    for label, own in settings.items():
-        config, stamp = {**configs[label], "data": own.data}, None
+    for label, given in configs.items():
+        own = settings[label]
+        if isinstance(given, Result):
+            runs.append(Run(label, own.seed, given.summary(), given.queries))
+            continue
+        config, stamp = {**given, "data": own.data}, None
         for seed in seeds:
             print(f"{label}, seed {seed}", file=sys.stderr)
             try:
@@ -78,24 +90,10 @@ def compare(
     return Comparison(runs, metrics, reference, failures)
 
 
-def _resolved(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Settings]:
-    """Every config is checked before any runs, and a data function is called once."""
-    settings: dict[str, Settings] = {}
-    loaded: dict[int, Any] = {}
-    for label, config in configs.items():
-        source = id(config.get("data")) if isinstance(config, Mapping) else None
-        try:
-            settings[label] = resolve({**config, "data": loaded[source]} if source in loaded else config)
-        except HgrecError as error:
-            raise type(error)(f"{label}: {error}") from error
-        loaded[id(config["data"])] = settings[label].data
-    return settings
-
-
-def _check_one_protocol(settings: Mapping[str, Settings]) -> list[str]:
+def _check_one_protocol(settings: Mapping[str, Protocol]) -> list[str]:
     """Returns the metrics that all have."""
 
-    def protocol(own: Settings) -> dict[str, Any]:
+    def protocol(own: Protocol) -> dict[str, Any]:
         data = own.data.clean if isinstance(own.data, NoisySplit) else own.data
         return {"data": data_digest(data)} | own.test_conditions()
 

@@ -10,6 +10,7 @@ import numpy as np
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.protocols.splits import TRAIN, Split
+from hgrec_jax.training.blend_config import resolve_run
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import with_values
 
@@ -51,7 +52,7 @@ class NoisySplit(Split):
 
 def with_noise(config: Mapping[str, Any], shares: Iterable[float] = (0.05, 0.1, 0.25)) -> Configs:
     """The config as "clean", then with each share of random events added to the training part."""
-    data = resolve(config).data
+    data = resolve_run(config).data
     noisy = {f"{100 * share:g}% noise": {**config, "data": _noisy(data, share)} for share in shares}
     return {"clean": {**config, "data": data}} | noisy
 

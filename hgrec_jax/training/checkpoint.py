@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from hgrec_jax.errors import CannotResume, HgrecError
+from hgrec_jax.protocols.digests import digest
 from hgrec_jax.storage.archive import read_archive, write_archive
 from hgrec_jax.training.config import Settings
-from hgrec_jax.training.identity import changed_keys, digest, fingerprint, source_digest
-from hgrec_jax.training.run_folder import installed_version
+from hgrec_jax.training.identity import changed_keys, fingerprint, source_digest
+from hgrec_jax.training.run_folder import MEMBER_CHECKPOINTS, installed_version
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -37,17 +38,21 @@ class Progress:
 class Checkpoint:
     """A run is one training or, with `refit`, two. Each calls `resume` once, and `keep` after each epoch.
 
+    A blend's has no training of its own, and a further file for each member that trains.
+
     Args:
-        given: the keys that the user's config sets.
+        given: the user's config.
         restart: start again from a checkpoint that cannot be resumed, where that would be an error.
 
     Attributes:
         settings: those to run with. A run from another release keeps the defaults that it started with.
+        choices: what the run has decided so far, as plain data. `save` keeps them.
     """
 
-    def __init__(self, file: Path, settings: Settings, given: Collection[str], restart: bool) -> None:
+    def __init__(self, file: Path, settings: Any, given: Mapping[str, Any], restart: bool) -> None:
         self.file, self._restart, self._writes = file, restart, settings.devices.writes_files
-        self.settings = settings
+        self.settings, self._given = settings, given
+        self.choices: dict[str, Any] = {}
         self._versions = {name: installed_version(name) for name in ("jax", "flax", "optax")}
         self._versions |= {"hgrec_jax": source_digest(), "platform": jax.default_backend()}
         self._trainings: list[Progress] = []
@@ -56,6 +61,14 @@ class Checkpoint:
         if file.exists():
             self._open(given)
         self._run = fingerprint(self.settings)
+
+    def of_member(self, name: str, settings: Settings) -> "Checkpoint":
+        self.save()
+        given = {**self._given.get("members", {}).get(name, {}), **self._given}
+        return Checkpoint(self.member_file(name), settings, given, self._restart)
+
+    def member_file(self, name: str) -> Path:
+        return self.file.with_name(MEMBER_CHECKPOINTS.replace("*", digest(name)[:12]))
 
     def _open(self, given: Collection[str]) -> None:
         try:
@@ -69,7 +82,7 @@ class Checkpoint:
             settings = replace(settings, **{key: json.loads(saved["run"][key]) for key in defaults})
         if changed := changed_keys(saved["run"], settings):
             return self._refuse(f"is from an unfinished run with other {' and '.join(changed)}")
-        self.settings = settings
+        self.settings, self.choices = settings, saved.get("choices", {})
         self._waiting, self._same_code = waiting, saved["versions"] == self._versions
         if not self._same_code:
             logger.warning(
@@ -114,9 +127,17 @@ class Checkpoint:
         self._trainings[-1].state = [
             np.asarray(leaf).reshape(-1).view(np.uint8) for leaf in jax.tree.leaves(state)
         ]
-        trainings = [vars(progress) for progress in self._trainings]
-        write_archive(self.file, {"run": self._run, "versions": self._versions, "trainings": trainings})
+        self.save()
         self._trainings[-1].state = []  # a view would stop the next step from reusing the memory
+
+    def save(self) -> None:
+        content = {
+            "run": self._run,
+            "versions": self._versions,
+            "trainings": list(map(vars, self._trainings)),
+        }
+        if self._writes:
+            write_archive(self.file, content | ({"choices": self.choices} if self.choices else {}))
 
     def _refuse(self, cause: str) -> None:
         if not self._restart:

@@ -102,7 +102,14 @@ def resolve(config: Mapping[str, Any]) -> Settings:
         raise HgrecError(f"a config is a dict with data and model, not a {type(config).__name__}")
     # NumPy scalars, as a grid of settings often holds, become Python's.
     config = {key: value.item() if isinstance(value, np.generic) else value for key, value in config.items()}
-    _check_values(config)
+    if "members" in config:
+        raise HgrecError("this takes the config of one model, not of a blend; give one of its members")
+    check_values(config)
+    for key in ("data", "model"):
+        if key not in config:
+            raise HgrecError(f"the config has no {key!r}; a run needs both data and model")
+    config["model"].check_fields()  # Flax's clone does not run the check
+    _check_not_absurd(config["model"])
     model, data = config["model"], config["data"]
     data = data() if callable(data) else data
     if not isinstance(data, Split):
@@ -133,16 +140,11 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     return Settings(**{**recipe, **config, **merged})
 
 
-def _check_values(config: Mapping[str, Any]) -> None:
+def check_values(config: Mapping[str, Any]) -> None:
     for key, value in config.items():
         if key not in KEYS:
             raise unknown_name("config key", key, KEYS)
         check_value(key, value, KEYS[key])
-    for key in ("data", "model"):
-        if key not in config:
-            raise HgrecError(f"the config has no {key!r}; a run needs both data and model")
-    config["model"].check_fields()  # Flax's clone does not run the check
-    _check_not_absurd(config["model"])
     if callable(optimizer := config.get("optimizer", optax.adam)):
         _takes_run_length(optimizer)
     elif not isinstance(optimizer, optax.GradientTransformation):

@@ -26,19 +26,15 @@ class EarlierModel:
     def __init__(self, path: str | PathLike[str], model: Model) -> None:
         self._file = model_file(path)
         saved = read_archive(self._file)
-        try:
-            name, self._ours, self.events = (
-                saved["model"],
-                saved["fields"] is not None,
-                KnownEvents.restored(saved["memory"]),
-            )
-            self._params = dict(jax.tree.leaves_with_path(saved["params"]))
-        except (KeyError, TypeError) as error:
-            raise damaged(self._file) from error
-        if name != type(model).__name__:
+        if (name := saved.get("model", type(model).__name__)) != type(model).__name__:
             raise HgrecError(
                 f"init_from: {self._file} holds the model {name}, not {type(model).__name__}; leave it out"
             )
+        try:
+            self._ours, self.events = saved["fields"] is not None, KnownEvents.restored(saved["memory"])
+            self._params = dict(jax.tree.leaves_with_path(saved["params"]))
+        except (KeyError, TypeError) as error:
+            raise damaged(self._file) from error
 
     def carry_over(self, params: Any, train: Interactions) -> Any:
         """`params`, with the earlier values. Rows go by raw id or by feature, and new ones stay."""

@@ -70,15 +70,20 @@ def parse_change(change: str) -> tuple[str, Any]:
 
 
 def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A dot in a key reaches into the model or a dict, as in `model.dim`."""
+    """A dot in a key reaches into the model or a dict, as in `model.dim`, or into a blend's member."""
     config, fields = dict(config), {}
     for path, value in values.items():
         key, _, inner = path.partition(".")
         if not inner:
             config[key] = value
+        elif key == "members" and key in config:
+            name, _, inner = inner.partition(".")
+            if name not in config[key]:
+                raise unknown_name("member", name, config[key])
+            config[key] = {**config[key], name: with_values(config[key][name], {inner: value})}
         elif key == "model":
             if not isinstance(model := config.get(key), Model):
-                raise HgrecError(f"--set {path} needs a model object from hg.models in the config")
+                raise HgrecError(f"--set {path} needs one model: a --model, or a model object in the config")
             if inner not in fields_of(model):
                 raise unknown_name(f"field of {type(model).__name__}:", inner, fields_of(model))
             fields[inner] = value.item() if isinstance(value, np.generic) else value

@@ -15,23 +15,27 @@ import numpy as np
 from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.fields import declared_fields, fields_of
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.splits import Split
+from hgrec_jax.protocols.digests import data_digest, digest
 from hgrec_jax.storage.saved_model import model_file
 from hgrec_jax.training.batch_stream import batches
-from hgrec_jax.training.config import Settings
+from hgrec_jax.training.blend_config import BlendSettings, RunSettings
 from hgrec_jax.training.run_folder import installed_version, plain
 from hgrec_jax.training.step import loss_terms
 
 
-def identity(settings: Settings) -> str:
+def identity(settings: RunSettings) -> str:
     """A digest of all that decides a run's result, but for its seed.
 
     It holds the traced programs, since a config hides the rate inside an optax object and the body of a loss.
     """
+    config = {key: text for key, text in fingerprint(settings).items() if key != "seed"}
+    if isinstance(settings, BlendSettings):
+        return digest(
+            config, source_digest(), {name: identity(own) for name, own in settings.members.items()}
+        )
     model, train = settings.model, settings.data.train
     graphs, queries = model.graphs(train), placeholder_batch().queries
     params = jax.eval_shape(model.init, jax.random.key(0), graphs, queries)
-    config = {key: text for key, text in fingerprint(settings).items() if key != "seed"}
 
     def programs(params: Any, graphs: Any, batch: Any) -> Any:
         key = jax.random.key(0)
@@ -57,17 +61,20 @@ def identity(settings: Settings) -> str:
     )
 
 
-def fingerprint(settings: Settings) -> dict[str, str]:
+def fingerprint(settings: RunSettings) -> dict[str, str]:
     """By config key, so that a refusal can say what changed."""
     texts = {key: json.dumps(plain(value), sort_keys=True) for key, value in vars(settings).items()}
-    del texts["on_epoch"]  # it only watches
-    if settings.init_from is not None:
+    texts.pop("on_epoch", None)  # it only watches
+    if isinstance(settings, BlendSettings):
+        del texts["members"]  # each has a checkpoint of its own
+        texts["model"] = json.dumps("a blend")
+    elif settings.init_from is not None:
         with model_file(settings.init_from).open("rb") as file:
             texts["init_from"] = hashlib.file_digest(file, "sha256").hexdigest()
     return texts | {"data": data_digest(settings.data)}
 
 
-def changed_keys(saved: Mapping[str, str], settings: Settings) -> list[str]:
+def changed_keys(saved: Mapping[str, str], settings: RunSettings) -> list[str]:
     """The keys of a saved `fingerprint` whose values are not those of `settings`."""
     current = fingerprint(settings)
     differing = [key for key, text in saved.items() if text != current.get(key)]
@@ -101,30 +108,3 @@ def matches(saved: Any, value: Any) -> bool:
 def source_digest() -> str:
     """Tells releases apart, since an install from git changes without a new version number."""
     return digest(*(path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
-
-
-def data_digest(data: Split) -> str:
-    log = data.log
-    arrays = [log.users, log.items, log.times, log.sessions, log.user_ids, log.item_ids, data.parts]
-    relations = [part for name in sorted(log.relations) for part in (name, log.relations[name])]
-    # What format 1 lacks counts only where it is there, so that stored checkpoints still match.
-    newer = [
-        column
-        for column in replace(log, order=None).columns.values()
-        if not any(column is array for array in arrays)
-    ]
-    newer += [] if data.validation_in_history else ["no validation in history"]
-    newer += ["whole baskets"] if data.whole_baskets else []
-    if (table := log.catalogue.table) is not None:
-        newer += [table.ids, list(table.columns), *table.columns.values()]
-    return digest(*arrays, data.test_negatives, *relations, log.anonymous, data.each_event, *newer)
-
-
-def digest(*parts: Any) -> str:
-    state = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype != object:
-            state.update(part.tobytes())
-        else:
-            state.update(json.dumps(part.tolist() if isinstance(part, np.ndarray) else part).encode())
-    return state.hexdigest()

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -8,12 +9,14 @@ from functools import partial
 from typing import Any
 
 import jax
+import pandas as pd
 from tqdm.auto import tqdm
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.graphs.features import FEATURES
+from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.scoring.new_items import widening
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.training.checkpoint import Checkpoint, Progress
@@ -24,10 +27,14 @@ from hgrec_jax.training.trainer import Trainer
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    scorer: ModelScorer
-    history: list[dict[str, float]]
+    """The last two are a blend's."""
+
+    scorer: TrainedScorer
+    history: list[dict[str, Any]]
     best_epoch: int
     validation: dict[str, float]
+    leaderboard: pd.DataFrame | None = None
+    weights: dict[str, float] | None = None
 
 
 def fit(
@@ -39,10 +46,15 @@ def fit(
     checkpoint: Checkpoint | None = None,
     on_start: Callable[[], None] = lambda: None,
     on_best: Callable[[ModelScorer], None] = lambda _: None,
+    on_progress: Callable[[float], None] = lambda _: None,
+    until: float = math.inf,
 ) -> Fit:
     """Train, and keep the epoch with the best validation score. Without validation, keep the last.
 
-    `on_start` is called once nothing is left that could refuse the job.
+    Args:
+        on_start: called once nothing is left that could refuse the job.
+        on_progress: called every few steps with the number of epochs done, such as 1.25.
+        until: a time by `perf_counter`. No epoch but the first is begun that would end after it.
     """
     scorer = ModelScorer.untrained(settings.model, train, settings.devices)
     trained, ids = scorer, train.item_ids
@@ -74,16 +86,21 @@ def fit(
         started -= history[-1]["seconds"]
         on_best(scorer_with(progress.best_params))
 
-    def has_ended() -> bool:
-        return len(history) == epochs or len(history) - progress.best_epoch == settings.patience
-
+    has_ended = bool(history) and not progress.state
     done, total = (count * trainer.steps_per_epoch for count in (len(history), epochs))
+
+    def on_steps(count: int) -> None:
+        nonlocal done
+        done += count
+        bar.update(count)
+        on_progress(done / trainer.steps_per_epoch)
+
     with tqdm(
         initial=done, total=total, desc=type(settings.model).__name__, unit="step", disable=None
     ) as bar:
-        while not has_ended():
-            epoch = len(history) + 1
-            losses = trainer.train_epoch(epoch, bar)
+        while not has_ended:
+            epoch, epoch_start = len(history) + 1, time.perf_counter()
+            losses = trainer.train_epoch(epoch, on_steps)
             params = trainer.params()
             scores = validate(scorer_with(params))
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
@@ -92,8 +109,10 @@ def fit(
                 progress.best_params = settings.devices.copied(params)
                 progress.best_epoch, progress.validation = epoch, scores
                 on_best(scorer_with(progress.best_params))
+            is_late = 2 * time.perf_counter() - epoch_start > until
+            has_ended = epoch == epochs or epoch - progress.best_epoch == settings.patience or is_late
             if checkpoint is not None:
-                checkpoint.keep(None if has_ended() else settings.devices.to_host(trainer.state))
+                checkpoint.keep(None if has_ended else settings.devices.to_host(trainer.state))
             _report(bar, history[-1], select, validation)
             if settings.on_epoch is not None:
                 settings.on_epoch(dict(history[-1]))

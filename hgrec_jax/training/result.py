@@ -1,11 +1,14 @@
 """What a run returns."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from tabulate import tabulate
 
 from hgrec_jax.evaluation.report import Report
+from hgrec_jax.protocols.protocol import Protocol
 from hgrec_jax.serving.recommender import Recommender
 
 
@@ -18,6 +21,8 @@ class Result(Report):
         history: a row for each epoch, with the mean of each loss term, the validation scores and the time.
         params: the parameters of the chosen epoch, as `model.apply` takes them.
         seconds: the whole run, from loading the data to the test scores.
+        leaderboard: for a blend, a row for each member: its validation score, its time and what became of it.
+        weights: for a blend, how much each member and each signal counts. See docs/blending.md.
     """
 
     validation: dict[str, float]
@@ -26,13 +31,32 @@ class Result(Report):
     params: Any
     recommender: Recommender
     seconds: float
+    leaderboard: pd.DataFrame | None
+    weights: dict[str, float] | None
+    _settings: Protocol
 
     def __repr__(self) -> str:
+        if self.leaderboard is not None:
+            return f"{self._blend_as_text()}\n\nTest metrics ({self.seconds:.0f} s)\n{super().__repr__()}"
         chosen = f"epoch {self.best_epoch} of {len(self.history)}" if self.best_epoch else "no epochs"
         chosen += ", chosen on validation; " if self.best_epoch and self.validation else "; "
         return f"Test metrics ({chosen}{self.seconds:.0f} s)\n{super().__repr__()}"
 
+    def _blend_as_text(self) -> str:
+        assert self.leaderboard is not None and self.weights is not None
+        rows = self.leaderboard.astype(object).where(self.leaderboard.notna(), None)
+        table = tabulate(
+            rows, "keys", "plain", floatfmt=("", ".4f", ".0f"), missingval="", disable_numparse=[0]
+        )
+        return f"{table}\nWeights: " + ", ".join(f"{name} {x:.2f}" for name, x in self.weights.items())
+
     def summary(self) -> dict[str, Any]:
-        return super().summary() | {
+        summary = super().summary() | {
             key: getattr(self, key) for key in ("validation", "best_epoch", "seconds")
+        }
+        if self.leaderboard is None:
+            return summary
+        return summary | {
+            "leaderboard": json.loads(self.leaderboard.to_json(orient="index")),
+            "weights": self.weights,
         }

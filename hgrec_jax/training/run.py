@@ -1,4 +1,4 @@
-"""`train_and_eval`: from a config to a result."""
+"""`train_and_eval` and `blend`: from a config to a result."""
 
 import logging
 import sys
@@ -20,35 +20,86 @@ from hgrec_jax.evaluation.evaluator import Evaluator, describe
 from hgrec_jax.evaluation.report import baseline_scores, report_fields
 from hgrec_jax.files import as_path
 from hgrec_jax.protocols.splits import TEST, VALIDATION
+from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import write_model
 from hgrec_jax.training import run_folder
+from hgrec_jax.training.blend_config import BlendSettings, RunSettings, resolve_run
+from hgrec_jax.training.blending import Blending
 from hgrec_jax.training.checkpoint import Checkpoint
-from hgrec_jax.training.config import Settings, resolve
+from hgrec_jax.training.config import Settings
 from hgrec_jax.training.earlier_model import EarlierModel
-from hgrec_jax.training.loop import fit
+from hgrec_jax.training.loop import Fit, fit
 from hgrec_jax.training.result import Result
 from hgrec_jax.training.trainer import Diverged
 
 logger = logging.getLogger("hgrec_jax")
 
+Workdir = str | PathLike[str] | None
 
-def train_and_eval(
-    config: Mapping[str, Any], workdir: str | PathLike[str] | None = None, *, restart: bool = False
-) -> Result:
+
+def train_and_eval(config: Mapping[str, Any], workdir: Workdir = None, *, restart: bool = False) -> Result:
     """Train a model, choose its epoch on validation, and score the test part once.
 
     After Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `recommender`.
 
     Args:
-        config: `data` and `model`, and any other key of docs/config.md.
+        config: `data` and `model`, or a blend's `members`, and any other key of docs/config.md.
         workdir: where to leave the run's record and its saved model. An unfinished run there is resumed.
         restart: start again if that run had other data or another config, where that would be an error.
     """
-    started = time.perf_counter()
-    settings = resolve(config)
+    started, settings = time.perf_counter(), resolve_run(config)
+    training = Blending if isinstance(settings, BlendSettings) else OneModel
+    return run(training, settings, config, workdir, restart, started)
+
+
+def blend(
+    members: Mapping[str, Mapping[str, Any]], workdir: Workdir = None, *, restart: bool = False, **config: Any
+) -> Result:
+    """Train the configs, fit a ranker on their validation lists, refit them, and score the test part once.
+
+    It is `train_and_eval` of `{"members": members, **config}`. See docs/blending.md.
+    """
+    return train_and_eval({"members": members, **config}, workdir, restart=restart)
+
+
+class OneModel:
+    """The two stages of a run: a training that makes the choices, and one on more events that keeps them."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        checkpoint: Checkpoint | None,
+        on_best: Callable[[Interactions, ModelScorer], None],
+    ) -> None:
+        self._settings, self._fit, self._on_best = (
+            settings,
+            partial(fit, settings, checkpoint=checkpoint),
+            on_best,
+        )
+
+    def first(self, test: Evaluator, on_start: Callable[[], None]) -> Fit:
+        """With nothing to choose, it trains on all that the test allows at once."""
+        settings = self._settings
+        train = test.known if settings.select is None else settings.data.train
+        validation = None if settings.select is None else Evaluator(settings, VALIDATION, train)
+        return self._fit(train, validation, on_start=on_start, on_best=partial(self._on_best, train))
+
+    def again(self, chosen: Fit, log: Interactions) -> TrainedScorer:
+        return self._fit(log, None, chosen.best_epoch).scorer
+
+
+def run(
+    make_training: Callable[..., OneModel | Blending],
+    settings: RunSettings,
+    config: Mapping[str, Any],
+    workdir: Workdir,
+    restart: bool,
+    started: float,
+) -> Result:
+    """`settings` are those of `config`, and `started` is by `perf_counter`."""
     folder = None if workdir is None else as_path(workdir)
     file = None if folder is None else folder / run_folder.CHECKPOINT
     folder = folder if settings.devices.writes_files else None
@@ -56,13 +107,16 @@ def train_and_eval(
     keep_compiled_programs()
     warn_about_a_slow_jax()
     with nullcontext() if folder is None else run_folder.held(folder):
-        checkpoint = None if file is None else Checkpoint(file, settings, config.keys(), restart)
+        checkpoint = None if file is None else Checkpoint(file, settings, config, restart)
         settings = settings if checkpoint is None else checkpoint.settings
+        training = make_training(
+            settings, checkpoint, lambda train, scorer: best.update(scorer=scorer, train=train)
+        )
         try:
-            result = _run(settings, checkpoint, lambda train, scorer: best.update(scorer=scorer, train=train))
+            result = _tested(settings, training)
         except Diverged:
             if checkpoint is not None:
-                checkpoint.file.unlink(missing_ok=True)
+                run_folder.remove_checkpoints(checkpoint.file.parent)
             raise
         except KeyboardInterrupt as interrupt:
             vars(interrupt)["recommender"] = _keep_best(settings, folder, **best) if best else None
@@ -73,60 +127,50 @@ def train_and_eval(
     return result
 
 
-def _run(
-    settings: Settings, checkpoint: Checkpoint | None, on_best: Callable[[Interactions, ModelScorer], None]
-) -> Result:
-    data, train = settings.data, settings.data.train
-    training = partial(fit, settings, checkpoint=checkpoint)
-
+def _tested(settings: RunSettings, training: OneModel | Blending) -> Result:
     # All that can fail on the test part does so before training.
-    tested_on = settings.known_at_test()
+    data, tested_on = settings.data, settings.known_at_test()
     test = Evaluator(settings, TEST, tested_on)
     protocol = test.facts | {"refit": settings.refit}
-    if settings.init_from is not None:
-        protocol["targets_known_to_init_from"] = EarlierModel(
-            settings.init_from, settings.model
-        ).known_targets(data)
+    models = settings.members.values() if isinstance(settings, BlendSettings) else [settings]
+    if earlier := [EarlierModel(own.init_from, own.model) for own in models if own.init_from is not None]:
+        protocol["targets_known_to_init_from"] = max(model.known_targets(data) for model in earlier)
     baselines = baseline_scores(settings.baselines, tested_on, test, settings.metrics, settings.devices)
-    first_training = partial(training, on_start=lambda: print(*describe(protocol), sep="\n", file=sys.stderr))
 
-    if settings.select is None:
-        chosen = first_training(tested_on, None, on_best=partial(on_best, tested_on))
-    else:
-        chosen = first_training(
-            train, Evaluator(settings, VALIDATION, train), on_best=partial(on_best, train)
-        )
-        if settings.refit is True:
-            chosen = replace(chosen, scorer=training(tested_on, None, chosen.best_epoch).scorer)
+    chosen = training.first(test, lambda: print(*describe(protocol), sep="\n", file=sys.stderr))
+    if settings.refit is True and settings.select is not None:
+        chosen = replace(chosen, scorer=training.again(chosen, tested_on))
     scores = test.scores(chosen.scorer, settings.metrics)
 
     served_on = data.log if settings.refit == "all" else tested_on
     if settings.refit == "all":
-        chosen = replace(chosen, scorer=training(served_on, None, chosen.best_epoch).scorer)
+        chosen = replace(chosen, scorer=training.again(chosen, served_on))
     return Result(
-        **report_fields(settings.model, scores, baselines),
+        **report_fields(chosen.scorer.name, scores, baselines),
         validation=chosen.validation,
         protocol=protocol,
         history=pd.DataFrame(chosen.history or {"epoch": []}),
         best_epoch=chosen.best_epoch,
         params=chosen.scorer.params,
-        recommender=Recommender(
-            chosen.scorer,
-            KnownEvents.of(data.log, served_on, settings.model.reads_features),
-            settings.exclude_seen,
-        ),
+        recommender=Recommender(*_served(settings, chosen.scorer, served_on)),
         seconds=0.0,
+        leaderboard=chosen.leaderboard,
+        weights=chosen.weights,
+        _settings=settings,
     )
+
+
+def _served(
+    settings: RunSettings, scorer: TrainedScorer, train: Interactions
+) -> tuple[TrainedScorer, KnownEvents, bool]:
+    reads_features = any(own.model.reads_features for own in scorer.models)
+    return scorer, KnownEvents.of(settings.data.log, train, reads_features), settings.exclude_seen
 
 
 def _keep_best(
-    settings: Settings, folder: Path | None, scorer: ModelScorer, train: Interactions
+    settings: RunSettings, folder: Path | None, scorer: ModelScorer, train: Interactions
 ) -> Recommender:
-    parts = (
-        scorer,
-        KnownEvents.of(settings.data.log, train, settings.model.reads_features),
-        settings.exclude_seen,
-    )
+    parts = _served(settings, scorer, train)
     if folder is not None:
         write_model(file := run_folder.file_for_interrupted(folder), *parts)
         logger.warning("the best model so far is in %s; run the same command again to go on", file)

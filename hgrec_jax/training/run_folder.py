@@ -23,10 +23,12 @@ from hgrec_jax.files import cannot_write, replacing
 from hgrec_jax.models.contract import Model
 from hgrec_jax.storage.archive import check_replaceable
 from hgrec_jax.storage.saved_model import MODEL_FILE
+from hgrec_jax.training.blend_config import RunSettings
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.result import Result
 
 CHECKPOINT, _INTERRUPTED = "checkpoint.npz", "interrupted.npz"
+MEMBER_CHECKPOINTS = "member_*.checkpoint.npz"
 _PACKAGES = ("hgrec_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "duckdb")
 
 
@@ -69,7 +71,7 @@ def file_for_interrupted(folder: Path) -> Path:
     return folder / (_INTERRUPTED if (folder / MODEL_FILE).exists() else MODEL_FILE)
 
 
-def write(folder: Path, settings: Settings, result: Result) -> None:
+def write(folder: Path, settings: RunSettings, result: Result) -> None:
     versions = {name: installed_version(name) for name in _PACKAGES}
     versions |= {"python": platform.python_version(), "device": jax.devices()[0].device_kind}
     texts = {
@@ -84,8 +86,13 @@ def write(folder: Path, settings: Settings, result: Result) -> None:
     for name, text in texts.items():
         with replacing(folder / name) as file:
             file.write(text.encode())
-    for name in (_INTERRUPTED, CHECKPOINT):
-        (folder / name).unlink(missing_ok=True)
+    (folder / _INTERRUPTED).unlink(missing_ok=True)
+    remove_checkpoints(folder)
+
+
+def remove_checkpoints(folder: Path) -> None:
+    for file in (*folder.glob(MEMBER_CHECKPOINTS), folder / CHECKPOINT):
+        file.unlink(missing_ok=True)
 
 
 def installed_version(package: str) -> str:
@@ -99,6 +106,8 @@ def plain(value: Any) -> Any:
     """A config value as JSON. Functions go by name: the file is for people, and is never run."""
     if isinstance(value, Model):
         return {"name": type(value).__name__} | plain(fields_of(value))
+    if isinstance(value, Settings):  # a blend's member
+        return plain(vars(value))
     if isinstance(value, optax.GradientTransformation):
         return "an optax optimizer"
     if isinstance(value, Mapping):

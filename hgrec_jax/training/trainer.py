@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
 
 from hgrec_jax.batching.batches import Batch, placeholder_batch
 from hgrec_jax.batching.samplers import Sampler
@@ -95,7 +94,7 @@ class Trainer:
     def params(self) -> Any:
         return unpadded(self._devices.to_host(self.state.params), self._shapes)
 
-    def train_epoch(self, epoch: int, bar: tqdm) -> dict[str, float]:
+    def train_epoch(self, epoch: int, on_steps: Callable[[int], None]) -> dict[str, float]:
         """The mean of each loss term."""
         values: list[dict[str, jax.Array]] = []
         done = 0
@@ -107,7 +106,7 @@ class Trainer:
                 _check_finite(values[-1], epoch)
             values.append(latest)
             done += count
-            bar.update(count)
+            on_steps(count)
         _check_finite(values[-1], epoch)
         if not _all_finite(self.state.params):
             raise Diverged(

@@ -1,0 +1,113 @@
+"""`auto`: the best lists that can be made of a log in a given time."""
+
+import logging
+import time
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import jax
+
+from hgrec_jax.auto.candidates import Candidate, candidates_for
+from hgrec_jax.auto.default_split import default_split
+from hgrec_jax.auto.defaults import MANY_REPEATS, baselines_for, obstacle
+from hgrec_jax.auto.timed_blending import TimedBlending
+from hgrec_jax.data.baskets import are_carts
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.fields import Positive, check_value
+from hgrec_jax.files import as_path
+from hgrec_jax.protocols.holdout import holdout
+from hgrec_jax.protocols.splits import VALIDATION, Split
+from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.opening import Table
+from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model
+from hgrec_jax.training.blend_config import BLEND_KEYS, resolve_blend
+from hgrec_jax.training.config import KEYS
+from hgrec_jax.training.result import Result
+from hgrec_jax.training.run import Workdir, run
+
+logger = logging.getLogger("hgrec_jax")
+
+MINUTES = 10
+
+
+def auto(
+    log: Interactions | Table | Split,
+    minutes: float = MINUTES,
+    workdir: Workdir = None,
+    *,
+    reuse: str | PathLike[str] | None = None,
+    restart: bool = False,
+    **config: Any,
+) -> Result:
+    """Try the models that suit a log, blend those that help, and score the test part once.
+
+    Args:
+        log: a log, a file or frame with the usual column names, or a split. A log is split as by
+            `hgrec train`, and the recommender is trained on all of it after the test.
+        reuse: a saved model, whose members and their fields are taken with no search.
+        workdir, restart: as for `train_and_eval`.
+        config: any key of a blend's config, such as `metrics`, `select` or `exclude_seen`.
+    """
+    started = time.perf_counter()
+    check_value("minutes", minutes, Positive)
+    if not isinstance(log, Split):
+        log, config = default_split(read_interactions(log)), {"refit": "all"} | config
+    return auto_since(started, {"data": log} | config, minutes, workdir, reuse, restart)
+
+
+def auto_since(
+    started: float,
+    config: dict[str, Any],
+    minutes: float,
+    workdir: Workdir,
+    reuse: str | PathLike[str] | None,
+    restart: bool,
+) -> Result:
+    """`auto` on a blend's config with no members. Its minutes count from `started`, by `perf_counter`."""
+    if jax.process_count() > 1:
+        raise HgrecError("auto decides by the clock, so it runs in one process; name a --model to use --join")
+    for key in config.keys() & {"members", *KEYS} - set(BLEND_KEYS):
+        raise HgrecError(
+            f"{key} belongs to one model, and auto chooses its own; leave it out, or name a --model"
+        )
+    data: Split = config["data"]
+    candidates, exclude_seen = _reused(reuse, workdir) or (None, None)
+    if exclude_seen is None:
+        exclude_seen = data.protocol.get("exclude_seen", not _wants_repeats(data))
+    config = {"exclude_seen": exclude_seen, "baselines": baselines_for("Blend", data.log)} | config
+    candidates = candidates or candidates_for(data.train, config["exclude_seen"])
+    by_name = {
+        type(own.model).__name__.lower(): own._replace(obstacle=own.obstacle or obstacle(own.model, data))
+        for own in candidates
+    }
+    members = {
+        name: {"model": own.model, "select": config.get("select") or "ndcg@10"}
+        for name, own in by_name.items()
+        if own.obstacle is None
+    }
+    if not members:
+        raise HgrecError(
+            f"no model of {reuse} fits this log: {by_name.popitem()[1].obstacle}; leave --reuse out"
+        )
+    training = partial(TimedBlending, by_name, started, 60 * minutes)
+    return run(training, resolve_blend(config | {"members": members}), config, workdir, restart, started)
+
+
+def _wants_repeats(data: Split) -> bool:
+    if data.log.anonymous:
+        return not are_carts(data.log)
+    held = holdout(data, VALIDATION, data.train)
+    return bool(held.n_repeats.sum() > MANY_REPEATS * held.n_targets.sum())
+
+
+def _reused(reuse: str | PathLike[str] | None, workdir: Workdir) -> tuple[list[Candidate], bool] | None:
+    if reuse is None:
+        return None
+    is_own = workdir is not None and as_path(reuse).resolve() == as_path(workdir).resolve()
+    if is_own and not (as_path(reuse) / MODEL_FILE).exists():
+        logger.warning("%s has no choice to reuse yet, so this run makes one", reuse)
+        return None
+    scorer, _, exclude_seen = read_model(model_file(reuse), None)
+    return [Candidate(own.model) for own in scorer.models], exclude_seen

@@ -1,0 +1,95 @@
+"""A filter on the spectrum of the item graph: GF-CF (Shen et al., 2021) and ChebyCF (Kim et al., 2025)."""
+
+from typing import Annotated, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+from pydantic import Field
+
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.fields import Count, Decay, Size, Weight
+from hgrec_jax.graphs.product import prepare, propagate
+from hgrec_jax.layers.arrays import lookup, scores_of_items
+from hgrec_jax.layers.fast_forms import latest_places
+from hgrec_jax.models.contract import Graphs, Model, recent_items, votes
+
+_Numbers = Annotated[
+    tuple[Annotated[float, Field(allow_inf_nan=False)], ...],
+    Field(min_length=2, max_length=64),
+    "a tuple of 2 to 64 numbers, such as (0.5, -0.5)",
+]
+_POWER_STEPS, _SPARE_VECTORS = 4, 64
+
+
+class GraphFilter(Model):
+    """`score = D^β (Σ c_k T_k(L) + α V Vᵀ) D^-β r` for a query's row `r`, with Chebyshev polynomials `T_k`.
+
+    `R̃` is the normalised users × items matrix, `L = I - 2 R̃ᵀ R̃`, and `D` holds the items' degrees. `graphs`
+    is `{"normalized": R̃, "degrees": D, "basis": V}`, where `V` has the top right singular vectors of `R̃`.
+
+    Attributes:
+        coefficients: `c`. With (0.5, -0.5) the sum is `R̃ᵀ R̃`. Each further one costs two sparse products.
+        rank, low_pass, degree_power: the number of singular vectors, `α` and `β`.
+    """
+
+    coefficients: _Numbers = (0.5, -0.4927, 0.0, -0.0323, 0.0, 0.0211, 0.0, -0.0011)
+    rank: Count = 512
+    low_pass: Weight = 0.2
+    degree_power: Weight = 0.4
+    decay: Decay = 1.0
+    history: Size = 1000
+
+    no_evidence: ClassVar = 0.0
+    tuned_fields: ClassVar = {"coefficients": (0.5, -0.5), "decay": 0.8, "history": 50}
+    untimed_fields: ClassVar = {"decay": 1.0, "history": 1000}  # no event is more recent than another
+
+    def graphs(self, train: Interactions) -> Graphs:
+        events = train.weighted_matrix()
+        by_user, by_item = (events.sum(axis=axis).clip(1e-12) for axis in (1, 0))
+        normalized = (events * by_user[:, None] ** -0.5 * by_item**-0.5).tocsr()
+        return {
+            "normalized": prepare(normalized),
+            "degrees": by_item,
+            "basis": _top_singular_vectors(normalized, self.rank),
+        }
+
+    def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
+        graph, basis, scale = encoded["normalized"], encoded["basis"], encoded["degrees"] ** self.degree_power
+        history = recent_items(self, queries)
+        is_latest = latest_places(history, len(scale)) == jnp.arange(history.shape[1])  # an item counts once
+        values = is_latest * votes(queries, history, self.decay) * lookup(1 / scale, history)
+        # Each query is a column, as the sparse product takes it.
+        signal = (
+            jnp.zeros((len(scale), len(history))).at[history, jnp.arange(len(history))[:, None]].add(values)
+        )
+
+        def laplacian(x: jax.Array) -> jax.Array:
+            return x - 2 * propagate(graph.T, propagate(graph, x))
+
+        earlier, term = signal, laplacian(signal)
+        filtered = self.coefficients[0] * earlier + self.coefficients[1] * term
+        for coefficient in self.coefficients[2:]:
+            earlier, term = term, 2 * laplacian(term) - earlier
+            filtered += coefficient * term
+        low = basis @ jnp.einsum("qh,qhr->rq", values, lookup(basis, history))
+        return scores_of_items((filtered + self.low_pass * low).T * scale, items)
+
+
+def _top_singular_vectors(matrix: scipy.sparse.csr_array, count: int) -> np.ndarray:
+    """`[columns, count]`, by subspace iteration. A small matrix may have fewer.
+
+    A graph has the singular value 1 once for each of its components, which Lanczos methods are slow to find.
+    """
+    if count == 0:
+        return np.zeros((matrix.shape[1], 0), np.float32)
+    transposed, shape = matrix.T.tocsr(), (matrix.shape[1], min(count + _SPARE_VECTORS, matrix.shape[1]))
+    basis = np.random.default_rng(0).standard_normal(shape, np.float32)
+    for _ in range(_POWER_STEPS):
+        basis = transposed @ (matrix @ basis)
+        basis = scipy.linalg.qr(transposed @ (matrix @ basis), mode="economic", check_finite=False)[0]
+    squares, rotation = np.linalg.eigh(basis.T @ (transposed @ (matrix @ basis)))
+    return basis @ rotation[:, squares > 1e-5][:, ::-1][:, :count]

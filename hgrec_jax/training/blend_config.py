@@ -1,0 +1,101 @@
+"""A blend's config: its members, and the one protocol that they share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from hgrec_jax.devices import Devices
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.evaluation.metrics import parse_metric
+from hgrec_jax.models.contract import Model
+from hgrec_jax.protocols.digests import data_digest
+from hgrec_jax.protocols.protocol import Protocol
+from hgrec_jax.protocols.splits import Split
+from hgrec_jax.scoring.blend import SIGNALS
+from hgrec_jax.training.config import KEYS, Settings, check_values, resolve
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlendSettings(Protocol):
+    """A blend's `select` chooses its members, and a member's own chooses its epoch."""
+
+    members: dict[str, Settings]
+    baselines: Mapping[str, Model] = field(default_factory=dict)
+    seed: int = 0
+    mesh: Any = None
+
+    @property
+    def devices(self) -> Devices:
+        return Devices.of(self.mesh)
+
+
+RunSettings = Settings | BlendSettings
+BLEND_KEYS = [field.name for field in fields(BlendSettings) if field.name != "members"]
+
+
+def resolve_run(config: Mapping[str, Any]) -> RunSettings:
+    """`resolve`, for the config of a model or of a blend."""
+    return resolve_blend(config) if isinstance(config, Mapping) and "members" in config else resolve(config)
+
+
+def resolve_blend(config: Mapping[str, Any]) -> BlendSettings:
+    """What the blend's config states holds for every member. What it leaves out comes from theirs."""
+    own = dict(config)
+    _check_members(configs := own.pop("members"))
+    for key in own.keys() & KEYS.keys() - set(BLEND_KEYS):
+        raise HgrecError(f"{key} belongs to one model, not to a blend; set it in a member's config")
+    check_values(own)
+    shared = {key: value for key, value in own.items() if key not in ("select", "baselines")}
+    members = resolve_each({name: {**member, **shared} for name, member in configs.items()})
+    data = next(iter(members.values())).data
+    if len({data_digest(split) for split in {member.data for member in members.values()}}) > 1:
+        raise HgrecError("the members differ in data; give every member the same split")
+
+    def stated(key: str) -> list[Any]:
+        """What the blend states, or else its members, or else the data set."""
+        for sources in ([own], configs.values(), [data.protocol]):
+            if values := [source[key] for source in sources if key in source]:
+                break
+        return values
+
+    protocol: dict[str, Any] = {
+        "refit": True,
+        "exclude_seen": all(member.exclude_seen for member in members.values()),
+    }
+    for key in ("refit", "exclude_seen", "eval_negatives", "mesh"):
+        if len(values := set(stated(key))) > 1:
+            raise HgrecError(f"the members differ in {key}; give the blend one value for all")
+        if values:
+            protocol[key] = values.pop()
+    protocol |= {"data": data, "metrics": next(iter(stated("metrics")), Protocol.metrics)}
+    select = next(filter(None, stated("select")), Protocol.select)
+    if parse_metric(select)[0] == "coverage":
+        raise HgrecError("a blend is fitted to find targets, so select cannot be coverage; use 'ndcg@10'")
+    members = {name: replace(member, **protocol) for name, member in members.items()}
+    return BlendSettings(**own | protocol | {"members": members, "select": select})
+
+
+def _check_members(configs: Any) -> None:
+    is_dict = isinstance(configs, Mapping) and all(isinstance(config, Mapping) for config in configs.values())
+    if not is_dict or not configs or not all(isinstance(name, str) for name in configs):
+        raise HgrecError("a blend takes a dict of configs by name, such as {'a': config, 'b': config}")
+    for name, config in configs.items():
+        if "members" in config:
+            raise HgrecError(f"the member {name!r} is itself a blend; list its members in its place")
+        if name in SIGNALS:
+            raise HgrecError(f"{name!r} is the name of one of a blend's own signals; rename that member")
+
+
+def resolve_each(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Every config is checked before any runs, and a data function is called once."""
+    settings: dict[str, RunSettings] = {}
+    loaded: dict[int, Split] = {}
+    for label, config in configs.items():
+        source = id(config["data"]) if isinstance(config, Mapping) and "data" in config else 0
+        try:
+            settings[label] = resolve_run({**config, "data": loaded[source]} if source in loaded else config)
+        except HgrecError as error:
+            raise type(error)(f"{label}: {error}") from error
+        if source:
+            loaded[source] = settings[label].data
+    return settings

@@ -1,0 +1,136 @@
+"""Training a blend: its members, then its ranker on their validation lists, then its members again."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.evaluation.metrics import parse_metric
+from hgrec_jax.protocols.splits import VALIDATION
+from hgrec_jax.scoring.blend import BlendScorer, TrainedScorer
+from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.scoring.trends import trends_of
+from hgrec_jax.training.blend_config import BlendSettings
+from hgrec_jax.training.checkpoint import Checkpoint
+from hgrec_jax.training.config import Settings
+from hgrec_jax.training.loop import Fit, fit
+from hgrec_jax.training.ranker_fit import Choice, choose
+
+MOST_QUERIES = 20_000  # more would hardly change the ranker
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    settings: Settings
+    fit: Fit
+    seconds: float
+    checkpoint: Checkpoint | None = None
+
+
+class Blending:
+    """It has the two stages of `run.OneModel`.
+
+    Attributes:
+        skipped: why each model that might have been a member is none.
+        until: the time by `perf_counter` at which training again must end.
+    """
+
+    def __init__(
+        self,
+        settings: BlendSettings,
+        checkpoint: Checkpoint | None,
+        on_best: Callable[[Interactions, ModelScorer], None],
+    ) -> None:
+        self.settings, self.checkpoint, self._on_best = settings, checkpoint, on_best
+        self.select = str(settings.select)
+        self.members: dict[str, Member] = {}
+        self.skipped: dict[str, str] = {}
+        self.n_queries, self.until = MOST_QUERIES, math.inf
+        self._kept: list[str] = []
+
+    def first(self, test: Evaluator, on_start: Callable[[], None]) -> Fit:
+        on_start()
+        validation = self.validation(self.n_queries)
+        self.train_members(validation, test)
+        choice, members = self._choice(validation), self.members
+        best = max(members, key=lambda name: choice.alone[name][self.select])
+        self._kept = [best] if choice.blend is None else list(choice.blend.members)
+        return Fit(
+            scorer=choice.blend or members[best].fit.scorer,
+            history=[{"member": name} | row for name in members for row in members[name].fit.history],
+            best_epoch=max(member.fit.best_epoch for member in members.values()),
+            validation=choice.alone[best] if choice.blend is None else choice.together,
+            leaderboard=self._leaderboard(choice),
+            weights=choice.weights or {best: 1.0},
+        )
+
+    def again(self, chosen: Fit, log: Interactions) -> TrainedScorer:
+        kept = [self.members[name] for name in self._kept]
+        self.members = {}  # frees those that were dropped
+        fits = [
+            fit(
+                member.settings,
+                log,
+                None,
+                member.fit.best_epoch,
+                checkpoint=member.checkpoint,
+                until=self.until,
+            )
+            for member in kept
+        ]
+        return chosen.scorer.with_models([again.scorer.models[0] for again in fits], log)
+
+    def validation(self, n_queries: int) -> Evaluator:
+        """Under full ranking whatever the test's, since that is how a blend finds its candidates."""
+        settings = self.settings
+        return Evaluator(replace(settings, eval_negatives=None), VALIDATION, settings.data.train, n_queries)
+
+    def train_members(self, validation: Evaluator, test: Evaluator) -> None:
+        for name, settings in self.settings.members.items():
+            self.members[name] = self.trained(name, settings, validation)
+
+    def trained(self, name: str, settings: Settings, validation: Evaluator, **timing: Any) -> Member:
+        started, train = time.perf_counter(), settings.data.train
+        checkpoint = None if self.checkpoint is None else self.checkpoint.of_member(name, settings)
+        settings = settings if checkpoint is None else checkpoint.settings
+        # Where an epoch is to be chosen. The ranker's own pass scores every member anyway.
+        needs_scores = settings.select is not None and settings.losses
+        trained = fit(settings, train, validation if needs_scores else None, checkpoint=checkpoint, **timing)
+        seconds = max(time.perf_counter() - started, trained.history[-1]["seconds"] if trained.history else 0)
+        if not self.members:
+            self._on_best(train, trained.scorer.models[0])
+        return Member(settings=settings, fit=trained, seconds=seconds, checkpoint=checkpoint)
+
+    def _choice(self, validation: Evaluator) -> Choice:
+        settings, scorers = self.settings, {name: m.fit.scorer.models[0] for name, m in self.members.items()}
+        metrics = dict.fromkeys([*settings.metrics, self.select])
+        by_query = [name for name in metrics if parse_metric(name)[0] != "coverage"]
+        if len(scorers) == 1:
+            return Choice(
+                None, {name: validation.evaluate(one, by_query) for name, one in scorers.items()}, {}, {}
+            )
+        unfitted = BlendScorer.of(scorers, trends_of(settings.data.train), {}, settings.exclude_seen)
+        return choose(unfitted, validation.held, by_query, self.select, settings.seed)
+
+    def _leaderboard(self, choice: Choice) -> pd.DataFrame:
+        rows: list[dict[str, Any]] = [
+            {
+                "name": name,
+                "validation": choice.alone[name][self.select],
+                "seconds": member.seconds,
+                "outcome": "chosen" if name in self._kept else "dropped: no gain on validation",
+            }
+            for name, member in self.members.items()
+        ]
+        if choice.blend is not None:
+            outcome = f"of {', '.join(self._kept)}"
+            rows.append({"name": "(blend)", "validation": choice.together[self.select], "outcome": outcome})
+        rows.sort(key=lambda row: -row["validation"])
+        rows += [{"name": name, "outcome": f"skipped: {reason}"} for name, reason in self.skipped.items()]
+        table = pd.DataFrame(rows, columns=["name", "validation", "seconds", "outcome"]).set_index("name")
+        return table.rename(columns={"validation": f"validation {self.select}"})
