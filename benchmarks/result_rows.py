@@ -20,6 +20,13 @@ SEQUENCE_BASELINES = ("SASRec", "GRU4Rec", "ItemKNN")
 # On sessions, the neural baselines get the size and training that were tuned for DHCN.
 AS_DHCN = "model.dim=96 model.cosine=14 model.dropout=0.2 negatives.shared=2048 negatives.popularity=0.5"
 NO_TIMES = "model.decay=1 model.history=200"
+KNN_ON_GOWALLA = "model.shrink=0 model.to_power=0.3 model.user_power=0.5 model.neighbors=800"
+MF_ON_GOWALLA = "model.cosine=none loss_weights.l2=0.03 learning_rate=0.03 epochs=10"
+COUNTING = ("Transitions", "GraphFilter")
+
+
+def blends(experiment: str) -> dict[str, Row]:
+    return {"Blend": Row(experiment), "Auto": Row(experiment, model="auto")}
 
 
 def beside_hgcl(experiment: str, batch_size: int, ranking: str = "") -> dict[str, Row]:
@@ -49,17 +56,19 @@ TABLES = {
     "demo": (AT_10, {"SelfGNN": Row("selfgnn_demo")}),
     "nyc": (
         AT_10,
-        {"SelfGNN": Row("selfgnn_gowalla_nyc_tuned")}
+        blends("blend_gowalla_nyc")
+        | {"SelfGNN": Row("selfgnn_gowalla_nyc_tuned")}
         | beside("selfgnn_gowalla_nyc_tuned", "HyperRec", *SEQUENCE_BASELINES)
         | {"HGCL": Row("hgcl_gowalla_nyc")}
-        | beside("selfgnn_gowalla_nyc_tuned", "SHT", "LightGCN", "MatrixFactorization", "EASE"),
+        | beside("selfgnn_gowalla_nyc_tuned", "SHT", "LightGCN", "MatrixFactorization", "EASE", *COUNTING),
     ),
     "nyc_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla_nyc")}),
     "nyc_sampled": (AT_10, {"SelfGNN, paper recipe": Row("selfgnn_gowalla_nyc")}),
     "beauty": (
         AT_10,
-        {"SelfGNN": Row("selfgnn_amazon_beauty_tuned"), "HyperRec": Row("hyperrec_amazon_beauty_tuned")}
-        | beside("selfgnn_amazon_beauty_tuned", *SEQUENCE_BASELINES),
+        blends("blend_amazon_beauty")
+        | {"SelfGNN": Row("selfgnn_amazon_beauty_tuned"), "HyperRec": Row("hyperrec_amazon_beauty_tuned")}
+        | beside("selfgnn_amazon_beauty_tuned", *SEQUENCE_BASELINES, *COUNTING),
     ),
     "beauty_sampled": (
         AT_10,
@@ -68,7 +77,8 @@ TABLES = {
     ),
     "diginetica": (
         SESSION,
-        {
+        blends("blend_diginetica")
+        | {
             "S²-DHCN, aaai": Row("dhcn_diginetica_tuned"),
             "DHCN, aaai": Row("dhcn_diginetica_tuned", "loss_weights.contrast=0"),
             "S²-DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual"),
@@ -76,7 +86,7 @@ TABLES = {
         }
         | beside("dhcn_diginetica_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
         | beside("dhcn_diginetica_tuned", "ItemKNN", changes="model.shrink=5")
-        | beside("dhcn_diginetica_tuned", "Repeat"),
+        | beside("dhcn_diginetica_tuned", "Repeat", "Transitions"),
     ),
     "yoochoose": (
         SESSION,
@@ -87,19 +97,24 @@ TABLES = {
     ),
     "tmall": (
         SESSION,
-        {"S²-DHCN, aaai": Row("dhcn_tmall_tuned")}
+        blends("blend_tmall")
+        | {"S²-DHCN, aaai": Row("dhcn_tmall_tuned")}
         | beside("dhcn_tmall_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
-        | beside("dhcn_tmall_tuned", "ItemKNN", "Repeat"),
+        | beside("dhcn_tmall_tuned", "ItemKNN", "Repeat", "Transitions"),
     ),
     "grocery": (
         TOP_N,
-        {"Repeat": Row("repeat_grocery")} | beside("repeat_grocery", "SASRec", "LightGCN", "ItemKNN"),
+        blends("blend_grocery")
+        | {"Repeat": Row("repeat_grocery")}
+        | beside("repeat_grocery", "SASRec", "LightGCN", "ItemKNN"),
     ),
     "gowalla": (
         TOP_N,
-        {"SHT": Row("sht_gowalla_tuned"), "LightGCN": Row("lightgcn_gowalla_tuned")}
-        | beside("lightgcn_gowalla_tuned", "MatrixFactorization")
-        | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=NO_TIMES),
+        blends("blend_gowalla")
+        | {"GraphFilter": Row("graphfilter_gowalla")}
+        | {"SHT": Row("sht_gowalla_tuned"), "LightGCN": Row("lightgcn_gowalla_tuned")}
+        | beside("lightgcn_gowalla_tuned", "MatrixFactorization", changes=MF_ON_GOWALLA)
+        | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
     ),
     "gowalla_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla")}),
     "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_tuned", 8192)),

@@ -17,7 +17,7 @@ from result_rows import ROWS, Row
 from result_tables import PAGE, markdown, saved, summary_file
 
 import hgrec_jax as hg
-from hgrec_jax.protocols.protocol import PROTOCOL_KEYS
+from hgrec_jax.protocols.protocol import PROTOCOL_KEYS, Protocol
 from hgrec_jax.training.experiment import read_config, with_changes
 
 LONGEST_TO_REPEAT = 600  # seconds
@@ -27,6 +27,9 @@ def run(row: Row, seed: int) -> dict:
     config = read_config(ROOT / f"experiments/{row.experiment}.py")
     if row.experiment == "hgcl_ciao":  # the table's other rows are on our draw of the authors' protocol
         config["data"] = config["data"](hg.datasets.load("ciao"))
+    if row.model == "auto":  # it is told the split and what to report, and nothing else
+        result = hg.auto(config["data"](), metrics=config.get("metrics", Protocol.metrics), seed=seed)
+        return {"row": row._asdict()} | result.summary() | {"on": hardware()}
     if row.model is not None:
         config = {key: config[key] for key in PROTOCOL_KEYS if key in config}
         config["model"] = (vars(trivial_rules) | vars(hg.models))[row.model].tuned()

@@ -21,6 +21,7 @@ from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.splits import VALIDATION, Split
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
+from hgrec_jax.scoring.blend import BlendScorer
 from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model
 from hgrec_jax.training.blend_config import BLEND_KEYS, resolve_blend
 from hgrec_jax.training.config import KEYS
@@ -79,8 +80,8 @@ def auto_since(
     config = {"exclude_seen": exclude_seen, "baselines": baselines_for("Blend", data.log)} | config
     candidates = candidates or candidates_for(data.train, config["exclude_seen"])
     by_name = {
-        type(own.model).__name__.lower(): own._replace(obstacle=own.obstacle or obstacle(own.model, data))
-        for own in candidates
+        name: own._replace(obstacle=own.obstacle or obstacle(own.model, data))
+        for name, own in candidates.items()
     }
     members = {
         name: {"model": own.model, "select": config.get("select") or "ndcg@10"}
@@ -102,7 +103,7 @@ def _wants_repeats(data: Split) -> bool:
     return bool(held.n_repeats.sum() > MANY_REPEATS * held.n_targets.sum())
 
 
-def _reused(reuse: str | PathLike[str] | None, workdir: Workdir) -> tuple[list[Candidate], bool] | None:
+def _reused(reuse: str | PathLike[str] | None, workdir: Workdir) -> tuple[dict[str, Candidate], bool] | None:
     if reuse is None:
         return None
     is_own = workdir is not None and as_path(reuse).resolve() == as_path(workdir).resolve()
@@ -110,4 +111,5 @@ def _reused(reuse: str | PathLike[str] | None, workdir: Workdir) -> tuple[list[C
         logger.warning("%s has no choice to reuse yet, so this run makes one", reuse)
         return None
     scorer, _, exclude_seen = read_model(model_file(reuse), None)
-    return [Candidate(own.model) for own in scorer.models], exclude_seen
+    members = scorer.members if isinstance(scorer, BlendScorer) else {scorer.name.lower(): scorer}
+    return {name: Candidate(own.model) for name, own in members.items()}, exclude_seen

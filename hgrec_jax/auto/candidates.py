@@ -12,6 +12,7 @@ from hgrec_jax.models.contract import Model
 
 LEAST_EVENTS_TO_TRAIN = 2000
 _MOST_ITEMS_FOR_EASE = 15_000  # 2.7 GB
+TWO_HOPS = (0.25, -0.5, 0.25)  # 2P² - P, where P = R̃ᵀ R̃
 _DECAYS = (0.4, 0.55, 0.7, 0.85, 0.95, 0.99, 1.0)
 # A model's graphs do not depend on these fields, so a new value needs no new fit.
 SCORING_FIELDS = ("decay", "degree_power", "low_pass")
@@ -25,9 +26,17 @@ class Candidate(NamedTuple):
     obstacle: str | None = None
 
 
-def candidates_for(train: Interactions, exclude_seen: bool) -> list[Candidate]:
-    has_order = train.times is not None or train.order is not None or train.anonymous
-    has_order &= not are_carts(train)
+def candidates_for(train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
+    has_order = (train.times is not None or train.order is not None or train.anonymous) and not are_carts(
+        train
+    )
+    no_order = not has_order and "the log's events have no order"
+    no_users = train.anonymous and "the log has sessions, not users"
+    no_sessions = not train.anonymous and "the log has users, not sessions"
+    no_relations = not train.relations and "the log has no friends, categories or related items"
+    few_events = len(train) < LEAST_EVENTS_TO_TRAIN and "too few events to train it"
+    many_items = train.n_items > _MOST_ITEMS_FOR_EASE and "too many items for its items × items matrix"
+
     # A long history costs nothing in the queries that lack it, but each usual length is compiled.
     longest = max(50, int(np.diff(train.offsets).max()))
     recency: dict[str, Any] = {
@@ -35,56 +44,53 @@ def candidates_for(train: Interactions, exclude_seen: bool) -> list[Candidate]:
         "history": min(longest, 200 if has_order else 1000),
     }
     decays = {"decay": _DECAYS} if has_order else {}
-
-    def unless(*obstacles: str | bool) -> str | None:
-        return next((obstacle for obstacle in obstacles if isinstance(obstacle, str)), None)
-
-    no_order = not has_order and "the log's events have no order"
-    no_users = train.anonymous and "the log has sessions, not users"
-    few_events = len(train) < LEAST_EVENTS_TO_TRAIN and "too few events to train it"
-    no_relations = not train.relations and "the log has no friends, categories or related items"
-    return [
-        Candidate(models.Popularity()),
-        Candidate(
+    counts = {
+        "popularity": Candidate(models.Popularity()),
+        "itemknn": Candidate(
             models.ItemKNN(**recency, to_power=0.3, user_power=0.5),
             decays | {"to_power": (0.0, 0.15, 0.3, 0.45, 0.6), "user_power": (0.0, 0.25, 0.5, 0.75, 1.0)},
         ),
-        Candidate(
+        "transitions": Candidate(
             models.Transitions(),
             {"decay": (0.3, 0.5, 0.7, 0.9), "to_power": (0.0, 0.2, 0.4), "window": (2, 5, 10, 20)},
-            unless(no_order),
+            no_order or None,
         ),
-        Candidate(
+        "repeat": Candidate(
             models.Repeat(history=min(longest, 5000)),
-            obstacle=unless(exclude_seen and "lists leave out seen items"),
+            obstacle="lists leave out seen items" if exclude_seen else None,
         ),
-        Candidate(
-            models.GraphFilter.tuned(
-                **recency, rank=int(np.clip(train.n_items // 128, 16, 256)), degree_power=0.3
-            ),
+    }
+    graph_filter = models.GraphFilter(**recency, degree_power=0.3)
+    algebra = {
+        "graphfilter": Candidate(
+            graph_filter.clone(coefficients=(0.5, -0.5), rank=int(np.clip(train.n_items // 128, 16, 256))),
             decays | {"degree_power": (0.1, 0.2, 0.3, 0.4, 0.5), "low_pass": (0.0, 0.2, 0.5, 1.0)},
         ),
-        Candidate(
+        # It is poor alone, but the ranker gains from setting two hops against one.
+        "two-hop filter": Candidate(graph_filter.clone(coefficients=TWO_HOPS, rank=0)),
+        "ease": Candidate(
             models.EASE(**recency, l2=100.0),
             decays | {"l2": (10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0)},
-            unless(train.n_items > _MOST_ITEMS_FOR_EASE and "too many items for its items × items matrix"),
+            many_items or None,
         ),
-        Candidate(models.SASRec.tuned(), obstacle=unless(no_order, few_events)),
-        Candidate(
-            models.MatrixFactorization.tuned(),
-            obstacle=unless(has_order and "it ignores the order of events", few_events),
-        ),
-        Candidate(models.HGCL.tuned(), obstacle=unless(no_users, no_relations, few_events)),
-        Candidate(
-            models.DHCN.tuned(),
-            obstacle=unless(not train.anonymous and "the log has users, not sessions", few_events),
-        ),
-        Candidate(models.HyperRec.tuned(), obstacle=unless(no_users, no_order, few_events)),
-        Candidate(models.GRU4Rec.tuned(), obstacle=unless(no_order, few_events)),
-        Candidate(models.LightGCN.tuned(), obstacle=unless(no_users, few_events)),
-        Candidate(models.SelfGNN.tuned(), obstacle=unless(no_users, no_order, few_events)),
-        Candidate(models.SHT.tuned(), obstacle=unless(no_users, few_events)),
-    ]
+    }
+    obstacles = {
+        models.SASRec: no_order,
+        models.MatrixFactorization: has_order and "it ignores the order of events",
+        models.HGCL: no_users or no_relations,
+        models.DHCN: no_sessions,
+        models.HyperRec: no_users or no_order,
+        models.GRU4Rec: no_order,
+        models.LightGCN: no_users,
+        models.SelfGNN: no_users or no_order,
+        models.SHT: no_users,
+    }
+    trained = {
+        kind.__name__.lower(): Candidate(kind.tuned(), obstacle=obstacle or few_events or None)
+        for kind, obstacle in obstacles.items()
+    }
+    # A filter passes over the whole graph for each query, and sessions make a query of every event.
+    return counts | (trained | algebra if train.anonymous and not few_events else algebra | trained)
 
 
 def seconds_before_any_sign(model: Model, train: Interactions) -> float:

@@ -1,7 +1,7 @@
 """A blend: its members' best items are the candidates, and a small ranker puts them in order."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import jax
@@ -112,19 +112,25 @@ class BlendScorer(Scorer):
     def _evidence(self, histories: Histories, length: int) -> tuple[Any, ...]:
         scores = [member.scores(histories, min(length, member.history_length)) for member in self.models]
         past = periods_past(self.trends["starts"], histories)
-        excluded, history = (
-            histories.excluded_bits(self.n_items, self.exclude_seen),
-            padded(histories, length).history,
-        )
-        return scores, excluded, history, self._on_device[0], past, self.trends["trending"][past]
+        excluded = histories.excluded_bits(self.n_items, self.exclude_seen)
+        # A call for each member, since one for all would page in several times the scratch memory.
+        tops = [_top(own, excluded) for own in scores]
+        history = padded(histories, length).history
+        return scores, tops, excluded, history, self._on_device[0], past, self.trends["trending"][past]
 
 
 TrainedScorer = ModelScorer | BlendScorer
 
 
 @jax.jit
+def _top(scores: jax.Array, excluded: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return top_k(masked(scores, excluded), min(DEPTH, scores.shape[1]))
+
+
+@jax.jit
 def _candidates(
     scores: list[jax.Array],
+    tops: list[tuple[jax.Array, jax.Array]],
     excluded: jax.Array,
     history: jax.Array,
     totals: jax.Array,
@@ -136,23 +142,21 @@ def _candidates(
     the items, padded with NONE; each member's score above its floor; its rank from 1, where equal scores all
     take the last of their places; and the signals.
     """
-    depth = min(DEPTH, totals.shape[1])
-    # The barrier keeps XLA from turning each top_k into a full sort.
-    tops = jax.lax.optimization_barrier([top_k(masked(own, excluded), depth) for own in scores])
-    best, listed = (jnp.stack(part, axis=-1) for part in zip(*tops, strict=True))
-    floors = jnp.nan_to_num(best.min(axis=1, keepdims=True, where=best > -jnp.inf, initial=jnp.inf), posinf=0)
-    nominees = jnp.where(best > floors, listed, NONE)[:, :NOMINEES].reshape(len(best), -1)
-    items = jnp.sort(jnp.hstack([nominees, trending]), axis=1)
-    is_excluded = jnp.take_along_axis(excluded, items >> 3, axis=1) & (128 >> (items & 7)) > 0
+    floors = [_lowest_finite(best) for best, _ in tops]
+    nominees = [
+        jnp.where(best > floor, listed, NONE)[:, :NOMINEES]
+        for (best, listed), floor in zip(tops, floors, strict=True)
+    ]
+    items = jnp.sort(jnp.hstack([*nominees, trending]), axis=1)
+    is_excluded = (jnp.take_along_axis(excluded, items >> 3, axis=1) & (128 >> (items & 7))) > 0
     items = jnp.where(is_excluded | (jnp.diff(items, prepend=NONE) == 0), NONE, items)
 
-    own = jnp.stack([jnp.take_along_axis(own, items, axis=1) for own in scores], axis=-1)
-    own = jnp.where(jnp.isfinite(own), own, floors)
-    ranks = jnp.stack(
-        [(best[:, None, :, member] >= own[..., member, None]).sum(axis=-1) for member in range(len(scores))],
-        -1,
-    )
-    ranks = jnp.where(own > floors, ranks, DEPTH)
+    leads, ranks = [], []
+    for all_scores, (best, _), floor in zip(scores, tops, floors, strict=True):
+        own = jnp.take_along_axis(all_scores, items, axis=1)
+        own = jnp.where(jnp.isfinite(own) & (items != NONE), own, floor)
+        leads.append(own - floor)
+        ranks.append(jnp.where(own > floor, _places_in(best, own), DEPTH))
 
     steps = jnp.arange(history.shape[1], 0, -1)
     same = items[..., None] == history[:, None]
@@ -165,7 +169,16 @@ def _candidates(
         latest,
         jnp.log1p(length),
     ]
-    return floors[:, 0], items, own - floors, ranks, jnp.stack(signals, axis=-1)
+    return jnp.hstack(floors), items, jnp.dstack(leads), jnp.dstack(ranks), jnp.dstack(signals)
+
+
+def _lowest_finite(best: jax.Array) -> jax.Array:
+    return jnp.nan_to_num(best.min(axis=1, keepdims=True, where=best > -jnp.inf, initial=jnp.inf), posinf=0)
+
+
+def _places_in(best: jax.Array, scores: jax.Array) -> jax.Array:
+    """How many of a row's `best`, which fall, are at least as high as each of its `scores`."""
+    return jax.vmap(partial(jnp.searchsorted, side="right"))(-best, -scores)
 
 
 def ranker_inputs(leads: Any, ranks: Any, signals: Any, spreads: Any) -> jax.Array:

@@ -110,10 +110,6 @@ class Blending:
         settings, scorers = self.settings, {name: m.fit.scorer.models[0] for name, m in self.members.items()}
         metrics = dict.fromkeys([*settings.metrics, self.select])
         by_query = [name for name in metrics if parse_metric(name)[0] != "coverage"]
-        if len(scorers) == 1:
-            return Choice(
-                None, {name: validation.evaluate(one, by_query) for name, one in scorers.items()}, {}, {}
-            )
         unfitted = BlendScorer.of(scorers, trends_of(settings.data.train), {}, settings.exclude_seen)
         return choose(unfitted, validation.held, by_query, self.select, settings.seed)
 

@@ -27,7 +27,7 @@ from hgrec_jax.scoring.blend import (
 )
 from hgrec_jax.scoring.trends import periods_past
 
-_HIDDEN, _BATCH, _PASSES, _LEAST_STEPS, _MOST_STEPS = 16, 128, 15, 100, 600
+_HIDDEN, _BATCH, _PASSES, _LEAST_STEPS, _MOST_STEPS = 16, 128, 50, 50, 600
 _LEARNING_RATE, _PENALTY = 0.02, 5.0
 
 ByQuery = dict[str, np.ndarray]  # each metric's values
@@ -221,9 +221,10 @@ def _fit(
 
     def loss(weights: Ranker, batch: jax.Array) -> jax.Array:
         scores = jnp.where(candidates[batch], ranker_scores(standard | weights, inputs[batch]), -1e9)
-        wanted = hits[batch] / hits[batch].sum(axis=1, keepdims=True)
+        # A query with n targets counts as √n queries.
+        wanted = hits[batch] / hits[batch].sum(axis=1, keepdims=True) ** 0.5
         penalty = sum(((weights[name] - prior[name]) ** 2).sum() for name in ("linear", "hidden", "output"))
-        return optax.softmax_cross_entropy(scores, wanted).mean() + _PENALTY * penalty / n_hits
+        return optax.softmax_cross_entropy(scores, wanted).sum() / wanted.sum() + _PENALTY * penalty / n_hits
 
     def step(number: jax.Array, state: tuple[Ranker, Any]) -> tuple[Ranker, Any]:
         batch = rows[

@@ -1,0 +1,34 @@
+"""A blend on Diginetica.
+
+    make exp NAME=blend_diginetica [DATA=PATH]
+
+Its scores and run time are in docs/results.md.
+"""
+
+import hgrec_jax as hg
+
+
+def data(path=None):
+    data = hg.datasets.load("diginetica", path)
+    if isinstance(data, hg.Split):
+        return data
+    log = hg.sessions(data, gap=None if data.anonymous or data.sessions is not None else "30min")
+    return hg.split(hg.k_core(log, 2, items=5, one_pass=True), "sessions", test="7 days")
+
+
+recency = {"decay": 0.7, "history": 50}
+config = {
+    "data": data,
+    "members": {
+        "itemknn": {"model": hg.models.ItemKNN(**recency, to_power=0.3, user_power=0.5)},
+        "transitions": {"model": hg.models.Transitions()},
+        "repeat": {"model": hg.models.Repeat(history=50)},
+        "graphfilter": {"model": hg.models.GraphFilter.tuned(**recency, rank=0, degree_power=0.3)},
+        "dhcn": {"model": hg.models.DHCN.tuned()},
+    },
+    "metrics": ["hit@10", "mrr@10", "hit@20", "mrr@20"],
+    "select": "ndcg@20",
+}
+
+if __name__ == "__main__":
+    print(hg.train_and_eval(config, workdir="runs/blend_diginetica"))

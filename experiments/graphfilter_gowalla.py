@@ -1,0 +1,26 @@
+"""GraphFilter on LightGCN's Gowalla split.
+
+    make exp NAME=graphfilter_gowalla [DATA=PATH]
+
+Its scores and run time are in docs/results.md.
+"""
+
+import hgrec_jax as hg
+
+
+def data(path=None):
+    data = hg.datasets.load("gowalla_lightgcn", path)
+    return data if isinstance(data, hg.Split) else hg.split(data, "random")
+
+
+config = {
+    "data": data,
+    "model": hg.models.GraphFilter(degree_power=0.3),
+    "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
+    # degree_power was chosen on validation. Published scores train on all of train.txt.
+    "select": None,
+    "refit": True,
+}
+
+if __name__ == "__main__":
+    print(hg.train_and_eval(config, workdir="runs/graphfilter_gowalla"))
