@@ -10,13 +10,14 @@ import jax
 
 from hgrec_jax.auto.candidates import Candidate, candidates_for
 from hgrec_jax.auto.default_split import default_split
-from hgrec_jax.auto.defaults import MANY_REPEATS, baselines_for, obstacle
+from hgrec_jax.auto.defaults import MANY_REPEATS, baselines_for
 from hgrec_jax.auto.timed_blending import TimedBlending
 from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.files import as_path
+from hgrec_jax.models import Popularity
 from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.splits import VALIDATION, Split
 from hgrec_jax.reading.logs import read_interactions
@@ -74,26 +75,17 @@ def auto_since(
             f"{key} belongs to one model, and auto chooses its own; leave it out, or name a --model"
         )
     data: Split = config["data"]
-    candidates, exclude_seen = _reused(reuse, workdir) or (None, None)
-    if exclude_seen is None:
-        exclude_seen = data.protocol.get("exclude_seen", not _wants_repeats(data))
-    config = {"exclude_seen": exclude_seen, "baselines": baselines_for("Blend", data.log)} | config
-    candidates = candidates or candidates_for(data.train, config["exclude_seen"])
-    by_name = {
-        name: own._replace(obstacle=own.obstacle or obstacle(own.model, data))
-        for name, own in candidates.items()
-    }
-    members = {
-        name: {"model": own.model, "select": config.get("select") or "ndcg@10"}
-        for name, own in by_name.items()
-        if own.obstacle is None
-    }
-    if not members:
-        raise HgrecError(
-            f"no model of {reuse} fits this log: {by_name.popitem()[1].obstacle}; leave --reuse out"
-        )
-    training = partial(TimedBlending, by_name, started, 60 * minutes)
-    return run(training, resolve_blend(config | {"members": members}), config, workdir, restart, started)
+    reused, exclude_seen = _reused(reuse, workdir) or (None, not _wants_repeats(data))
+    defaults = {"exclude_seen": exclude_seen, "baselines": baselines_for("Blend", data.log)}
+    # The other members are resolved as they are tried.
+    settings = resolve_blend(
+        {**defaults, **data.protocol} | config | {"members": {"popularity": {"model": Popularity()}}}
+    )
+    candidates = reused or candidates_for(data.train, settings.exclude_seen)
+    training = partial(
+        TimedBlending, candidates=candidates, may_drop=not reused, started=started, seconds=60 * minutes
+    )
+    return run(training, settings, config, workdir, restart, started)
 
 
 def _wants_repeats(data: Split) -> bool:

@@ -15,7 +15,7 @@ _MOST_ITEMS_FOR_EASE = 15_000  # 2.7 GB
 TWO_HOPS = (0.25, -0.5, 0.25)  # 2P² - P, where P = R̃ᵀ R̃
 _DECAYS = (0.4, 0.55, 0.7, 0.85, 0.95, 0.99, 1.0)
 # A model's graphs do not depend on these fields, so a new value needs no new fit.
-SCORING_FIELDS = ("decay", "degree_power", "low_pass")
+SCORING_FIELDS = {"decay", "degree_power", "low_pass"}
 
 
 class Candidate(NamedTuple):
@@ -89,8 +89,10 @@ def candidates_for(train: Interactions, exclude_seen: bool) -> dict[str, Candida
         kind.__name__.lower(): Candidate(kind.tuned(), obstacle=obstacle or few_events or None)
         for kind, obstacle in obstacles.items()
     }
-    # A filter passes over the whole graph for each query, and sessions make a query of every event.
-    return counts | (trained | algebra if train.anonymous and not few_events else algebra | trained)
+    if train.anonymous and not few_events:
+        # A filter passes over the whole graph for each query, and sessions make a query of every event.
+        counts |= {name: trained[name] for name in ("sasrec", "dhcn")}
+    return counts | algebra | trained
 
 
 def seconds_before_any_sign(model: Model, train: Interactions) -> float:

@@ -14,10 +14,8 @@ from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.digests import data_digest
-from hgrec_jax.protocols.splits import Split
 from hgrec_jax.storage.archive import read_archive
 from hgrec_jax.storage.saved_model import MODEL_FILE
-from hgrec_jax.training.config import resolve
 from hgrec_jax.training.earlier_model import EarlierModel
 from hgrec_jax.training.result import Result
 from hgrec_jax.training.run_folder import CHECKPOINT
@@ -91,16 +89,6 @@ def baselines_for(model_name: str, log: Interactions) -> dict[str, Model]:
 
 def _for_log(model: Model, log: Interactions) -> Model:
     return model.clone(**model.untimed_fields) if log.times is None else model
-
-
-def obstacle(model: Model, data: Split) -> str | None:
-    """The error that training would start with."""
-    try:
-        resolve({"data": data, "model": model})
-        model.examples(data.train)
-    except HgrecError as error:
-        return str(error)
-    return None
 
 
 def warn_if_beaten(result: Result) -> None:

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from hgrec_jax.auto.default_split import default_split
-from hgrec_jax.auto.defaults import MODELS, obstacle
+from hgrec_jax.auto.defaults import MODELS
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.timestamps import DAY, iso
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.protocols.splits import Split
 from hgrec_jax.reading.logs import Reading
+from hgrec_jax.training.config import resolve
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -84,10 +86,7 @@ def inspect(reading: Reading) -> dict[str, Any]:
         data = default_split(log)
     except HgrecError as error:
         return facts | {"split": None, "models": dict.fromkeys(MODELS, str(error))}
-    return facts | {
-        "split": data.rule,
-        "models": {name: obstacle(MODELS[name].tuned(), data) for name in MODELS},
-    }
+    return facts | {"split": data.rule, "models": {name: _obstacle(name, data) for name in MODELS}}
 
 
 def _dropped_by_core(log: Interactions, users: int, items: int) -> int:
@@ -95,6 +94,17 @@ def _dropped_by_core(log: Interactions, users: int, items: int) -> int:
         return len(log) - len(k_core(log, users, items=items))
     except HgrecError:
         return len(log)
+
+
+def _obstacle(name: str, data: Split) -> str | None:
+    """The error that training would start with."""
+    model = MODELS[name].tuned()
+    try:
+        resolve({"data": data, "model": model})
+        model.examples(data.train)
+    except HgrecError as error:
+        return str(error)
+    return None
 
 
 def as_text(facts: dict[str, Any]) -> str:

@@ -9,21 +9,24 @@ from typing import Any
 import numpy as np
 
 from hgrec_jax.auto.candidates import SCORING_FIELDS, Candidate, seconds_before_any_sign
-from hgrec_jax.errors import OutOfRoom
+from hgrec_jax.auto.tuning import climb
+from hgrec_jax.errors import CannotResume, HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.models import Popularity
 from hgrec_jax.training.blending import MOST_QUERIES, Blending, Member
-from hgrec_jax.training.config import Settings
-from hgrec_jax.training.trainer import Diverged
+from hgrec_jax.training.config import Settings, resolve
 
-# As shares of the whole time: one model's tuning, and how far what has begun may overrun.
+# As shares of the whole time: one model's tuning, and how far a training that has begun may overrun.
 _TUNING_SHARE, _SLACK = 0.05, 0.08
-_LEAST_SHARE_OF_EPOCHS = 0.25
+_LEAST_SHARE_OF_EPOCHS, _PATIENCE = 0.25, 5
 _SECONDS_TO_JUDGE = 2.0  # a training's speed
-_COMPILING_SECONDS = 2.0  # for a member's part in the ranker's pass and in the test
+# What each member adds to the ranker's fits and to the compiling, whatever its own speed.
+_SECONDS_A_MEMBER, _SECONDS_A_MEMBER_AND_QUERY = 2.0, 2e-4
 
 
-class _NoTime(Exception):
+class _NoTime(HgrecError):
     def __init__(self, epochs_that_fit: int = 0) -> None:
+        super().__init__("not enough time")
         self.epochs_that_fit = epochs_that_fit
 
 
@@ -31,64 +34,76 @@ class TimedBlending(Blending):
     """Each member adds to the time that must be kept for the ranker, the test and the refit.
 
     Training and scoring are timed as they run, so a faster device gets more members and more epochs.
+
+    Args:
+        started: when the `seconds` began, by `perf_counter`.
     """
 
     def __init__(
-        self, candidates: Mapping[str, Candidate], started: float, seconds: float, *arguments: Any
+        self,
+        *arguments: Any,
+        candidates: Mapping[str, Candidate],
+        may_drop: bool,
+        started: float,
+        seconds: float,
     ) -> None:
         super().__init__(*arguments)
         self._candidates, self._seconds, self._deadline = candidates, seconds, started + seconds
-        self.n_queries = int(np.clip(25 * seconds, 2000, MOST_QUERIES))
+        self.n_queries, self.may_drop = int(np.clip(25 * seconds, 2000, MOST_QUERIES)), may_drop
         self.until = self._deadline + _SLACK * seconds
-        # Each member's changes to its settings. A resumed run takes them over, and does not tune again.
+        # Each member's tuned fields or its epochs, which a resumed run takes over.
         self._choices: dict[str, Any] = {} if self.checkpoint is None else self.checkpoint.choices
-        self._reserved = 3 + 2e-6 * len(self.settings.data.log)
-        self._queries_to_come = 0
-        self._least_scoring_seconds = 0.0
+        data = self.settings.data
+        self._refit_ratio = len(data.log) / len(data.train) if self.settings.refit else 0.0
+        self._reserved = 3 + 2e-6 * len(data.log)
+        self._queries_to_come, self._first_scoring_seconds = 0, 0.0
 
     def train_members(self, validation: Evaluator, test: Evaluator) -> None:
         self._queries_to_come = len(validation.held.histories) + len(test.held.histories)
         sample = self.validation(self.n_queries // 4)
         for name, candidate in self._candidates.items():
             try:
-                if candidate.obstacle is None:
-                    self._add(name, candidate, sample)
-                else:
-                    self.skipped[name] = candidate.obstacle
-            except _NoTime:
-                self.skipped[name] = "not enough time; raise --minutes"
-            except (OutOfRoom, Diverged) as error:
-                self.skipped[name] = str(error).split(";")[0]
+                if candidate.obstacle is not None:
+                    raise HgrecError(candidate.obstacle)
+                self._add(name, candidate, sample)
+            except CannotResume:
+                raise
+            except HgrecError as error:
+                self.skipped[name] = str(error).split(";")[0]  # its advice is for a run of that model alone
+        if not self.members:
+            self._add("popularity", Candidate(Popularity()), sample)
+        # The run's record then shows what was tried, with the tuned fields.
+        self.settings.members.clear()
+        self.settings.members.update({name: member.settings for name, member in self.members.items()})
         print(f"Blending {', '.join(self.members)}", file=sys.stderr)
 
     def _add(self, name: str, candidate: Candidate, sample: Evaluator) -> None:
-        """The first is taken whatever the time, so that there always is a model."""
-        settings, refits = self.settings.members[name], self._refit_ratio()
-        scoring = _COMPILING_SECONDS + 2 * self._least_scoring_seconds
-        allowed = (self._spare() - scoring) / (1 + refits)
-        if self.members and allowed < seconds_before_any_sign(settings.model, settings.data.train):
+        """Popularity is taken whatever the time, so that there always is a model."""
+        shared = {
+            key: value for key, value in vars(self.settings).items() if key not in ("members", "baselines")
+        }
+        settings, is_optional = resolve(shared | {"model": candidate.model}), candidate.model != Popularity()
+        overhead = _SECONDS_A_MEMBER + _SECONDS_A_MEMBER_AND_QUERY * 4 * len(sample.held.histories)
+        allowed = (self._spare() - overhead - 2 * self._first_scoring_seconds) / (1 + self._refit_ratio)
+        if is_optional and allowed < seconds_before_any_sign(settings.model, settings.data.train):
             raise _NoTime
         print(f"Trying {name}", file=sys.stderr)
         if settings.losses:
             member = self._trained_in(allowed, name, settings, sample)
-            epochs = member.fit.history
-            refit = member.seconds - epochs[-1]["seconds"] + epochs[member.fit.best_epoch - 1]["seconds"]
+            epochs, slack = member.fit.history, _SLACK * self._seconds
+            fitting = member.seconds - epochs[-1]["seconds"] + epochs[member.fit.best_epoch - 1]["seconds"]
             scoring = self._scored(member, sample)[1]
         else:
-            member, refit, scoring = self._tuned(name, settings, candidate.grid, sample)
-        needed = refits * refit + scoring + _COMPILING_SECONDS + 2e-4 * len(sample.held.histories) * 4
-        if self.members and needed > self._spare() + _SLACK * self._seconds * bool(settings.losses):
+            member, fitting, scoring = self._tuned(name, settings, candidate.grid, sample)
+            slack = 0
+        needed = self._refit_ratio * fitting + scoring + overhead
+        if is_optional and needed > self._spare() + slack:
             raise _NoTime
-        self._least_scoring_seconds = self._least_scoring_seconds or scoring
+        self._first_scoring_seconds = self._first_scoring_seconds or scoring
         self.members[name], self._reserved = member, self._reserved + needed
 
     def _spare(self) -> float:
         return self._deadline - time.perf_counter() - self._reserved
-
-    def _refit_ratio(self) -> float:
-        """The time of a refit over that of the first fit."""
-        data = self.settings.data
-        return len(data.log) / len(data.train) if self.settings.refit else 0.0
 
     def _scored(self, member: Member, sample: Evaluator) -> tuple[float, float]:
         """Its score on the sample, and the time that it would take to score the queries still to come."""
@@ -105,63 +120,55 @@ class TimedBlending(Blending):
     def _tuned(
         self, name: str, settings: Settings, grid: Mapping[str, Any], sample: Evaluator
     ) -> tuple[Member, float, float]:
-        """Each field in turn moves along its values while the score rises.
-
-        It also gives the times of a fit and of the scoring to come.
-        """
+        """A model in closed form at its best fields, with the times of one fit and of the scoring to come."""
         started = time.perf_counter()
         if name in self._choices:
             settings, grid = replace(settings, model=settings.model.clone(**self._choices[name])), {}
         best = self.trained(name, settings, sample)
-        fit_seconds, (best_score, scoring) = best.seconds, self._scored(best, sample)
-        trial_seconds = time.perf_counter() - started - fit_seconds
-        spare = self._spare() - scoring - self._refit_ratio() * fit_seconds
+        fitting, (best_score, scoring) = best.seconds, self._scored(best, sample)
+        trying = time.perf_counter() - started - fitting
+        spare = self._spare() - scoring - self._refit_ratio * fitting
         stop = time.perf_counter() + min(_TUNING_SHARE * self._seconds, spare / 4)
-        for field, values in grid.items():
-            cost = trial_seconds + fit_seconds * (field not in SCORING_FIELDS)
-            start = values.index(getattr(best.settings.model, field))
-            for further in (values[start + 1 :], values[:start][::-1]):
-                for value in further:
-                    if time.perf_counter() + cost > stop:
-                        break
-                    trial = self._changed(name, best, field, value, sample)
-                    score = sample.evaluate(trial.fit.scorer, [self.select])[self.select]
-                    if score <= best_score:
-                        break
-                    best, best_score = trial, score
-                if getattr(best.settings.model, field) != values[start]:
-                    break
-        if grid:
-            self._keep(name, {field: getattr(best.settings.model, field) for field in grid})
-        return replace(best, seconds=time.perf_counter() - started), fit_seconds, scoring
 
-    def _changed(self, name: str, member: Member, field: str, value: Any, sample: Evaluator) -> Member:
-        settings = replace(member.settings, model=member.settings.model.clone(**{field: value}))
-        if field not in SCORING_FIELDS:
-            return self.trained(name, settings, sample)
-        scorer = replace(member.fit.scorer.models[0], model=settings.model)
-        return replace(member, settings=settings, fit=replace(member.fit, scorer=scorer))
+        def is_better(fields: dict[str, Any]) -> bool:
+            nonlocal best, best_score
+            changed = {field for field in fields if fields[field] != getattr(best.settings.model, field)}
+            needs_fit = not changed <= SCORING_FIELDS
+            if time.perf_counter() + trying + fitting * needs_fit > stop:
+                return False
+            tried = replace(settings, model=settings.model.clone(**fields))
+            if needs_fit:
+                trial = self.trained(name, tried, sample)
+            else:
+                scorer = replace(best.fit.scorer.models[0], model=tried.model)
+                trial = replace(best, settings=tried, fit=replace(best.fit, scorer=scorer))
+            if (score := sample.evaluate(trial.fit.scorer, [self.select])[self.select]) <= best_score:
+                return False
+            best, best_score = trial, score
+            return True
+
+        if grid:
+            self._keep(
+                name, climb({field: getattr(settings.model, field) for field in grid}, grid, is_better)
+            )
+        return replace(best, seconds=time.perf_counter() - started), fitting, scoring
 
     def _trained_in(self, seconds: float, name: str, settings: Settings, sample: Evaluator) -> Member:
         """A learning rate falls over a set number of epochs, so a training that is too slow starts again."""
-        started, is_planned = time.perf_counter(), name in self._choices
-        until, least = started + seconds, max(1, _LEAST_SHARE_OF_EPOCHS * settings.epochs)
-        if not is_planned:
+        until, least = time.perf_counter() + seconds, max(1, _LEAST_SHARE_OF_EPOCHS * settings.epochs)
+        if name not in self._choices:
             self._plan(name, settings.epochs)
-        settings = replace(settings, patience=5, **self._choices[name])
+        settings = replace(settings, patience=_PATIENCE, **self._choices[name])
+        timing = {"until": until + _SLACK * self._seconds / 3}
         try:
-            watch = _speed_watch(settings.epochs, until)
-            return self.trained(name, settings, sample, on_progress=watch, until=until)
-        except _NoTime as late:
-            if late.epochs_that_fit < least:
-                raise
-            self._plan(name, late.epochs_that_fit)
             return self.trained(
-                name,
-                replace(settings, epochs=late.epochs_that_fit),
-                sample,
-                until=until + _SLACK * self._seconds / 2,
+                name, settings, sample, on_progress=speed_watch(settings.epochs, until), **timing
             )
+        except _NoTime as late:
+            if (epochs := late.epochs_that_fit) < least:
+                raise
+        self._plan(name, epochs)
+        return self.trained(name, replace(settings, epochs=epochs), sample, **timing)
 
     def _plan(self, name: str, epochs: int) -> None:
         if self.checkpoint is not None:
@@ -169,21 +176,21 @@ class TimedBlending(Blending):
         self._keep(name, {"epochs": epochs})
 
 
-def _speed_watch(epochs: int, until: float) -> Callable[[float], None]:
-    """An `on_progress` that judges the speed once, and raises `_NoTime` if the epochs would end too late."""
+def speed_watch(epochs: int, until: float) -> Callable[[float], None]:
+    """An `on_progress` that judges the speed once, and raises if the epochs would end too late."""
     began = time.perf_counter()
-    first: list[float] = []
+    first: tuple[float, float] | None = None
     has_judged = False
 
     def watch(done: float) -> None:
-        nonlocal has_judged
+        nonlocal first, has_judged
         now = time.perf_counter()
-        first.extend([] if first else [now, done])
-        if has_judged or now - first[0] < _SECONDS_TO_JUDGE:
+        first_time, first_done = first = first or (now, done)
+        if has_judged or now - first_time < _SECONDS_TO_JUDGE:
             return
-        has_judged, an_epoch = True, (now - first[0]) / (done - first[1])
+        has_judged, an_epoch = True, (now - first_time) / (done - first_done)
         if now + (epochs - done) * an_epoch > until:
-            # Starting again takes as long as starting did, and validation takes a little of each epoch.
-            raise _NoTime(int(0.95 * (until - now - (first[0] - began)) / an_epoch))
+            # Starting again takes as long as starting did.
+            raise _NoTime(int((until - now - (first_time - began)) / an_epoch))
 
     return watch

@@ -13,7 +13,6 @@ from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.evaluation.metrics import parse_metric
 from hgrec_jax.protocols.splits import VALIDATION
 from hgrec_jax.scoring.blend import BlendScorer, TrainedScorer
-from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.scoring.trends import trends_of
 from hgrec_jax.training.blend_config import BlendSettings
 from hgrec_jax.training.checkpoint import Checkpoint
@@ -37,6 +36,7 @@ class Blending:
 
     Attributes:
         skipped: why each model that might have been a member is none.
+        may_drop: whether members that do not help are left out.
         until: the time by `perf_counter` at which training again must end.
     """
 
@@ -44,13 +44,13 @@ class Blending:
         self,
         settings: BlendSettings,
         checkpoint: Checkpoint | None,
-        on_best: Callable[[Interactions, ModelScorer], None],
+        on_best: Callable[[Interactions, TrainedScorer], None],
     ) -> None:
         self.settings, self.checkpoint, self._on_best = settings, checkpoint, on_best
         self.select = str(settings.select)
         self.members: dict[str, Member] = {}
         self.skipped: dict[str, str] = {}
-        self.n_queries, self.until = MOST_QUERIES, math.inf
+        self.n_queries, self.may_drop, self.until = MOST_QUERIES, True, math.inf
         self._kept: list[str] = []
 
     def first(self, test: Evaluator, on_start: Callable[[], None]) -> Fit:
@@ -59,9 +59,10 @@ class Blending:
         self.train_members(validation, test)
         choice, members = self._choice(validation), self.members
         best = max(members, key=lambda name: choice.alone[name][self.select])
+        self._on_best(self.settings.data.train, scorer := choice.blend or members[best].fit.scorer)
         self._kept = [best] if choice.blend is None else list(choice.blend.members)
         return Fit(
-            scorer=choice.blend or members[best].fit.scorer,
+            scorer=scorer,
             history=[{"member": name} | row for name in members for row in members[name].fit.history],
             best_epoch=max(member.fit.best_epoch for member in members.values()),
             validation=choice.alone[best] if choice.blend is None else choice.together,
@@ -96,14 +97,14 @@ class Blending:
 
     def trained(self, name: str, settings: Settings, validation: Evaluator, **timing: Any) -> Member:
         started, train = time.perf_counter(), settings.data.train
-        checkpoint = None if self.checkpoint is None else self.checkpoint.of_member(name, settings)
-        settings = settings if checkpoint is None else checkpoint.settings
-        # Where an epoch is to be chosen. The ranker's own pass scores every member anyway.
-        needs_scores = settings.select is not None and settings.losses
-        trained = fit(settings, train, validation if needs_scores else None, checkpoint=checkpoint, **timing)
+        checkpoint = None
+        if self.checkpoint is not None and settings.losses:
+            checkpoint = self.checkpoint.of_member(name, settings)
+            settings = checkpoint.settings
+        chooses_epoch = settings.select is not None and settings.losses
+        trained = fit(settings, train, validation if chooses_epoch else None, checkpoint=checkpoint, **timing)
+        # A resumed training counts its earlier epochs too.
         seconds = max(time.perf_counter() - started, trained.history[-1]["seconds"] if trained.history else 0)
-        if not self.members:
-            self._on_best(train, trained.scorer.models[0])
         return Member(settings=settings, fit=trained, seconds=seconds, checkpoint=checkpoint)
 
     def _choice(self, validation: Evaluator) -> Choice:
@@ -111,7 +112,7 @@ class Blending:
         metrics = dict.fromkeys([*settings.metrics, self.select])
         by_query = [name for name in metrics if parse_metric(name)[0] != "coverage"]
         unfitted = BlendScorer.of(scorers, trends_of(settings.data.train), {}, settings.exclude_seen)
-        return choose(unfitted, validation.held, by_query, self.select, settings.seed)
+        return choose(unfitted, validation.held, by_query, self.select, settings.seed, self.may_drop)
 
     def _leaderboard(self, choice: Choice) -> pd.DataFrame:
         rows: list[dict[str, Any]] = [

@@ -49,7 +49,9 @@ class Choice(NamedTuple):
     weights: dict[str, float]
 
 
-def choose(blend: BlendScorer, held: Holdout, metrics: Sequence[str], select: str, seed: int) -> Choice:
+def choose(
+    blend: BlendScorer, held: Holdout, metrics: Sequence[str], select: str, seed: int, may_drop: bool
+) -> Choice:
     """From the weakest member to the strongest, each goes unless the lists are worse without it."""
     lists, names = _Lists.of(blend, held, metrics, seed), list(blend.members)
     alone = {name: lists.means(lists.of_member(member)) for member, name in enumerate(names)}
@@ -58,7 +60,7 @@ def choose(blend: BlendScorer, held: Holdout, metrics: Sequence[str], select: st
     own = np.array([alone[name][select] for name in names])
     kept = np.ones(len(names), bool)
     together = lists.cross_validated(kept)
-    for member in np.argsort(own, kind="stable"):
+    for member in np.argsort(own, kind="stable") if may_drop else ():
         if not (fewer := kept & (np.arange(len(names)) != member)).any():
             continue
         without = lists.cross_validated(fewer)
@@ -66,7 +68,7 @@ def choose(blend: BlendScorer, held: Holdout, metrics: Sequence[str], select: st
         # Any member would gain by luck half the time, so a weak one must gain two standard errors.
         if gains.sum() <= 2 * np.linalg.norm(gains) * (own[member] < own.max() / 2):
             kept, together = fewer, without
-    if lists.means(together)[select] <= own.max():
+    if lists.means(together)[select] <= own.max() and (may_drop or len(names) == 1):
         return Choice(None, alone, {}, {})
 
     ranker, used = lists.fitted(kept, np.ones(len(lists.hits), bool)), _used_inputs(kept)

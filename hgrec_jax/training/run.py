@@ -21,7 +21,6 @@ from hgrec_jax.evaluation.report import baseline_scores, report_fields
 from hgrec_jax.files import as_path
 from hgrec_jax.protocols.splits import TEST, VALIDATION
 from hgrec_jax.scoring.blend import TrainedScorer
-from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import write_model
@@ -72,7 +71,7 @@ class OneModel:
         self,
         settings: Settings,
         checkpoint: Checkpoint | None,
-        on_best: Callable[[Interactions, ModelScorer], None],
+        on_best: Callable[[Interactions, TrainedScorer], None],
     ) -> None:
         self._settings, self._fit, self._on_best = (
             settings,
@@ -168,7 +167,7 @@ def _served(
 
 
 def _keep_best(
-    settings: RunSettings, folder: Path | None, scorer: ModelScorer, train: Interactions
+    settings: RunSettings, folder: Path | None, scorer: TrainedScorer, train: Interactions
 ) -> Recommender:
     parts = _served(settings, scorer, train)
     if folder is not None:

@@ -16,6 +16,8 @@ SMALL = {
     "SASRec": hg.models.SASRec.tuned(**_SIZES, blocks=1),
     "GRU4Rec": hg.models.GRU4Rec.tuned(**_SIZES),
     "ItemKNN": hg.models.ItemKNN.tuned(history=5),
+    "Transitions": hg.models.Transitions(history=5),
+    "GraphFilter": hg.models.GraphFilter.tuned(history=5, rank=4),
     "Repeat": hg.models.Repeat(history=5),
     "Popularity": hg.models.Popularity(),
 }

@@ -14,6 +14,7 @@ import optax
 import pandas as pd
 from fitted import small_log
 from small_models import SMALL
+from two_habits import members, two_habits
 
 import hgrec_jax as hg
 from hgrec_jax.training.checkpoint import Checkpoint
@@ -30,6 +31,12 @@ def write_model_with_items(folder):
     recommender.save(folder)
     found = recommender.with_items(ARRIVALS).recommend(["1"], allow=ARRIVALS["item"])
     found.to_csv(folder / "lists.csv", index=False)
+
+
+def write_blend(folder):
+    recommender = hg.blend(members(), data=hg.split(hg.read_interactions(two_habits(users=200)))).recommender
+    recommender.save(folder)
+    lists(recommender).to_csv(folder / "lists.csv", index=False)
 
 
 def lists(recommender):
@@ -64,6 +71,7 @@ def write(folder):
         expected.append(lists(recommender).assign(file=file.name))
     pd.concat(expected).to_csv(folder / "lists.csv", index=False)
     write_model_with_items(folder / "with_items")
+    write_blend(folder / "blend")
 
     small_log().to_frame().to_csv(folder / "events.csv", index=False)
     config, keep = unfinished_config(folder / "events.csv"), Checkpoint.keep

@@ -1,5 +1,6 @@
 """A page's Python blocks run in order, in one namespace. So do its `hgrec` lines, among them."""
 
+import math
 import re
 import runpy
 import shlex
@@ -36,6 +37,7 @@ def anchors(page):
 def short_epochs(monkeypatch):
     """The examples are here to run, not to learn."""
     monkeypatch.setattr("hgrec_jax.training.trainer.steps_per_pass", lambda *_: 1)
+    monkeypatch.setattr("hgrec_jax.auto.timed_blending.seconds_before_any_sign", lambda *_: math.inf)
     for model in SMALL.values():
         monkeypatch.setattr(
             type(model),

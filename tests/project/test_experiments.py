@@ -10,7 +10,7 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.training.batch_stream import batches
-from hgrec_jax.training.config import resolve
+from hgrec_jax.training.blend_config import resolve_run
 from hgrec_jax.training.experiment import read_config
 from hgrec_jax.training.step import _apply_loss
 
@@ -21,10 +21,13 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.slow
 def test_an_experiment_takes_the_demo_log(path):
     config = read_config(path)
-    settings = resolve(config | {"data": config["data"](hg.datasets.load("demo"))})
+    settings = resolve_run(config | {"data": config["data"](hg.datasets.load("demo"))})
+    assert f"runs/{path.stem}" in path.read_text("utf-8")
+    if path.stem.startswith("blend_"):
+        assert len(settings.members) > 1
+        return
     model, train = settings.model, settings.data.train
     assert type(model).__name__.lower() == path.stem.split("_")[0]
-    assert f"runs/{path.stem}" in path.read_text("utf-8")
 
     if model.examples(train) is None:
         assert model.graphs(train) and not settings.losses

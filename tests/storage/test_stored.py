@@ -81,3 +81,10 @@ def test_a_stored_model_with_features_takes_new_items_as_it_did():
     recommender = hg.load(STORED / "format_1/with_items").with_items(ARRIVALS)
     expected = pd.read_csv(STORED / "format_1/with_items/lists.csv", dtype={"query": str, "item": str})
     assert_same_lists(recommender.recommend(["1"], allow=ARRIVALS["item"]), expected)
+
+
+def test_a_stored_blend_gives_its_lists():
+    recommender = hg.load(STORED / "format_1/blend")
+    expected = pd.read_csv(STORED / "format_1/blend/lists.csv", dtype={"query": str, "item": str})
+    assert "Blend" in repr(recommender)
+    assert_same_lists(lists(recommender), expected)
