@@ -26,6 +26,11 @@ class OutOfRoom(HgrecError):
     exit_code = 5
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """JAX has no class for it."""
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
+
+
 def check_index_range(count: int, what: str, fix: str) -> None:
     """JAX indexes in 32 bits, and wraps round silently."""
     if count >= 2**31:

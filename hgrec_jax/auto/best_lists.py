@@ -54,6 +54,8 @@ def auto(
     """
     started = time.perf_counter()
     check_value("minutes", minutes, Positive)
+    if "data" in config:
+        raise HgrecError("auto takes its log or split as the first argument; leave data out")
     if not isinstance(log, Split):
         log, config = default_split(read_interactions(log)), {"refit": "all"} | config
     return auto_since(started, {"data": log} | config, minutes, workdir, reuse, restart)

@@ -74,7 +74,7 @@ def candidates_for(train: Interactions, exclude_seen: bool) -> dict[str, Candida
             many_items or None,
         ),
     }
-    obstacles = {
+    obstacles: dict[type[Model], Any] = {
         models.SASRec: no_order,
         models.MatrixFactorization: has_order and "it ignores the order of events",
         models.HGCL: no_users or no_relations,
@@ -95,10 +95,11 @@ def candidates_for(train: Interactions, exclude_seen: bool) -> dict[str, Candida
     return counts | algebra | trained
 
 
-def seconds_before_any_sign(model: Model, train: Interactions) -> float:
+def seconds_before_any_sign(model: Model, train: Interactions, n_queries: int) -> float:
     """A rough time on two cores for the work that cannot be timed and stopped on the way.
 
-    That is the whole fit of a model in closed form, and for the others their graphs and their compiling.
+    That is the fit of a model in closed form and its first `n_queries`, and for the others their graphs and
+    their compiling.
     """
     events = len(train)
     match model:
@@ -114,7 +115,8 @@ def seconds_before_any_sign(model: Model, train: Interactions) -> float:
         case models.Repeat():
             return 1 + 1e-5 * min(events, 3_000_000)
         case models.GraphFilter():
-            return model.rank * (1.2e-8 * events + 3e-7 * train.n_items)
+            passes = (len(model.coefficients) - 1) * n_queries
+            return model.rank * (1.2e-8 * events + 3e-7 * train.n_items) + 1e-9 * passes * events
         case models.EASE():
             return 2e-11 * train.n_items**3
     return 8 + 5e-6 * events

@@ -1,16 +1,18 @@
 """A blend that takes as many members as its time allows."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from hgrec_jax.auto.candidates import SCORING_FIELDS, Candidate, seconds_before_any_sign
 from hgrec_jax.auto.tuning import climb
-from hgrec_jax.errors import CannotResume, HgrecError
+from hgrec_jax.errors import CannotResume, HgrecError, is_out_of_memory
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.models import Popularity
 from hgrec_jax.training.blending import MOST_QUERIES, Blending, Member
@@ -20,8 +22,8 @@ from hgrec_jax.training.config import Settings, resolve
 _TUNING_SHARE, _SLACK = 0.05, 0.08
 _LEAST_SHARE_OF_EPOCHS, _PATIENCE = 0.25, 5
 _SECONDS_TO_JUDGE = 2.0  # a training's speed
-# What each member adds to the ranker's fits and to the compiling, whatever its own speed.
-_SECONDS_A_MEMBER, _SECONDS_A_MEMBER_AND_QUERY = 2.0, 2e-4
+# What each member adds to the compiling, and for each sampled query to the ranker's fits.
+_SECONDS_A_MEMBER, _SECONDS_A_MEMBER_AND_QUERY = 2.0, 8e-4
 
 
 class _NoTime(HgrecError):
@@ -50,7 +52,6 @@ class TimedBlending(Blending):
         super().__init__(*arguments)
         self._candidates, self._seconds, self._deadline = candidates, seconds, started + seconds
         self.n_queries, self.may_drop = int(np.clip(25 * seconds, 2000, MOST_QUERIES)), may_drop
-        self.until = self._deadline + _SLACK * seconds
         # Each member's tuned fields or its epochs, which a resumed run takes over.
         self._choices: dict[str, Any] = {} if self.checkpoint is None else self.checkpoint.choices
         data = self.settings.data
@@ -69,23 +70,32 @@ class TimedBlending(Blending):
             except CannotResume:
                 raise
             except HgrecError as error:
-                self.skipped[name] = str(error).split(";")[0]  # its advice is for a run of that model alone
-        if not self.members:
-            self._add("popularity", Candidate(Popularity()), sample)
+                cause = str(error).split(";")[0]  # its advice is for a run of that model alone
+                if not self.may_drop:
+                    raise type(error)(f"cannot reuse {name}: {cause}; leave --reuse out") from error
+                self.skipped[name] = cause
+            except (MemoryError, jax.errors.JaxRuntimeError) as error:
+                if not (self.may_drop and self.members and is_out_of_memory(error)):
+                    raise
+                self.skipped[name] = "not enough memory"
         # The run's record then shows what was tried, with the tuned fields.
         self.settings.members.clear()
         self.settings.members.update({name: member.settings for name, member in self.members.items()})
         print(f"Blending {', '.join(self.members)}", file=sys.stderr)
 
     def _add(self, name: str, candidate: Candidate, sample: Evaluator) -> None:
-        """Popularity is taken whatever the time, so that there always is a model."""
+        """Popularity is taken whatever the time, so that there always is a model, and so is a reused one."""
         shared = {
             key: value for key, value in vars(self.settings).items() if key not in ("members", "baselines")
         }
-        settings, is_optional = resolve(shared | {"model": candidate.model}), candidate.model != Popularity()
-        overhead = _SECONDS_A_MEMBER + _SECONDS_A_MEMBER_AND_QUERY * 4 * len(sample.held.histories)
+        settings, is_optional = (
+            resolve(shared | {"model": candidate.model}),
+            self.may_drop and candidate.model != Popularity(),
+        )
+        n_sampled = len(sample.held.histories)
+        overhead = _SECONDS_A_MEMBER + _SECONDS_A_MEMBER_AND_QUERY * n_sampled
         allowed = (self._spare() - overhead - 2 * self._first_scoring_seconds) / (1 + self._refit_ratio)
-        if is_optional and allowed < seconds_before_any_sign(settings.model, settings.data.train):
+        if is_optional and allowed < seconds_before_any_sign(settings.model, settings.data.train, n_sampled):
             raise _NoTime
         print(f"Trying {name}", file=sys.stderr)
         if settings.losses:
@@ -155,18 +165,22 @@ class TimedBlending(Blending):
 
     def _trained_in(self, seconds: float, name: str, settings: Settings, sample: Evaluator) -> Member:
         """A learning rate falls over a set number of epochs, so a training that is too slow starts again."""
-        until, least = time.perf_counter() + seconds, max(1, _LEAST_SHARE_OF_EPOCHS * settings.epochs)
+        until, least = (
+            time.perf_counter() + seconds,
+            max(1, math.ceil(_LEAST_SHARE_OF_EPOCHS * settings.epochs)),
+        )
         if name not in self._choices:
             self._plan(name, settings.epochs)
         settings = replace(settings, patience=_PATIENCE, **self._choices[name])
-        timing = {"until": until + _SLACK * self._seconds / 3}
+        timing = {"until": until + _SLACK * self._seconds / 3} if self.may_drop else {}
         try:
             return self.trained(
                 name, settings, sample, on_progress=speed_watch(settings.epochs, until), **timing
             )
         except _NoTime as late:
-            if (epochs := late.epochs_that_fit) < least:
+            if late.epochs_that_fit < least and self.may_drop:
                 raise
+            epochs = max(least, late.epochs_that_fit)
         self._plan(name, epochs)
         return self.trained(name, replace(settings, epochs=epochs), sample, **timing)
 

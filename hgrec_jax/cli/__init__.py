@@ -10,7 +10,7 @@ import jax
 
 from hgrec_jax.cli.arguments import parser
 from hgrec_jax.compiling import keep_compiled_programs
-from hgrec_jax.errors import HgrecError, OutOfRoom
+from hgrec_jax.errors import HgrecError, OutOfRoom, is_out_of_memory
 from hgrec_jax.files import NO_ROOM, cannot_write
 
 
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except HgrecError as error:
         return _fail(error)
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+        if not is_out_of_memory(error):
             raise
         return _fail(
             OutOfRoom("out of memory; lower batch_size or model.dim, or use a shorter span of the log")

@@ -60,14 +60,14 @@ def compare(
     settings = resolve_each(
         {label: given for label, given in configs.items() if not isinstance(given, Result)}
     )
-    settings = {label: results[label]._settings if label in results else settings[label] for label in configs}
+    settings = {label: results[label]._protocol if label in results else settings[label] for label in configs}
     metrics = _check_one_protocol(settings)
 
     runs, failures = [], {}
     for label, given in configs.items():
         own = settings[label]
         if isinstance(given, Result):
-            runs.append(Run(label, own.seed, given.summary(), given.queries))
+            runs.append(Run(label, given._seed, given.summary(), given.queries))
             continue
         config, stamp = {**given, "data": own.data}, None
         for seed in seeds:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from hgrec_jax.devices import Devices
-from hgrec_jax.errors import HgrecError
+from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.metrics import parse_metric
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.digests import data_digest
 from hgrec_jax.protocols.protocol import Protocol
 from hgrec_jax.protocols.splits import Split
-from hgrec_jax.scoring.blend import SIGNALS
+from hgrec_jax.scoring.blend import NOMINEES, SIGNALS
 from hgrec_jax.training.config import KEYS, Settings, check_values, resolve
 
 
@@ -29,6 +29,7 @@ class BlendSettings(Protocol):
         return Devices.of(self.mesh)
 
 
+BLEND_ROW = "(blend)"  # of a leaderboard
 RunSettings = Settings | BlendSettings
 BLEND_KEYS = [field.name for field in fields(BlendSettings) if field.name != "members"]
 
@@ -44,6 +45,8 @@ def resolve_blend(config: Mapping[str, Any]) -> BlendSettings:
     _check_members(configs := own.pop("members"))
     for key in own.keys() & KEYS.keys() - set(BLEND_KEYS):
         raise HgrecError(f"{key} belongs to one model, not to a blend; set it in a member's config")
+    for key in own.keys() - KEYS.keys():
+        raise unknown_name("key of a blend:", key, BLEND_KEYS)
     check_values(own)
     shared = {key: value for key, value in own.items() if key not in ("select", "baselines")}
     members = resolve_each({name: {**member, **shared} for name, member in configs.items()})
@@ -68,11 +71,22 @@ def resolve_blend(config: Mapping[str, Any]) -> BlendSettings:
         if values:
             protocol[key] = values.pop()
     protocol |= {"data": data, "metrics": next(iter(stated("metrics")), Protocol.metrics)}
-    select = next(filter(None, stated("select")), Protocol.select)
-    if parse_metric(select)[0] == "coverage":
-        raise HgrecError("a blend is fitted to find targets, so select cannot be coverage; use 'ndcg@10'")
+    select = str(next(filter(None, stated("select")), Protocol.select))
+    if not is_measurable(select):
+        raise HgrecError(
+            f"a blend finds targets among each member's best {NOMINEES}, so select cannot be {select}; "
+            "use one such as 'ndcg@10'"
+        )
     members = {name: replace(member, **protocol) for name, member in members.items()}
-    return BlendSettings(**own | protocol | {"members": members, "select": select})
+    baselines = {name: model for given in stated("baselines") for name, model in given.items()}
+    seed = next(iter(stated("seed")), 0)
+    return BlendSettings(**protocol, members=members, select=select, baselines=baselines, seed=seed)
+
+
+def is_measurable(metric: str) -> bool:
+    """Whether the ranker's candidates are enough to work it out."""
+    name, k = parse_metric(metric)
+    return name != "coverage" and k <= NOMINEES
 
 
 def _check_members(configs: Any) -> None:
@@ -82,8 +96,8 @@ def _check_members(configs: Any) -> None:
     for name, config in configs.items():
         if "members" in config:
             raise HgrecError(f"the member {name!r} is itself a blend; list its members in its place")
-        if name in SIGNALS:
-            raise HgrecError(f"{name!r} is the name of one of a blend's own signals; rename that member")
+        if name in (*SIGNALS, BLEND_ROW):
+            raise HgrecError(f"a blend uses the name {name!r} itself; rename that member")
 
 
 def resolve_each(configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

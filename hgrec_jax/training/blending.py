@@ -1,6 +1,5 @@
 """Training a blend: its members, then its ranker on their validation lists, then its members again."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,11 +9,10 @@ import pandas as pd
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.evaluation.metrics import parse_metric
 from hgrec_jax.protocols.splits import VALIDATION
 from hgrec_jax.scoring.blend import BlendScorer, TrainedScorer
 from hgrec_jax.scoring.trends import trends_of
-from hgrec_jax.training.blend_config import BlendSettings
+from hgrec_jax.training.blend_config import BLEND_ROW, BlendSettings, is_measurable
 from hgrec_jax.training.checkpoint import Checkpoint
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.loop import Fit, fit
@@ -37,7 +35,6 @@ class Blending:
     Attributes:
         skipped: why each model that might have been a member is none.
         may_drop: whether members that do not help are left out.
-        until: the time by `perf_counter` at which training again must end.
     """
 
     def __init__(
@@ -50,7 +47,7 @@ class Blending:
         self.select = str(settings.select)
         self.members: dict[str, Member] = {}
         self.skipped: dict[str, str] = {}
-        self.n_queries, self.may_drop, self.until = MOST_QUERIES, True, math.inf
+        self.n_queries, self.may_drop = MOST_QUERIES, True
         self._kept: list[str] = []
 
     def first(self, test: Evaluator, on_start: Callable[[], None]) -> Fit:
@@ -73,17 +70,7 @@ class Blending:
     def again(self, chosen: Fit, log: Interactions) -> TrainedScorer:
         kept = [self.members[name] for name in self._kept]
         self.members = {}  # frees those that were dropped
-        fits = [
-            fit(
-                member.settings,
-                log,
-                None,
-                member.fit.best_epoch,
-                checkpoint=member.checkpoint,
-                until=self.until,
-            )
-            for member in kept
-        ]
+        fits = [fit(own.settings, log, None, own.fit.best_epoch, checkpoint=own.checkpoint) for own in kept]
         return chosen.scorer.with_models([again.scorer.models[0] for again in fits], log)
 
     def validation(self, n_queries: int) -> Evaluator:
@@ -110,7 +97,7 @@ class Blending:
     def _choice(self, validation: Evaluator) -> Choice:
         settings, scorers = self.settings, {name: m.fit.scorer.models[0] for name, m in self.members.items()}
         metrics = dict.fromkeys([*settings.metrics, self.select])
-        by_query = [name for name in metrics if parse_metric(name)[0] != "coverage"]
+        by_query = [name for name in metrics if is_measurable(name)]
         unfitted = BlendScorer.of(scorers, trends_of(settings.data.train), {}, settings.exclude_seen)
         return choose(unfitted, validation.held, by_query, self.select, settings.seed, self.may_drop)
 
@@ -126,7 +113,7 @@ class Blending:
         ]
         if choice.blend is not None:
             outcome = f"of {', '.join(self._kept)}"
-            rows.append({"name": "(blend)", "validation": choice.together[self.select], "outcome": outcome})
+            rows.append({"name": BLEND_ROW, "validation": choice.together[self.select], "outcome": outcome})
         rows.sort(key=lambda row: -row["validation"])
         rows += [{"name": name, "outcome": f"skipped: {reason}"} for name, reason in self.skipped.items()]
         table = pd.DataFrame(rows, columns=["name", "validation", "seconds", "outcome"]).set_index("name")

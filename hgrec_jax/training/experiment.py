@@ -80,6 +80,8 @@ def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
             name, _, inner = inner.partition(".")
             if name not in config[key]:
                 raise unknown_name("member", name, config[key])
+            if not inner:
+                raise HgrecError(f"--set cannot replace a member; set one of its keys, as in {path}.epochs=5")
             config[key] = {**config[key], name: with_values(config[key][name], {inner: value})}
         elif key == "model":
             if not isinstance(model := config.get(key), Model):

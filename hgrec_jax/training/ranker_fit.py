@@ -108,24 +108,36 @@ class _Lists:
 
     @classmethod
     def of(cls, blend: BlendScorer, held: Holdout, metrics: Sequence[str], seed: int) -> "_Lists":
-        blocks = list(blend.blocks(held.histories))
-        found = (blend.candidates(held.histories.take(rows), length) for rows, length in blocks)
-        items, leads, ranks, signals = map(np.concatenate, zip(*found, strict=True))
-        places = np.unique(np.concatenate([rows for rows, _ in blocks]), return_index=True)[1]
-        spreads = np.where(items[..., None] == NONE, 0, leads)[places].max(axis=1).mean(axis=0)
-        spreads[spreads <= 0] = 1
-        hits = looked_up(held.answers, items[places]) > 0
-        rows = np.flatnonzero(hits.any(axis=1))
-        real = items[places[rows]] != NONE
-        columns = np.argsort(~real, axis=1, kind="stable")[:, : real.sum(axis=1).max(initial=1)]
-        items, leads, ranks, signals = (
-            x[places[rows, None], columns] for x in (items, leads, ranks, signals)
+        parts, best_leads = [], np.zeros(len(blend.members))
+        for block, length in blend.blocks(held.histories):
+            rows, places = np.unique(block, return_index=True)  # a block is padded with repeats
+            items, leads, ranks, signals = (
+                x[places] for x in blend.candidates(held.histories.take(block), length)
+            )
+            best_leads += leads.max(axis=1).sum(axis=0)
+            hits = looked_up(held.answers[rows], items) > 0
+            found = np.flatnonzero(hits.any(axis=1))
+            padding_last = found[:, None], np.argsort(items[found] == NONE, axis=1, kind="stable")
+            parts.append(
+                [
+                    rows[found],
+                    *(x[padding_last] for x in (items, hits, leads, ranks.astype(np.uint8), signals)),
+                ]
+            )
+        rows, *columns = zip(*parts, strict=True)
+        rows, width = (
+            np.concatenate(rows),
+            max((part != NONE).sum(axis=1).max(initial=1) for part in columns[0]),
         )
+        items, hits, leads, ranks, signals = (
+            np.concatenate([x[:, :width] for x in column]) for column in columns
+        )
+        spreads = np.where(best_leads > 0, best_leads / len(held.histories), 1).astype(np.float32)
         trending = blend.trends["trending"][periods_past(blend.trends["starts"], held.histories)[rows]]
         is_trending = (items[..., None] == trending[:, None]).any(axis=-1)
         return cls(
             items=items,
-            hits=hits[rows[:, None], columns],
+            hits=hits,
             nominated=np.dstack([ranks <= NOMINEES, is_trending]) & (items != NONE)[..., None],
             leads=leads,
             inputs=jax.jit(ranker_inputs)(leads, ranks, signals, spreads) if len(rows) else jnp.zeros(0),

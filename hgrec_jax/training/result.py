@@ -33,7 +33,8 @@ class Result(Report):
     seconds: float
     leaderboard: pd.DataFrame | None
     weights: dict[str, float] | None
-    _settings: Protocol
+    _protocol: Protocol  # these two let it stand in a comparison
+    _seed: int
 
     def __repr__(self) -> str:
         if self.leaderboard is not None:

@@ -19,6 +19,7 @@ from hgrec_jax.devices import warn_about_a_slow_jax
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
 from hgrec_jax.evaluation.report import baseline_scores, report_fields
 from hgrec_jax.files import as_path
+from hgrec_jax.protocols.protocol import PROTOCOL_KEYS, Protocol
 from hgrec_jax.protocols.splits import TEST, VALIDATION
 from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.serving.recommender import Recommender
@@ -155,7 +156,8 @@ def _tested(settings: RunSettings, training: OneModel | Blending) -> Result:
         seconds=0.0,
         leaderboard=chosen.leaderboard,
         weights=chosen.weights,
-        _settings=settings,
+        _protocol=Protocol(**{key: getattr(settings, key) for key in PROTOCOL_KEYS}),
+        _seed=settings.seed,
     )
 
 

@@ -18,6 +18,11 @@ from hgrec_jax.training import blending
 from hgrec_jax.training.trainer import Trainer
 
 
+class Huge(hg.models.ItemKNN):
+    def graphs(self, train):
+        raise MemoryError
+
+
 def tried(log, exclude_seen=True):
     return [name for name, own in candidates_for(log, exclude_seen).items() if own.obstacle is None]
 
@@ -91,7 +96,7 @@ def test_the_default_command_on_200_events_and_the_next_night(hgrec, tmp_path, m
 
     chosen = json.loads((tmp_path / "model/metrics.json").read_text())
     monkeypatch.setattr(timed_blending, "climb", lambda *_: pytest.fail("it tunes again"))
-    again = json.loads(hgrec("train events.csv --out model --reuse model --json").out)
+    again = json.loads(hgrec("train events.csv --out model --reuse model --json --minutes 0.000001").out)
     assert again["metrics"] == chosen["metrics"] and again["weights"].keys() == chosen["weights"].keys()
     assert not any("skipped" in row["outcome"] for row in again["leaderboard"].values())
 
@@ -101,6 +106,7 @@ def test_a_slow_training_gets_fewer_epochs_and_a_killed_run_goes_on(tmp_path, mo
     candidates = {
         "knn": Candidate(hg.models.ItemKNN(decay=1.0, history=7), {"decay": (0.5, 1.0)}),
         "mf": Candidate(SMALL["MatrixFactorization"]),
+        "huge": Candidate(Huge()),
         "ease": Candidate(hg.models.EASE(max_gigabytes=1e-9)),
     }
     epochs, train_epoch, choose = [], Trainer.train_epoch, blending.choose
@@ -132,6 +138,7 @@ def test_a_slow_training_gets_fewer_epochs_and_a_killed_run_goes_on(tmp_path, mo
     result = hg.auto(data, 60, tmp_path, refit=False)
     assert epochs == [1, 1, 2] and result.history["epoch"].tolist() == [1, 2]
     assert result.leaderboard.loc["ease", "outcome"].startswith("skipped: EASE needs about")
+    assert result.leaderboard.loc["huge", "outcome"] == "skipped: not enough memory"
     record = json.loads((tmp_path / "config.json").read_text())["members"]
     assert (record["knn"]["model"]["decay"], record["mf"]["epochs"]) == (0.5, 2)
 

@@ -1,6 +1,7 @@
 """A blend's scores against NumPy, what it learns and from which events, and its life as a saved model."""
 
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -202,6 +203,8 @@ def test_members_share_one_protocol():
         (members(), {"data": DATA, "epochs": 3}, "epochs belongs to one model"),
         (members(), {"data": DATA, "selct": "hit@3"}, "did you mean 'select'"),
         (members(), {"data": DATA, "select": "coverage@3"}, "cannot be coverage"),
+        (members(), {"data": DATA, "select": "recall@100"}, "best 50, so select cannot be recall@100"),
+        ({"(blend)": members()["next"]}, {"data": DATA}, "rename that member"),
         (
             {str(n): members()["next"] | {"exclude_seen": bool(n)} for n in (0, 1)},
             {"data": DATA},
@@ -217,3 +220,8 @@ def test_members_share_one_protocol():
 def test_a_bad_blend_gets_a_message(configs, config, message):
     with pytest.raises(hg.HgrecError, match=message):
         hg.blend(configs, **config)
+
+
+def test_a_result_does_not_hold_its_configs_functions():
+    result = hg.train_and_eval({"data": DATA, "model": hg.models.Popularity(), "on_epoch": lambda row: None})
+    assert b"lambda" not in pickle.dumps(result)

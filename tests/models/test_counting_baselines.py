@@ -84,3 +84,17 @@ def test_no_array_is_items_by_items(model):
 def test_coefficients_are_checked(coefficients):
     with pytest.raises(hg.HgrecError, match="coefficients must be a tuple of 2 to 64 numbers"):
         hg.models.GraphFilter(coefficients=coefficients)
+
+
+def test_graph_filter_has_no_evidence_beyond_a_historys_component():
+    users = np.repeat(np.arange(60), 4)
+    items = 10 * (users % 3) + np.random.default_rng(0).integers(10, size=len(users))
+    log = hg.read_interactions(pd.DataFrame({"user": users, "item": 10 + items}))
+    log, model = (
+        hg.with_items(log, pd.DataFrame({"item": [10, 99], "name": ["old", "new"]})),
+        hg.models.GraphFilter(rank=3),
+    )
+    queries = hg.Queries(history=np.array([[-1, 0], [30, 0], [-1, 30]]))
+    scores = np.asarray(jax.jit(model.apply)({}, model.graphs(log), queries))
+    assert scores[0, :10].all() and not scores[0, 10:].any()
+    assert (scores[1] == scores[0]).all() and not scores[2].any()

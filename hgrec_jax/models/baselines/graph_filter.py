@@ -23,6 +23,7 @@ _Numbers = Annotated[
     "a tuple of 2 to 64 numbers, such as (0.5, -0.5)",
 ]
 _POWER_STEPS, _SPARE_VECTORS = 4, 64
+_ROUNDING = 1e-6
 
 
 class GraphFilter(Model):
@@ -49,8 +50,8 @@ class GraphFilter(Model):
 
     def graphs(self, train: Interactions) -> Graphs:
         events = train.weighted_matrix()
-        by_user, by_item = (events.sum(axis=axis).clip(1e-12) for axis in (1, 0))
-        normalized = (events * by_user[:, None] ** -0.5 * by_item**-0.5).tocsr()
+        by_user, by_item = (events.sum(axis=axis) for axis in (1, 0))
+        normalized = (events * by_user.clip(1e-12)[:, None] ** -0.5 * by_item.clip(1e-12) ** -0.5).tocsr()
         return {
             "normalized": prepare(normalized),
             "degrees": by_item,
@@ -61,7 +62,11 @@ class GraphFilter(Model):
         graph, basis, scale = encoded["normalized"], encoded["basis"], encoded["degrees"] ** self.degree_power
         history = recent_items(self, queries)
         is_latest = latest_places(history, len(scale)) == jnp.arange(history.shape[1])  # an item counts once
-        values = is_latest * votes(queries, history, self.decay) * lookup(1 / scale, history)
+        values = (
+            is_latest
+            * votes(queries, history, self.decay)
+            * lookup(jnp.where(encoded["degrees"] > 0, 1 / scale, 0), history)
+        )
         # Each query is a column, as the sparse product takes it.
         signal = (
             jnp.zeros((len(scale), len(history))).at[history, jnp.arange(len(history))[:, None]].add(values)
@@ -76,6 +81,7 @@ class GraphFilter(Model):
             earlier, term = term, 2 * laplacian(term) - earlier
             filtered += coefficient * term
         low = basis @ jnp.einsum("qh,qhr->rq", values, lookup(basis, history))
+        low *= abs(low) > _ROUNDING  # so that items with no path to the history score exactly 0
         return scores_of_items((filtered + self.low_pass * low).T * scale, items)
 
 
