@@ -29,6 +29,8 @@ from hgrec_jax.scoring.trends import periods_past
 
 _HIDDEN, _BATCH, _PASSES, _LEAST_STEPS, _MOST_STEPS = 16, 128, 50, 50, 600
 _LEARNING_RATE, _PENALTY = 0.02, 5.0
+# Both halves of the users are of one period, so a smaller gain over the best member may be gone in the next.
+_LEAST_GAIN = 0.02
 
 ByQuery = dict[str, np.ndarray]  # each metric's values
 
@@ -37,7 +39,7 @@ class Choice(NamedTuple):
     """What the validation lists say.
 
     Attributes:
-        blend: with its ranker and the members that it keeps, or None if the best member alone is no worse.
+        blend: with its ranker and the members that it keeps, or None if the best member alone will do.
         alone: each member's validation scores.
         together: the blend's, where each query is ranked by a ranker that was not fitted on its user.
         weights: what a standard deviation more in a member's or a signal's inputs adds to the best score.
@@ -68,7 +70,7 @@ def choose(
         # Any member would gain by luck half the time, so a weak one must gain two standard errors.
         if gains.sum() <= 2 * np.linalg.norm(gains) * (own[member] < own.max() / 2):
             kept, together = fewer, without
-    if lists.means(together)[select] <= own.max() and (may_drop or len(names) == 1):
+    if lists.means(together)[select] <= (1 + _LEAST_GAIN) * own.max() and (may_drop or len(names) == 1):
         return Choice(None, alone, {}, {})
 
     ranker, used = lists.fitted(kept, np.ones(len(lists.hits), bool)), _used_inputs(kept)
