@@ -15,6 +15,7 @@ from small_models import SMALL
 
 import hgrec_jax as hg
 from hgrec_jax import extend, testing
+from hgrec_jax.auto import timed_blending
 from hgrec_jax.cli import main
 from hgrec_jax.training.config import KEYS
 
@@ -37,7 +38,7 @@ def anchors(page):
 def short_epochs(monkeypatch):
     """The examples are here to run, not to learn."""
     monkeypatch.setattr("hgrec_jax.training.trainer.steps_per_pass", lambda *_: 1)
-    monkeypatch.setattr("hgrec_jax.auto.timed_blending.seconds_before_any_sign", lambda *_: math.inf)
+    monkeypatch.setattr(timed_blending, "seconds_before_any_sign", lambda *_: math.inf)
     for model in SMALL.values():
         monkeypatch.setattr(
             type(model),
