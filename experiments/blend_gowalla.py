@@ -24,6 +24,7 @@ config = {
                 **recency, coefficients=(0.25, -0.5, 0.25), rank=0, degree_power=0.3
             )
         },
+        "lightgcn": {"model": hg.models.LightGCN.tuned(), "epochs": 40, "select": None},
     },
     "metrics": ["recall@20", "ndcg@20"],
     "select": "ndcg@20",
