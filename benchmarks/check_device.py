@@ -15,7 +15,7 @@ import hgrec_jax as hg
 from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import Settings, resolve
-from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.objective import loss_terms
 
 TOLERANCE = 1e-3
 

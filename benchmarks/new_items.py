@@ -22,7 +22,7 @@ from speed_tables import TRAINED
 import hgrec_jax as hg
 from hgrec_jax.auto.defaults import tuned_model
 from hgrec_jax.data.ids import find_ids
-from hgrec_jax.evaluation.metrics import measure
+from hgrec_jax.evaluation.metrics import accuracy
 from hgrec_jax.protocols.splits import TEST
 
 METRIC, K = "ndcg@20", 20
@@ -61,12 +61,12 @@ class Task:
     def score(self, lists: np.ndarray) -> float:
         """Of `[users, K]` raw ids, in the order of `targets`."""
         hits = np.array([[item in own for item in row] for row, own in zip(lists, self.targets, strict=True)])
-        return float(measure(METRIC, None, hits, self.targets.map(len).to_numpy(), len(self.hidden)).mean())
+        return float(accuracy(METRIC, hits, self.targets.map(len).to_numpy()).mean())
 
     def chance(self) -> float:
         counts = self.targets.map(len).to_numpy()
         chances = np.tile(counts[:, None] / len(self.hidden), K)
-        return float(measure(METRIC, None, chances, counts, len(self.hidden)).mean())
+        return float(accuracy(METRIC, chances, counts).mean())
 
     def feature_similarity(self) -> float:
         """The cosine of an item's words with those of the user's items: plain or TF-IDF, the better one."""

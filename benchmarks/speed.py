@@ -32,7 +32,7 @@ from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.training.batch_stream import batches, steps_per_pass
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config, with_changes
-from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.objective import loss_terms
 from hgrec_jax.training.trainer import Trainer
 
 # The papers' data, sizes and batches.

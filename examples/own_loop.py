@@ -1,43 +1,44 @@
-"""Training on the pure functions, with no `train_and_eval`; then three seeds at once."""
+"""SHT with its paper's terms in a loop of one's own, with no `train_and_eval`; then three seeds at once."""
+
+from itertools import islice
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 import optax
-import pandas as pd
 
 import hgrec_jax as hg
+from hgrec_jax.extend import Objective
 
-events = hg.datasets.load("demo").to_frame()
-(users, user_ids), (items, item_ids) = pd.factorize(events["user"]), pd.factorize(events["item"])
-graphs = {
-    "interactions": hg.graphs.prepare(hg.graphs.incidence(users, items, (len(user_ids), len(item_ids))))
-}
-users, items = jnp.array(users), jnp.array(items)
-model, optimizer = hg.models.LightGCN(dim=16, layers=2), optax.adam(0.05)
+model = hg.models.SHT.tuned(dim=16, hyperedges=8, layers=1, local_layers=1)
+objective = Objective({"data": hg.split(hg.datasets.load("demo")), "model": model, "batch_size": 256})
+optimizer = optax.adam(0.03)
+batches = jax.tree.map(lambda *leaves: np.stack(leaves), *islice(objective.batches(), 100))
 
 
-def loss(params, graphs, events):
-    scores = model.apply(params, graphs, hg.Queries(users=users[events]))
-    return hg.losses.softmax(scores, jax.nn.one_hot(items[events], len(item_ids)))
+def loss(params, graphs, batch, key):
+    terms = objective.terms(params, graphs, batch, key)
+    return sum(objective.weights[name] * value for name, value in terms.items())
 
 
-def train(key, graphs):
-    def step(state, key):
+def train(key, graphs, batches):
+    def step(state, drawn):
         params, optimizer_state = state
-        value, gradient = jax.value_and_grad(loss)(params, graphs, jax.random.choice(key, len(users), (256,)))
+        value, gradient = jax.value_and_grad(loss)(params, graphs, *drawn)
         updates, optimizer_state = optimizer.update(gradient, optimizer_state)
         return (optax.apply_updates(params, updates), optimizer_state), value
 
     first, rest = jax.random.split(key)
-    params = model.init(first, graphs, hg.Queries(users=users[:1]))
-    (params, _), losses = jax.lax.scan(step, (params, optimizer.init(params)), jax.random.split(rest, 100))
+    params = objective.init(first)
+    (params, _), losses = jax.lax.scan(
+        step, (params, optimizer.init(params)), (batches, jax.random.split(rest, 100))
+    )
     return params, losses
 
 
-params, losses = jax.jit(train)(jax.random.key(0), graphs)
+params, losses = jax.jit(train)(jax.random.key(0), objective.graphs, batches)
 print(f"loss {losses[0]:.2f} at first, {losses[-1]:.2f} at last")
 
 # The seeds share each sparse product, as more columns of it.
-keys = jax.vmap(jax.random.key)(jnp.arange(3))
-_, by_seed = jax.jit(jax.vmap(train, in_axes=(0, None)))(keys, graphs)
+keys = jax.vmap(jax.random.key)(np.arange(3))
+_, by_seed = jax.jit(jax.vmap(train, in_axes=(0, None, None)))(keys, objective.graphs, batches)
 print("last loss of each seed:", by_seed[:, -1])

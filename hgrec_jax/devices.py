@@ -178,6 +178,15 @@ def unpadded(params: Any, shapes: Any) -> Any:
     return jax.tree.map(lambda x, like: x if x.shape == like.shape else x[: like.shape[0]], params, shapes)
 
 
+def padded_like(params: Any, padded: Any) -> Any:
+    """The reverse of `unpadded`."""
+    return jax.tree.map(
+        lambda x, like: x if x.shape == like.shape else jax.numpy.zeros_like(like).at[: len(x)].set(x),
+        params,
+        padded,
+    )
+
+
 def _is_table(leaf: Any) -> bool:
     return np.ndim(leaf) >= 2 and len(leaf) >= _LEAST_TABLE_ROWS
 

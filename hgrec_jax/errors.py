@@ -26,6 +26,10 @@ class OutOfRoom(HgrecError):
     exit_code = 5
 
 
+class GateRefused(HgrecError):
+    exit_code = 6
+
+
 def is_out_of_memory(error: Exception) -> bool:
     """JAX has no class for it."""
     return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)

@@ -9,9 +9,11 @@ from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import dropout
 from hgrec_jax.models.contract import Model, by_bucket, recent_items, user_or_history
 from hgrec_jax.models.terms import Term, ranking_term
+from hgrec_jax.training.objective import Objective
 
 __all__ = [
     "Model",
+    "Objective",
     "Pairs",
     "Prefixes",
     "Streams",

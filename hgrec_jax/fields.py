@@ -1,8 +1,9 @@
 """Checking config values and a model's fields against their annotations."""
 
 import dataclasses
+import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -29,6 +30,17 @@ def declared_fields(model: Any) -> list[dataclasses.Field]:
 
 def fields_of(model: Any) -> dict[str, Any]:
     return {field.name: getattr(model, field.name) for field in declared_fields(model)}
+
+
+def accepts(function: Callable[..., Any], count: int, **keywords: Any) -> bool:
+    """Whether a user's function can be called with `count` positional arguments and these keywords."""
+    try:
+        inspect.signature(function).bind(*range(count), **keywords)
+    except TypeError:
+        return False
+    except ValueError:  # some built-in functions, such as print, have no signature
+        pass
+    return True
 
 
 def check_value(name: str, value: Any, annotation: Any) -> None:

@@ -4,6 +4,8 @@ The same edge gets the same draw in a matrix and in its transpose, and on a CPU
 the hash is many times cheaper than `jax.random.bernoulli`.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 
@@ -19,6 +21,12 @@ def hash_of(seed: jax.Array, *coordinates: jax.Array) -> jax.Array:
         mixed = (mixed ^ (mixed >> 13)) * jnp.uint32(0xC2B2AE35)
         mixed = mixed ^ (mixed >> 16)
     return mixed
+
+
+def uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Draws from 0 to 1."""
+    places = jnp.arange(math.prod(shape)).reshape(shape)
+    return hash_of(jax.random.bits(key, dtype=jnp.uint32), places) * 2.0**-32
 
 
 def drop(key: jax.Array, rate: float, values: jax.Array, *coordinates: jax.Array) -> jax.Array:

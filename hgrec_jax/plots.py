@@ -19,7 +19,7 @@ def training_curves(result: Result) -> Any:
     history = result.history
     if history.empty:
         raise HgrecError(f"{result.model_name} trains in one pass, so it has no curves")
-    panels = {name: [name] for name in history if name.startswith("loss/")}
+    panels = {name: [name] for name in history if name.startswith(("loss/", "share/"))}
     if result.validation:
         panels["validation"] = list(result.validation)
     figure, row = _figure(3.2 * len(panels), 3, len(panels))

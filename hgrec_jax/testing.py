@@ -16,14 +16,16 @@ import pandas as pd
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.splits import Split, split
+from hgrec_jax.reading.items import with_items
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.serving.recommender import load
 from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import resolve
+from hgrec_jax.training.objective import loss_terms, random_streams
 from hgrec_jax.training.result import Result
 from hgrec_jax.training.run import train_and_eval
-from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.step import trainable
 
 __all__ = ["CHECKS", "check_model"]
 
@@ -53,16 +55,22 @@ def chosen_items_score_as_among_all(model: Model) -> None:
 
 
 def every_parameter_learns(model: Model) -> None:
-    """Each parameter gets a finite gradient, not all zero, from the terms other than "l2"."""
-    settings = resolve({"data": _random_split(), "model": model, "negatives": 3, "batch_size": 32})
+    """Each parameter gets a finite gradient, not all zero, in training and from the terms other than "l2"."""
+    settings = resolve(
+        {"data": _random_split(model.reads_features), "model": model, "negatives": 3, "batch_size": 32}
+    )
     if (sampler := model.examples(train := settings.data.train)) is None:
         return
     losses = {name: loss for name, loss in settings.losses.items() if name != "l2"}
 
-    def total(params: Any, graphs: Any, batch: Any) -> Any:
-        return sum(loss_terms(model, losses, params, graphs, batch).values())
+    variables, graphs = _untrained(model)
 
-    gradient = jax.jit(jax.grad(total))(*_untrained(model), next(batches(settings, train, sampler)))
+    def total(params: Any, graphs: Any, batch: Any) -> Any:
+        return sum(
+            loss_terms(model, losses, variables | params, graphs, batch, jax.random.key(0), 0.5).values()
+        )
+
+    gradient = jax.jit(jax.grad(total))(trainable(variables), graphs, next(batches(settings, train, sampler)))
     for path, leaf in jax.tree.leaves_with_path(gradient):
         assert np.isfinite(leaf).all(), f"the gradient of {jax.tree_util.keystr(path)} is not finite"
         assert np.any(leaf), f"{jax.tree_util.keystr(path)} gets no gradient"
@@ -70,7 +78,7 @@ def every_parameter_learns(model: Model) -> None:
 
 def a_later_event_changes_no_earlier_state(model: Model) -> None:
     """In training, an example's scores depend neither on its target nor on what its user does after it."""
-    train = _random_split().train
+    train = _random_split(model.reads_features).train
     if model.examples(train) is None:
         return
     # One user's last event gets an item that they have nowhere else, so that its row can be told apart.
@@ -135,7 +143,9 @@ def check_model(model: Model) -> None:
 
 
 @cache
-def _random_split(users: int = 12, items: int = 14, events: int = 110, habits: bool = False) -> Split:
+def _random_split(
+    with_table: bool, users: int = 12, items: int = 14, events: int = 110, habits: bool = False
+) -> Split:
     """With `habits`, each user with an odd number goes round five of the items."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"user": rng.integers(users, size=events), "item": rng.integers(items, size=events)})
@@ -145,14 +155,22 @@ def _random_split(users: int = 12, items: int = 14, events: int = 110, habits: b
         habit = table["user"] // 2 % (items // 5) * 5 + (table["user"] + step) % 5
         table["item"] = habit.where(table["user"] % 2 == 1, table["item"])
     # Some users have no friend, and some items no category.
-    friends = pd.DataFrame({"user": [0, 1, 1, 2, 4, 5], "friend": [1, 0, 2, 1, 5, 4]})
+    friends = pd.DataFrame({"user": [0, 1, 1, 2, 4, 5, 0], "friend": [1, 0, 2, 1, 5, 4, 2]})
     categories = pd.DataFrame({"item": range(10), "category": list("aaaabbbccc")})
-    return split(with_relations(read_interactions(table), friends, categories))
+    log = with_relations(read_interactions(table), friends, categories)
+    if with_table:
+        features = {"kind": np.resize(list("xyz"), items), "price": rng.random(items)}
+        log = with_items(log, pd.DataFrame({"item": range(items)} | features))
+    return split(log)
 
 
 @lru_cache(maxsize=1)
 def _trained(model: Model) -> Result:
-    config = {"data": _random_split(2400, 20, 14_400, habits=True), "model": model, "exclude_seen": False}
+    config = {
+        "data": _random_split(model.reads_features, 2400, 20, 14_400, habits=True),
+        "model": model,
+        "exclude_seen": False,
+    }
     return train_and_eval(
         config | {"metrics": ["hit@5"], "epochs": 6, "learning_rate": 0.03, "batch_size": 512}
     )
@@ -161,11 +179,12 @@ def _trained(model: Model) -> Result:
 @lru_cache(maxsize=1)
 def _untrained(model: Model) -> tuple[Any, Any]:
     """Parameters far from any initial value, so that no zero bias or unit scale hides a fault, and graphs."""
-    graphs, rng = model.graphs(_random_split().train), np.random.default_rng(1)
-    shapes = jax.eval_shape(
-        model.init, jax.random.key(0), graphs, Queries(users=_USERS, history=_padded(_HISTORIES, 7))
-    )
-    return jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(leaf.dtype), shapes), graphs
+    graphs, rng = model.graphs(_random_split(model.reads_features).train), np.random.default_rng(1)
+    arguments = jax.random.key(0), graphs, Queries(users=_USERS, history=_padded(_HISTORIES, 7))
+    shapes = jax.eval_shape(model.init, *arguments)
+    params = jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(leaf.dtype), trainable(shapes))
+    # Other variables, such as a running variance, keep their first values.
+    return (jax.jit(model.init)(*arguments) if shapes.keys() - params.keys() else {}) | params, graphs
 
 
 def _scores(
@@ -180,7 +199,9 @@ _apply = jax.jit(lambda model, *arguments: model.apply(*arguments), static_argnu
 @partial(jax.jit, static_argnums=0)
 def _training_scores(model: Model, params: Any, graphs: Any, batch: Any) -> Any:
     """Each row's scores for all items, as the "rank" term has them. A model with no such term gives zeros."""
-    terms: Any = model.apply(params, method=lambda model: model.terms(model.encode(graphs), batch))
+    terms: Any = model.apply(
+        params, method=lambda model: model.terms(model.encode(graphs), batch), rngs=random_streams(None)
+    )
     return terms["rank"].arrays[0] if "rank" in terms else batch.valid * 0
 
 

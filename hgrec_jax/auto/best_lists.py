@@ -27,7 +27,7 @@ from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model
 from hgrec_jax.training.blend_config import BLEND_KEYS, resolve_blend
 from hgrec_jax.training.config import KEYS
 from hgrec_jax.training.result import Result
-from hgrec_jax.training.run import Workdir, run
+from hgrec_jax.training.run import Gate, Workdir, run
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -68,6 +68,7 @@ def auto_since(
     workdir: Workdir,
     reuse: str | PathLike[str] | None,
     restart: bool,
+    gate: Gate = None,
 ) -> Result:
     """`auto` on a blend's config with no members. Its minutes count from `started`, by `perf_counter`."""
     if jax.process_count() > 1:
@@ -87,7 +88,7 @@ def auto_since(
     training = partial(
         TimedBlending, candidates=candidates, may_drop=not reused, started=started, seconds=60 * minutes
     )
-    return run(training, settings, config, workdir, restart, started)
+    return run(training, settings, config, workdir, restart, started, gate)
 
 
 def _wants_repeats(data: Split) -> bool:

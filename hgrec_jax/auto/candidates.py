@@ -84,6 +84,8 @@ def candidates_for(train: Interactions, exclude_seen: bool) -> dict[str, Candida
         models.LightGCN: no_users,
         models.SelfGNN: no_users or no_order,
         models.SHT: no_users,
+        models.XSimGCL: no_users,
+        models.MHCN: no_users or ("friends" not in train.relations and "the log has no friends"),
     }
     trained = {
         kind.__name__.lower(): Candidate(kind.tuned(), obstacle=obstacle or few_events or None)
@@ -119,4 +121,6 @@ def seconds_before_any_sign(model: Model, train: Interactions, n_queries: int) -
             return model.rank * (1.2e-8 * events + 3e-7 * train.n_items) + 1e-9 * passes * events
         case models.EASE():
             return 2e-11 * train.n_items**3
+        case models.MHCN():
+            return 8 + 5e-6 * events + 3e-8 * np.square(train.item_counts(), dtype=float).sum()
     return 8 + 5e-6 * events

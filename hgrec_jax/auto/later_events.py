@@ -15,10 +15,10 @@ from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.timestamps import iso
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import OVERLAP, Evaluator
-from hgrec_jax.evaluation.metrics import parse_metric
+from hgrec_jax.evaluation.metrics import check_metrics
 from hgrec_jax.evaluation.report import Report, baseline_scores, report_fields
 from hgrec_jax.fields import check_value
-from hgrec_jax.protocols.protocol import Metrics, Protocol
+from hgrec_jax.protocols.protocol import Metric, Metrics, Protocol
 from hgrec_jax.protocols.splits import TEST, TRAIN, Split
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
@@ -32,7 +32,7 @@ def evaluate(
     model: Recommender | str | PathLike[str],
     events: Interactions | Table,
     *,
-    metrics: Sequence[str] = Protocol.metrics,
+    metrics: Sequence[Metric] = Protocol.metrics,
     each_event: bool = False,
     exclude_seen: bool | None = None,
 ) -> Report:
@@ -48,8 +48,7 @@ def evaluate(
     check_value("metrics", metrics, Metrics)
     check_value("each_event", each_event, bool)
     check_value("exclude_seen", exclude_seen, bool | None)
-    for metric in metrics:
-        parse_metric(metric)
+    check_metrics(metrics)
     recommender = model if isinstance(model, Recommender) else load(model)
     scorer, known, later = recommender._scorer, recommender._events, read_interactions(events)
     past = known.as_log()
@@ -66,7 +65,7 @@ def evaluate(
     others = baselines_for(scorer.name, past)
     baselines = baseline_scores(others, past, test, metrics, scorer.devices)
     return Report(
-        **report_fields(scorer.name, test.scores(scorer, metrics), baselines),
+        **report_fields(scorer.name, test.scores(scorer, metrics, with_lists=True), baselines),
         protocol=test.facts | {"overlapping_events": overlapping},
     )
 

@@ -7,13 +7,16 @@ import re
 from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from hgrec_jax.auto.best_lists import MINUTES
 from hgrec_jax.auto.default_split import SPLITS
 from hgrec_jax.auto.defaults import MODELS
 from hgrec_jax.cli import commands
 from hgrec_jax.cli.compare import compare
+from hgrec_jax.cli.serve import serve
 from hgrec_jax.files import as_path
+from hgrec_jax.studies.comparison import GROUPS
 from hgrec_jax.training.run_folder import installed_version
 
 
@@ -35,6 +38,7 @@ def parser() -> ArgumentParser:
     )
     _add_evaluate(add(commands.evaluate, "score a saved model on later events, beside baselines"))
     _add_recommend(add(commands.recommend, "make lists from a saved model"))
+    _add_serve(add(serve, "answer requests for lists over HTTP, from a saved model"))
 
     vectors = add(commands.vectors, "export a saved model's user or item vectors, with their ids")
     vectors.add_argument("folder", metavar="DIR")
@@ -64,9 +68,10 @@ def _add_compare(command: ArgumentParser) -> None:
     flag(
         "--reference", metavar="LABEL", help="the row that the others are tested against (default: the first)"
     )
-    flag("--by", choices=["history", "lifespan"], help="also the first metric for groups of queries")
+    flag("--by", choices=GROUPS, help="also the first metric for groups of queries")
     flag("--edges", type=_numbers, metavar="5,20", help="where those groups end (default: the quartiles)")
     flag("--format", choices=["text", "markdown", "latex"], default="text")
+    flag("--seconds", action="store_true", help="give the LaTeX table a column of times")
     flag(
         "--plot",
         type=as_path,
@@ -94,6 +99,7 @@ def _add_train(train: ArgumentParser) -> None:
         metavar="DIR",
         help="the folder for the model and the run's record",
     )
+    flag("--gate", action="store_true", help="keep the model in --out if the new one or its log looks wrong")
     about = "after the test, train again on all events (default: for auto, and under the time split)"
     flag("--refit", action=argparse.BooleanOptionalAction, help=about)
     flag(
@@ -142,14 +148,13 @@ def _add_recommend(recommend: ArgumentParser) -> None:
     who("--similar-to", type=_id_list, metavar="X,Y", help="the items most like each of these")
     flag("-k", type=int, default=20, help="the length of a list (default: 20)")
     _add_seen(recommend, "as in training")
-    for kind in ("allow", "deny"):
-        either = recommend.add_mutually_exclusive_group().add_argument
-        either(
-            f"--{kind}", type=as_path, metavar="FILE", help=f"items to {kind} for all queries, one id a line"
-        )
-        either(
-            f"--{kind}-each", type=as_path, metavar="FILE", help="the same by query: rows of query and item"
-        )
+    groups = _add_item_lists(recommend)
+    groups("--group", metavar="NAME", help="the one group of all the queries")
+    about = "a condition on a column of the item table, such as brand=Acme or 'price<=20'"
+    flag("--where", action="append", default=[], metavar="CONDITION", help=about)
+    about = "at most N items of a list may share a value of this column"
+    flag("--most-per", action="append", default=[], metavar="COLUMN=N", help=about)
+    flag("--because", action="store_true", help="add the history item that adds most to each score")
     flag("--unknown", choices=["popular", "error"], default="popular", help="what an unknown user gets")
     flag("--events", nargs="+", metavar="FILE", help="newer events to count, with no retraining")
     _add_items(recommend)
@@ -157,6 +162,30 @@ def _add_recommend(recommend: ArgumentParser) -> None:
     flag("--mesh", metavar="N|all", help="share the queries among this many devices")
     _add_output(recommend)
     _add_reading(recommend)
+
+
+def _add_item_lists(command: ArgumentParser) -> Callable[..., Any]:
+    """Returns what adds a flag that excludes --groups."""
+    for kind in ("allow", "deny"):
+        either = command.add_mutually_exclusive_group().add_argument
+        about = f"items to {kind} for all queries, one id a line"
+        either(f"--{kind}", type=as_path, metavar="FILE", help=about)
+        about = "the same by query or by group: rows of that and an item"
+        either(f"--{kind}-each", type=as_path, metavar="FILE", help=about)
+    groups = command.add_mutually_exclusive_group().add_argument
+    groups("--groups", type=as_path, metavar="FILE", help="rows of user and group, such as a store")
+    return groups
+
+
+def _add_serve(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("folder", metavar="DIR")
+    flag("--host", default="127.0.0.1", help="any but loopback needs HGREC_TOKEN to be set, or --open")
+    flag("--port", type=int, default=8000, help="0 takes any free one (default: 8000)")
+    flag("--open", action="store_true", help="let anyone who can reach the address ask, with no token")
+    _add_item_lists(command)
+    _add_items(command)
+    flag("--encoding", metavar="NAME", help="that of the text files, such as cp1252 (default: utf-8)")
 
 
 def _add_seen(command: ArgumentParser, default: str) -> None:

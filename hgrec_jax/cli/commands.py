@@ -17,18 +17,19 @@ import numpy as np
 import pandas as pd
 
 import hgrec_jax as hg
-from hgrec_jax.auto import defaults, inspection
+from hgrec_jax.auto import defaults, inspection, nightly
 from hgrec_jax.auto.best_lists import MINUTES, auto_since
 from hgrec_jax.devices import join
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.fields import Positive, check_value
+from hgrec_jax.fields import Positive, accepts, check_value
 from hgrec_jax.reading.logs import OPTIONS, ROLES, Reading, read_log
 from hgrec_jax.reading.side_tables import read_ids, read_pairs
 from hgrec_jax.serving import output
+from hgrec_jax.serving.item_rules import parse_caps
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.training.config import accepts
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.result import Result
+from hgrec_jax.training.run import run_config
 
 
 def inspect(args: Namespace) -> None:
@@ -43,6 +44,14 @@ def inspect(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
+    with nightly.recorded(args.out) as night:
+        result = _trained(args, night)
+        night.note_scores(result)
+    _print_result(result, args.out, args.json)
+    defaults.warn_if_beaten(result)
+
+
+def _trained(args: Namespace, night: nightly.Night) -> Result:
     started = time.perf_counter()
     _join(args)
     model = defaults.tuned_model(args.model)
@@ -51,6 +60,8 @@ def train(args: Namespace) -> None:
     check_value("--minutes", args.minutes, Positive | None)
     reading = _filtered_log(args)
     inspection.risks(reading)
+    night.note_log(reading.log)
+    gate = night.gate(reading.log) if args.gate else None
     config = defaults.config_for(
         reading.log,
         model,
@@ -65,15 +76,12 @@ def train(args: Namespace) -> None:
         config["exclude_seen"] = args.exclude_seen
     config = with_changes(config, args.set)
     if model is None:
-        result = auto_since(started, config, args.minutes or MINUTES, args.out, args.reuse, args.restart)
-    else:
-        result = hg.train_and_eval(config, args.out, restart=args.restart)
-    _print_result(result, args.out, args.json)
-    defaults.warn_if_beaten(result)
+        return auto_since(started, config, args.minutes or MINUTES, args.out, args.reuse, args.restart, gate)
+    return run_config(config, args.out, args.restart, gate)
 
 
 def evaluate(args: Namespace) -> None:
-    recommender, events = _with_items(hg.load(args.folder), args), _read(args.files, args).log
+    recommender, events = with_items(hg.load(args.folder), args), _read(args.files, args).log
     if args.session_gap is not None:
         events = hg.sessions(events, args.session_gap)
     report = hg.evaluate(recommender, events, **_given(args, "metrics", "each_event", "exclude_seen"))
@@ -91,7 +99,7 @@ def run(args: Namespace) -> None:
 def recommend(args: Namespace) -> None:
     _check_output(args)
     recommender = hg.load(args.folder, mesh=int(args.mesh) if (args.mesh or "").isdecimal() else args.mesh)
-    recommender = _with_items(recommender, args)
+    recommender = with_items(recommender, args)
     if args.events:
         recommender = recommender.with_events(_read(args.events, args).log)
     elif _reading_options(args).keys() - {"encoding"}:
@@ -101,11 +109,19 @@ def recommend(args: Namespace) -> None:
     else:
         labels = recommender.users if args.all_users else args.users or args.similar_to
     options = {"k": args.k, "unknown": args.unknown, "columns": args.columns}
-    options |= {kind: _item_lists(kind, args, labels, recommender.items) for kind in ("allow", "deny")}
+    options |= {"where": args.where, "most_per": parse_caps(args.most_per)}
+    groups = groups_in(args, labels)
+    keys = [args.group] if args.group is not None else labels if groups is None else groups[1].tolist()
+    options |= {kind: item_lists(kind, args, keys, recommender.items) for kind in ("allow", "deny")}
+    options["groups"] = args.group if groups is None else groups
     if args.similar_to is not None:
+        if args.because:
+            raise HgrecError(
+                "--because explains a user's or a history's list; leave it out with --similar-to"
+            )
         return _write([recommender.similar_items(labels, **options)], args)
     options |= {"users": labels} if args.history is None else {"histories": [args.history]}
-    return _write(recommender.stream(exclude_seen=args.exclude_seen, **options), args)
+    return _write(recommender.stream(exclude_seen=args.exclude_seen, because=args.because, **options), args)
 
 
 def vectors(args: Namespace) -> None:
@@ -129,7 +145,7 @@ def _reading_options(args: Namespace) -> dict[str, Any]:
     return _given(args, *ROLES, *OPTIONS)
 
 
-def _with_items(recommender: Recommender, args: Namespace) -> Recommender:
+def with_items(recommender: Recommender, args: Namespace) -> Recommender:
     return recommender if args.items is None else recommender.with_items(args.items, encoding=args.encoding)
 
 
@@ -170,7 +186,15 @@ def _print_result(result: Result, folder: Path, as_json: bool) -> None:
     print(f"Saved to {folder}", file=sys.stderr)
 
 
-def _item_lists(kind: str, args: Namespace, labels: list[str], items: list[str]) -> Any:
+def groups_in(args: Namespace, queries: list[str]) -> pd.DataFrame | None:
+    if args.groups is None:
+        return None
+    if args.allow_each is None and args.deny_each is None:
+        raise HgrecError("--groups needs lists by group; give --allow-each or --deny-each")
+    return pd.DataFrame(read_pairs(args.groups, ("user", "group"), np.array(queries, object), args.encoding))
+
+
+def item_lists(kind: str, args: Namespace, labels: list[str], items: list[str]) -> Any:
     if (file := getattr(args, f"{kind}_each")) is not None:
         lists = pd.DataFrame(read_pairs(file, ("query", "item"), np.array(labels, object), args.encoding))
     elif (file := getattr(args, kind)) is not None:

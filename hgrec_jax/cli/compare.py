@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from hgrec_jax.training.experiment import parse_change
 
 def compare(args: Namespace) -> None:
     if args.edges and not args.by:
-        raise HgrecError("--edges needs --by history or --by lifespan")
+        raise HgrecError("--edges needs --by, such as --by history")
     if args.plot is not None:
         import_extra("matplotlib", "plots")
         if args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -24,7 +25,8 @@ def compare(args: Namespace) -> None:
     folder = args.out or Path("runs/compare") / args.experiments[0].stem
     with redirect_stdout(sys.stderr):
         table = hg.compare(_configs(args), range(args.seeds), reference=args.reference, workdir=folder)
-    print({"text": table.__repr__, "markdown": table.to_markdown, "latex": table.to_latex}[args.format]())
+    latex = partial(table.to_latex, seconds=args.seconds)
+    print({"text": table.__repr__, "markdown": table.to_markdown, "latex": latex}[args.format]())
     if args.by:
         groups = table.by(args.by, args.edges)
         rows = [

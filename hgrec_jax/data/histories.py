@@ -1,5 +1,6 @@
 """Queries on the host, with histories of any length."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,6 +38,16 @@ class Histories:
         at = None if self.at is None else self.at[rows]
         return replace(self, users=self.users[rows], starts=self.starts[rows], stops=self.stops[rows], at=at)
 
+    def packed(self) -> "Histories":
+        """The same queries, each with its own copy of its events and with no others."""
+        events, stops = spans(self.starts, self.stops)[1], np.cumsum(self.lengths)
+        columns = {
+            name: x[events]
+            for name in ("items", "times", "weights")
+            if (x := getattr(self, name)) is not None
+        }
+        return replace(self, starts=stops - self.lengths, stops=stops, **columns)
+
     def without_unknown_items(self) -> "Histories":
         known = self.items != NONE
         before = np.concatenate([[0], np.cumsum(known)])
@@ -60,6 +71,18 @@ class Histories:
             rows, events = spans(self.starts, self.stops)
             set_bits(bits, rows, self.items[events])
         return bits
+
+
+def joined(parts: Sequence[Histories]) -> Histories:
+    """The queries of all the parts, which must have the same columns."""
+    tables = [vars(part.packed()) for part in parts]
+    columns = {
+        name: np.concatenate([table[name] for table in tables])
+        for name, x in tables[0].items()
+        if x is not None
+    }
+    stops = np.cumsum(lengths := columns["stops"] - columns["starts"])
+    return Histories(**columns | {"starts": stops - lengths, "stops": stops})
 
 
 def continued(earlier: Histories, later: Histories) -> Histories:

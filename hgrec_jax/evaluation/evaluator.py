@@ -9,14 +9,16 @@ import pandas as pd
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import Complement, ItemSets, looked_up
-from hgrec_jax.evaluation.metrics import measure, parse_metric
+from hgrec_jax.evaluation.metrics import accuracy, is_accuracy, parse_metric
+from hgrec_jax.evaluation.scored_lists import ScoredLists
 from hgrec_jax.protocols.holdout import holdout
-from hgrec_jax.protocols.protocol import Protocol
+from hgrec_jax.protocols.protocol import Metric, Protocol, metric_name
 from hgrec_jax.scoring.lists import Mask, Ranking
 from hgrec_jax.scoring.scorers import Scorer
 
 # Not the run's seed: every model and every seed must meet the same negatives.
 _NEGATIVES_SEED = 0
+_LENGTH_FOR_FUNCTIONS = 20  # where no metric names a length
 OVERLAP = "overlap the model's own, so the scores do not say how it predicts the future"
 
 
@@ -26,6 +28,7 @@ class Scores(NamedTuple):
     metrics: dict[str, float]
     queries: pd.DataFrame
     by_target: dict[str, dict[str, float]]
+    lists: ScoredLists | None
 
 
 class Evaluator:
@@ -70,41 +73,51 @@ class Evaluator:
             "users_without_history": held.users_without_history,
         }
 
-    def evaluate(self, scorer: Scorer, metrics: Sequence[str]) -> dict[str, float]:
+    def evaluate(self, scorer: Scorer, metrics: Sequence[Metric]) -> dict[str, float]:
         return self.scores(scorer, metrics).metrics
 
-    def scores(self, scorer: Scorer, metrics: Sequence[str]) -> Scores:
-        held, (lists, hits) = self.held, self._lists_and_hits(scorer, metrics)
-        measured = {name: measure(name, lists, hits, held.n_targets, scorer.n_items) for name in metrics}
+    def scores(self, scorer: Scorer, metrics: Sequence[Metric], with_lists: bool = False) -> Scores:
+        held, (lists, hits) = self.held, self._lists_and_hits(scorer, metrics, with_lists)
+        measured = {
+            metric_name(metric): lists.measure(metric)
+            if lists is not None and not is_accuracy(metric)
+            else accuracy(str(metric), hits, held.n_targets)
+            for metric in metrics
+        }
         by_query = {metric: values for metric, values in measured.items() if values.ndim}
-        by_target = {}
+        by_target, of_hits = {}, [str(metric) for metric in metrics if is_accuracy(metric)]
         if not self.exclude_seen:
-            is_repeat = held.n_repeats[:, None] > 0 if lists is None else looked_up(held.repeats, lists) > 0
+            is_repeat = (
+                held.n_repeats[:, None] > 0 if lists is None else looked_up(held.repeats, lists.items) > 0
+            )
             for kind, own, counts in (
                 ("repeats", hits & is_repeat, held.n_repeats),
                 ("new items", hits & ~is_repeat, held.n_targets - held.n_repeats),
             ):
                 if (asked := counts > 0).any():
-                    arguments = None, own[asked], counts[asked], scorer.n_items
-                    by_target[kind] = _means({name: measure(name, *arguments) for name in by_query})
-        return Scores(_means(measured), pd.DataFrame(held.facts | by_query), by_target)
+                    by_target[kind] = _means(
+                        {name: accuracy(name, own[asked], counts[asked]) for name in of_hits}
+                    )
+        return Scores(_means(measured), pd.DataFrame(held.facts | by_query), by_target, lists)
 
-    def warm_up(self, scorer: Scorer, metrics: Sequence[str]) -> None:
+    def warm_up(self, scorer: Scorer, metrics: Sequence[Metric]) -> None:
         """Compile what `evaluate` will run."""
         self._lists_and_hits(scorer, metrics, warming_up=True)
 
     def _lists_and_hits(
-        self, scorer: Scorer, metrics: Sequence[str], warming_up: bool = False
-    ) -> tuple[np.ndarray | None, np.ndarray]:
+        self, scorer: Scorer, metrics: Sequence[Metric], with_lists: bool = False, warming_up: bool = False
+    ) -> tuple[ScoredLists | None, np.ndarray]:
         """Where the rank of each query's one target is enough, there are no lists."""
-        held, (names, lengths) = self.held, zip(*map(parse_metric, metrics), strict=True)
-        masks = self.served_with
+        held, masks = self.held, self.served_with
         ranking = Ranking(scorer, held.histories, self.exclude_seen, masks or (), self.candidates, warming_up)
-        longest = min(max(lengths), scorer.n_items if self.candidates is None else self.candidates.shape[1])
-        if masks is None and held.n_targets.max() == 1 and "coverage" not in names:
+        lengths = [parse_metric(metric)[1] for metric in metrics if not callable(metric)]
+        n_scored = scorer.n_items if self.candidates is None else self.candidates.shape[1]
+        longest = min(max(lengths, default=_LENGTH_FOR_FUNCTIONS), n_scored)
+        if not with_lists and masks is None and held.n_targets.max() == 1 and all(map(is_accuracy, metrics)):
             return None, ranking.ranks_of(_as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
-        lists = ranking.best_items(longest)[0] if masks is None else ranking.served_items(longest)[0]
-        return lists, looked_up(held.answers, lists) > 0
+        items, scores = ranking.best_items(longest) if masks is None else ranking.served_items(longest)[:2]
+        lists = ScoredLists(items, scores, held, self.known)
+        return lists, lists.hits
 
 
 def _as_table(counts: ItemSets) -> np.ndarray:

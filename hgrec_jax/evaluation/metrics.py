@@ -1,12 +1,17 @@
-"""Ranking metrics. Each takes `hits[queries, k]`, true where a list holds a target, and the target counts."""
+"""Metrics of accuracy. Each takes `hits[queries, k]`, true at a list's targets, and the target counts."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from hgrec_jax.data.ids import NONE
 from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.evaluation.variety import VARIETY
+from hgrec_jax.fields import accepts
+from hgrec_jax.protocols.protocol import metric_name
+
+LOWER_IS_BETTER = ("gini@",)
 
 
 def _ranks(hits: np.ndarray) -> np.ndarray:
@@ -23,7 +28,7 @@ def _average_precision(hits: np.ndarray, n_targets: np.ndarray, k: int) -> np.nd
     return (hits * hits.cumsum(axis=1) / _ranks(hits)).sum(axis=1) / np.minimum(n_targets, k)
 
 
-_BY_QUERY: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
+ACCURACY: dict[str, Callable[[np.ndarray, np.ndarray, int], np.ndarray]] = {
     "hit": lambda hits, n_targets, k: hits.max(axis=1),
     "recall": lambda hits, n_targets, k: hits.sum(axis=1) / n_targets,
     "precision": lambda hits, n_targets, k: hits.sum(axis=1) / k,
@@ -37,17 +42,32 @@ def parse_metric(metric: object) -> tuple[str, int]:
     match = re.fullmatch(r"(\w+)@([1-9]\d*)", str(metric))
     if not match:
         raise HgrecError(f"a metric is a name and a list length, such as 'ndcg@10', not {metric!r}")
-    if match[1] not in (names := [*_BY_QUERY, "coverage"]):
+    if match[1] not in (names := [*ACCURACY, *VARIETY]):
         raise unknown_name("metric", match[1], names)
     return match[1], int(match[2])
 
 
-def measure(
-    metric: str, lists: np.ndarray | None, hits: np.ndarray, n_targets: np.ndarray, n_items: int
-) -> np.ndarray:
-    """Each query's value or, for coverage, one number: the share of the catalogue in any list."""
+def check_metrics(metrics: Sequence[Any], select: str | None = None) -> None:
+    own = [metric_name(metric) for metric in metrics if callable(metric)]
+    named = [metric for metric in metrics if not callable(metric)]
+    for name in own:
+        if [*own, *named, "query", "user", "history", "lifespan", "popularity"].count(name) > 1:
+            raise HgrecError(f"the name {name!r} of a metric is taken; give that function another name")
+    for function in filter(callable, metrics):
+        if not accepts(function, 2):
+            raise HgrecError(f"the metric {metric_name(function)!r} must take (lists, targets)")
+    for metric in named if select is None or select in own else [*named, select]:
+        parse_metric(metric)
+    if select is not None and select.startswith(LOWER_IS_BETTER):
+        raise HgrecError(f"select is maximised, and a lower {select} is better; choose another metric")
+
+
+def is_accuracy(metric: Any) -> bool:
+    """Whether the places of the hits are enough to work it out."""
+    return isinstance(metric, str) and metric.partition("@")[0] in ACCURACY and "@" in metric
+
+
+def accuracy(metric: str, hits: np.ndarray, n_targets: np.ndarray) -> np.ndarray:
+    """Each query's value."""
     name, k = parse_metric(metric)
-    if name == "coverage":
-        assert lists is not None
-        return np.array(len(np.setdiff1d(lists[:, :k], [NONE])) / n_items)
-    return _BY_QUERY[name](hits[:, :k], n_targets, k).astype(float)
+    return ACCURACY[name](hits[:, :k], n_targets, k).astype(float)

@@ -10,8 +10,10 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, Scores, describe
+from hgrec_jax.evaluation.scored_lists import ScoredLists
 from hgrec_jax.models import Popularity, Repeat
 from hgrec_jax.models.contract import Model
+from hgrec_jax.protocols.protocol import Metric
 from hgrec_jax.scoring.scorers import ModelScorer
 
 OWN_MOST_BOUGHT = "own most-bought"
@@ -23,7 +25,8 @@ class Report:
 
     Attributes:
         metrics: the test scores, by names such as "ndcg@10".
-        queries: a row for each test query, with its user, history length, lifespan and scores.
+        queries: a row for each test query, with its user, history length, lifespan, targets' popularity,
+            label and scores.
         baselines: the test scores of each baseline, under the same protocol.
         by_target: where lists may hold seen items, `metrics` and `baselines` of the same lists for "repeats"
             alone and for "new items" alone, each over the queries that have such a target.
@@ -36,6 +39,17 @@ class Report:
     baselines: dict[str, dict[str, float]]
     by_target: dict[str, dict[str, Any]]
     protocol: dict[str, Any]
+    _scored: ScoredLists
+
+    @property
+    def lists(self) -> pd.DataFrame:
+        """The lists that were scored, as rows of query, rank, item, score and hit."""
+        return self._scored.lists
+
+    @property
+    def targets(self) -> pd.DataFrame:
+        """What they were scored against, as rows of query and item."""
+        return self._scored.targets
 
     def __repr__(self) -> str:
         def columns(metrics: Any, baselines: Any) -> pd.DataFrame:
@@ -62,7 +76,7 @@ def baseline_scores(
     others: Mapping[str, Model],
     train: Interactions,
     test: Evaluator,
-    metrics: Sequence[str],
+    metrics: Sequence[Metric],
     devices: Devices,
 ) -> dict[str, Scores]:
     """Popularity, the user's own items if lists may hold them, and the `others`."""
@@ -83,6 +97,7 @@ def report_fields(model_name: str, own: Scores, baselines: Mapping[str, Scores])
         "model_name": model_name,
         "metrics": own.metrics,
         "queries": own.queries,
+        "_scored": own.lists,
         "baselines": {name: scores.metrics for name, scores in baselines.items()},
         "by_target": {
             kind: {

@@ -45,3 +45,9 @@ def hide_edges(matrix: Matrix, rows: jax.Array, columns: jax.Array) -> Matrix:
 
     listed = jnp.zeros(size, bool).at[slot(rows, columns)].set(True)
     return reweight(matrix, lambda values, rows, columns: jnp.where(listed[slot(rows, columns)], 0, values))
+
+
+def hide_columns(matrix: Matrix, hidden: jax.Array) -> Matrix:
+    """Zero all the edges of the listed columns."""
+    listed = jnp.zeros(matrix.shape[1], bool).at[hidden].set(True)
+    return reweight(matrix, lambda values, _, columns: jnp.where(listed[columns], 0, values))

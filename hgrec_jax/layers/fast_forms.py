@@ -27,8 +27,11 @@ def on_flat_nodes(vectors: Vectors, nodes: jax.Array | None, count: float = math
 
 def summed_attention(
     queries: Sequence[Any], keys: Sequence[Any], values: Sequence[Any], heads: int
-) -> jax.Array:
-    """Multi-head attention over a few positions, each `[nodes, d]`, summed over the queries."""
+) -> tuple[jax.Array, list[jax.Array]]:
+    """Multi-head attention over a few positions, each `[nodes, d]`, summed over the queries.
+
+    Also returns each position's `[nodes, heads]` weights in that sum.
+    """
     dim = queries[0].shape[-1]
     head_of = jnp.repeat(jnp.eye(heads), dim // heads, axis=0)  # [d, heads]
     weights = [jnp.zeros(())] * len(keys)
@@ -37,7 +40,8 @@ def summed_attention(
         highest = jax.lax.stop_gradient(reduce(jnp.maximum, logits))
         powers = [jnp.exp(logit - highest) for logit in logits]
         weights = [weight + power / sum(powers) for weight, power in zip(weights, powers, strict=True)]
-    return jnp.asarray(sum(weight @ head_of.T * value for weight, value in zip(weights, values, strict=True)))
+    parts = (weight @ head_of.T * value for weight, value in zip(weights, values, strict=True))
+    return jnp.asarray(sum(parts)), weights
 
 
 def linear_of_joined(linear: nn.Dense, table: jax.Array, rows: jax.Array, x: jax.Array) -> jax.Array:

@@ -45,6 +45,11 @@ def new_items(graphs: dict[str, Any]) -> Any:
     return graphs[FEATURES]["new"] if FEATURES in graphs else None
 
 
+def of_new_items(graphs: dict[str, Any], items: jax.Array) -> Any:
+    """Those rows of `items`, and zeros for the rest. A new item has no neighbours to take a vector from."""
+    return 0 if (new := new_items(graphs)) is None else items * new[:, None]
+
+
 def without_new_items(graphs: dict[str, Any], user_item: Matrix) -> Matrix:
     """A users × items matrix without the edges of the items that this step hides."""
     if (new := new_items(graphs)) is None:

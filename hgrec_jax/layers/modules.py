@@ -1,5 +1,6 @@
 """Small Flax modules that models share, and the functions that need a module's random key."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import flax.linen as nn
@@ -7,7 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from hgrec_jax import noise
-from hgrec_jax.layers.arrays import latest, masked_softmax
+from hgrec_jax.layers.arrays import latest, lookup, masked_softmax, unit_length
+
+
+def expose(module: nn.Module, name: str, value: jax.Array) -> jax.Array:
+    """`value`, which `apply(..., mutable="intermediates")` also hands to its caller."""
+    module.sow("intermediates", name, value)
+    return value
 
 
 def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
@@ -15,6 +22,14 @@ def dropout(module: nn.Module, x: jax.Array, rate: float) -> jax.Array:
     if rate == 0 or not module.has_rng("dropout"):
         return x
     return noise.drop(module.make_rng("dropout"), rate, x, jnp.arange(x.size).reshape(x.shape))
+
+
+def perturbed(module: nn.Module, x: jax.Array, length: float) -> jax.Array:
+    """In training, `x + length · sign(x) ⊙ unit(U(0, 1)^d)`: noise that keeps each row in its orthant."""
+    if length == 0 or not module.has_rng("dropout"):
+        return x
+    draws = noise.uniform(module.make_rng("dropout"), x.shape)
+    return x + length * jnp.sign(x) * unit_length(draws)
 
 
 def shuffled(module: nn.Module, x: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -58,14 +73,18 @@ class SelfAttention(nn.Module):
             # The key and value matrices meet one vector a row, and not one for each position.
             key, value = project("key", jnp.eye(dim)), project("value", jnp.eye(dim))
             logits = jnp.einsum("rhd,rkd->rhk", jnp.einsum("rhc,dhc->rhd", queries, key), x)
-            pooled = jnp.einsum("rhk,rkd->rhd", masked_softmax(logits, allowed[:, None]), x)
+            weights = expose(self, "attention", masked_softmax(logits, allowed[:, None]))
+            pooled = jnp.einsum("rhk,rkd->rhd", weights, x)
             return jnp.einsum("rhd,dhc->rhc", pooled, value).reshape(len(x), dim)
         queries, keys, values = (
             part.swapaxes(1, 2) for part in (queries, project("key", x), project("value", x))
         )
         if self.heads == 1:  # twice as fast without an axis of size 1
-            return masked_softmax(queries[:, 0] @ keys[:, 0].mT, allowed) @ values[:, 0]
-        return (masked_softmax(queries @ keys.mT, allowed[:, None]) @ values).swapaxes(1, 2).reshape(x.shape)
+            weights = masked_softmax(queries[:, 0] @ keys[:, 0].mT, allowed)
+            expose(self, "attention", weights[:, None])
+            return weights @ values[:, 0]
+        weights = expose(self, "attention", masked_softmax(queries @ keys.mT, allowed[:, None]))
+        return (weights @ values).swapaxes(1, 2).reshape(x.shape)
 
 
 class TransformerBlock(nn.Module):
@@ -85,9 +104,24 @@ class TransformerBlock(nn.Module):
         return x + dropout(self, linear(name="output")(hidden), self.dropout)
 
 
+def causal_states(
+    module: nn.Module,
+    blocks: Sequence[TransformerBlock],
+    positions: jax.Array,
+    x: jax.Array,
+    segments: jax.Array,
+) -> jax.Array:
+    """Blocks over `[lines, length, d]`, where each run of equal `segments` is a sequence that starts at 0."""
+    allowed = (segments[:, None] == segments[..., None]) & jnp.tri(segments.shape[1], dtype=bool)
+    x = dropout(module, x + lookup(positions, allowed.sum(axis=-1) - 1), blocks[0].dropout)
+    for block in blocks:
+        x = block(x, allowed)
+    return x
+
+
 class Gate(nn.Module):
     """`X ⊙ σ(XW + b)`."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        return x * nn.sigmoid(Linear(x.shape[-1], name="linear")(x))
+        return x * expose(self, "gate", nn.sigmoid(Linear(x.shape[-1], name="linear")(x)))

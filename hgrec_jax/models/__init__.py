@@ -6,10 +6,12 @@ from hgrec_jax.models.baselines.gru4rec import GRU4Rec
 from hgrec_jax.models.baselines.item_knn import ItemKNN
 from hgrec_jax.models.baselines.lightgcn import LightGCN
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
+from hgrec_jax.models.baselines.mhcn import MHCN
 from hgrec_jax.models.baselines.popularity import Popularity
 from hgrec_jax.models.baselines.repeat import Repeat
 from hgrec_jax.models.baselines.sasrec import SASRec
 from hgrec_jax.models.baselines.transitions import Transitions
+from hgrec_jax.models.baselines.xsimgcl import XSimGCL
 from hgrec_jax.models.dhcn import DHCN
 from hgrec_jax.models.hgcl import HGCL
 from hgrec_jax.models.hyperrec import HyperRec
@@ -20,6 +22,7 @@ __all__ = [
     "DHCN",
     "EASE",
     "HGCL",
+    "MHCN",
     "SHT",
     "GRU4Rec",
     "GraphFilter",
@@ -32,4 +35,5 @@ __all__ = [
     "SASRec",
     "SelfGNN",
     "Transitions",
+    "XSimGCL",
 ]

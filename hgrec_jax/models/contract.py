@@ -1,6 +1,6 @@
 """What a model says, so that the loop, the evaluator and the recommender need not know which one it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
@@ -38,6 +38,7 @@ class Model(nn.Module):
     Attributes:
         requires: what the data must have: "users" (not anonymous sessions), "time".
         tuned_fields, untimed_fields: the fields of `tuned()`, and what replaces them on a log with no times.
+        earlier_tuned_fields: what format 1's first release had for each tuned field that has changed since.
         repeated: the fields that count copies of a part, such as layers. Each copy is compiled.
         no_evidence: the score of an item that it knows no link to, if it has one. Lists fill such places
             with popular items.
@@ -52,6 +53,7 @@ class Model(nn.Module):
     requires: ClassVar[frozenset[str]] = frozenset()
     tuned_fields: ClassVar[dict[str, Any]] = {}
     untimed_fields: ClassVar[dict[str, Any]] = {}
+    earlier_tuned_fields: ClassVar[dict[str, Any]] = {}
     repeated: ClassVar[tuple[str, ...]] = ()
     no_evidence: ClassVar[float | None] = None
     reads_ages: ClassVar[bool] = False
@@ -77,6 +79,20 @@ class Model(nn.Module):
     def tuned(cls, **fields: Any) -> Self:
         """The model with the fields that we tuned. The class's own defaults follow its paper."""
         return cls(**cls.tuned_fields | fields)
+
+    @nn.nowrap
+    def as_it_was_tuned(self, saved: Mapping[str, Any] | None) -> Self:
+        """The model that `tuned()` gave in the release that saved these fields, if this is today's."""
+        defaults = {field.name: field.default for field in declared_fields(self)}
+        if saved is None or saved.keys() >= defaults.keys():  # the recipes changed when fields were added
+            return self
+        then, today = defaults | dict(saved), defaults | self.tuned_fields
+        earlier = {
+            name: value
+            for name, value in self.earlier_tuned_fields.items()
+            if then[name] == value and getattr(self, name) == today[name]
+        }
+        return self.clone(**earlier) if earlier else self
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         """The config values that a run uses unless it sets its own.
@@ -107,6 +123,16 @@ class Model(nn.Module):
 
     # On the device.
 
+    @property
+    def is_training(self) -> bool:
+        """True in a training step, which alone has the "dropout" stream and may change variables."""
+        return super().has_rng("dropout")
+
+    @nn.nowrap
+    def has_rng(self, name: str) -> bool:
+        """In training, `make_rng` takes any name."""
+        return self.is_training or super().has_rng(name)
+
     def encode(self, graphs: Graphs) -> Any:
         """The whole-graph work: once a step, once an evaluation, once a loaded model."""
         return graphs
@@ -118,6 +144,10 @@ class Model(nn.Module):
     def item_vectors(self, encoded: Any, items: jax.Array | None = None) -> Any:
         """`[*items.shape, d]`, where the score is a dot product, and otherwise None. No `items` means all."""
         return None
+
+    def batch_vectors(self, encoded: Any, batch: Batch) -> jax.Array:
+        """The query vector of each of a batch's rows, whatever the layout of its sampler."""
+        return by_bucket(lambda queries: self.query_vectors(encoded, queries), batch)
 
     def candidate_vectors(self, encoded: Any, items: jax.Array | None) -> jax.Array:
         """`item_vectors`, which a scorer works out only once."""

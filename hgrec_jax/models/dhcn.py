@@ -17,8 +17,10 @@ from hgrec_jax.batching.samplers import Prefixes, Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, Positive, Rate, Size
+from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.hypergraph import Hypergraph, in_fast_order, node_count, session_hypergraph, smooth
+from hgrec_jax.graphs.weights import hide_columns
 from hgrec_jax.layers.arrays import (
     cosine_scaled,
     dot_scores,
@@ -30,9 +32,10 @@ from hgrec_jax.layers.arrays import (
 )
 from hgrec_jax.layers.fast_forms import jaccard, linear_of_joined
 from hgrec_jax.layers.item_encoder import known_and_shown, new_items
-from hgrec_jax.layers.modules import Gate, Linear, dropout, shuffled
-from hgrec_jax.models.contract import Graphs, Model, by_bucket, recent_items
+from hgrec_jax.layers.modules import Gate, Linear, dropout, expose, shuffled
+from hgrec_jax.models.contract import Graphs, by_bucket, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.repeats import ModelWithRepeats, RepeatBonus
 from hgrec_jax.models.terms import Term
 
 
@@ -42,7 +45,7 @@ class Encoded(NamedTuple):
     line_items: jax.Array  # X through the line graph's gate
 
 
-class DHCN(Model):
+class DHCN(ModelWithRepeats):
     """Next-item recommendation in anonymous sessions. A user's whole history counts as one session.
 
     `graphs` is `{"sessions": H}`: the unnormalised items × sessions matrix. Queries use `history`.
@@ -62,17 +65,21 @@ class DHCN(Model):
     # Training only.
     line_block: Size = 100
     dropout: Rate = 0.0
+    hide_targets: bool = False
 
     reads_features: ClassVar = True
     repeated: ClassVar = ("layers",)
     tuned_fields: ClassVar = {
         "variant": "aaai",
         "dim": 96,
-        "history": 16,
+        "history": 32,
         "positions": True,
         "cosine": 14.0,
         "dropout": 0.2,
+        "hide_targets": True,
+        "repeats": True,
     }
+    earlier_tuned_fields: ClassVar = {"history": 16, "hide_targets": False, "repeats": False}
     ablations: ClassVar = {
         "no self-supervision": {"loss_weights.contrast": 0},
         "hypergraph only": {"model.line_graph": False},
@@ -105,7 +112,14 @@ class DHCN(Model):
 
     def graphs(self, train: Interactions) -> Graphs:
         """Step 1."""
-        return {"sessions": session_hypergraph(train)} | item_features(train)
+        sessions = user_item_graph(train).T if self.hide_targets else session_hypergraph(train)
+        return {"sessions": sessions} | item_features(train)
+
+    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
+        """A test session is no hyperedge, so a training step can leave out its own sessions."""
+        if not self.hide_targets:
+            return graphs
+        return graphs | {"sessions": hide_columns(graphs["sessions"], batch.owners)}
 
     def examples(self, train: Interactions) -> Sampler:
         return Prefixes(train, history=self.history)
@@ -117,7 +131,7 @@ class DHCN(Model):
             self.hypergraph_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
             self.line_weights = [linear(kernel_init=_identity) for _ in range(self.layers)]
         self.position_table = nn.Embed(self.history, self.dim)
-        self.position_mix = Linear(self.dim)
+        self.position_mix, self.repeat_bonus = Linear(self.dim), RepeatBonus()
         self.from_anchor, self.from_item = linear(), Linear(self.dim)
         self.attention_vector, self.output = Linear(1, use_bias=False), linear(kernel_init=_identity)
 
@@ -158,7 +172,7 @@ class DHCN(Model):
             keys = jnp.tanh(linear_of_joined(self.position_mix, positions, steps_back(real), items))
         anchor = latest(items, real) if self.variant == "dual" else mean_over(items, real)
         weights = self.attention_vector(nn.sigmoid(self.from_anchor(anchor)[:, None] + self.from_item(keys)))
-        summary = jnp.einsum("rk,rkd->rd", weights[..., 0], items)
+        summary = jnp.einsum("rk,rkd->rd", expose(self, "attention", weights[..., 0] * real), items)
         return self.output(jnp.hstack([anchor, summary])) if self.variant == "dual" else summary
 
     def _line_start(self, encoded: Encoded, queries: Queries) -> jax.Array:
@@ -198,7 +212,9 @@ class DHCN(Model):
             from_line_graph = self._line_channel(starts, line_graph(batch, self.line_block))
         vectors = self._combine(from_hypergraph, from_line_graph)
         terms = {
-            "rank": self.rank_term(encoded, batch, vectors),
+            "rank": self.rank_with_repeats(
+                encoded, batch, vectors, batch.queries.history, len(encoded.candidates)
+            ),
             "l2": Term(*jax.tree.leaves(self.variables["params"])),
         }
         if self.hypergraph and self.line_graph:

@@ -22,12 +22,13 @@ from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.product import prepare, propagate
 from hgrec_jax.graphs.relations import ITEM_RELATIONS, USER_RELATIONS, spread
-from hgrec_jax.graphs.weights import hide_edges, normalize
+from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.arrays import lookup, unit_length
 from hgrec_jax.layers.fast_forms import first_distinct, on_flat_nodes, through_softmax_matrices
 from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import Gate, Linear, shuffled
 from hgrec_jax.models.contract import Graphs, Model, user_or_history
+from hgrec_jax.models.hidden_targets import can_be_hidden, graphs_without_targets
 from hgrec_jax.models.recipes import softmax_recipe
 from hgrec_jax.models.terms import Term, batch_vectors_term
 
@@ -137,16 +138,10 @@ class HGCL(Model):
         return {"interactions": user_item_graph(train)} | relations | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
-        if not self.hide_targets:
-            return Pairs(train)
-        # With its only edge hidden, an item would look like none that is ever ranked.
-        shared = train.matrix().sum(axis=0)[train.items] > 1
-        return Pairs(train, among=shared if shared.any() else None)
+        return Pairs(train, among=can_be_hidden(train) if self.hide_targets else None)
 
     def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
-        if not self.hide_targets:
-            return graphs
-        return graphs | {"interactions": hide_edges(graphs["interactions"], batch.owners, batch.targets)}
+        return graphs_without_targets(graphs, batch) if self.hide_targets else graphs
 
     def setup(self) -> None:
         # The names are those that saved models have.
@@ -202,6 +197,10 @@ class HGCL(Model):
         if not self.meta_network:
             return auxiliary
         down, up = map(jnp.add, self.meta[name](sides[name], nodes), sides[name].mean_matrices)
+        if self.is_mutable_collection("intermediates"):
+            down_matrix, up_matrix = (x.reshape(len(x), self.rank, -1) for x in (down, up))
+            self.sow("intermediates", f"{name}_down", nn.softmax(down_matrix.mT, axis=1))
+            self.sow("intermediates", f"{name}_up", nn.softmax(up_matrix, axis=1))
         between = partial(nn.gelu, approximate=False) if self.gelu else jnp.asarray
         return auxiliary + through_softmax_matrices(auxiliary, down, up, between)
 
@@ -224,7 +223,7 @@ class HGCL(Model):
         return self._final(encoded, "items", items)
 
     def terms(self, encoded: Sides, batch: Batch) -> dict[str, Term]:
-        sides = self._with_means(encoded, self.sample) if self.has_rng("dropout") else encoded
+        sides = self._with_means(encoded, self.sample) if self.is_training else encoded
         users = self._final(sides, "users", batch.owners)
         terms = {
             "rank": self.rank_term(sides, batch, self.score_scale * users),

@@ -23,7 +23,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count, Positive, Rate, Size
 from hgrec_jax.graphs.features import item_features
-from hgrec_jax.graphs.periods import Timeline, active_part, period_hypergraphs
+from hgrec_jax.graphs.periods import Timeline, active_part, period_hypergraphs, trends_before
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.arrays import (
@@ -36,17 +36,21 @@ from hgrec_jax.layers.arrays import (
 )
 from hgrec_jax.layers.fast_forms import scores_by_period, scores_in_short_groups
 from hgrec_jax.layers.item_encoder import known_and_shown, new_items
-from hgrec_jax.layers.modules import Linear, SelfAttention, TransformerBlock, dropout
+from hgrec_jax.layers.modules import Linear, SelfAttention, TransformerBlock, dropout, expose
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
-from hgrec_jax.models.contract import Graphs, Model, Trained, by_bucket, check_heads, recent_items
+from hgrec_jax.models.contract import Graphs, Model, Trained, check_heads, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
 from hgrec_jax.models.terms import Term, ranking_term
+
+# Trends are small in an item's vector and large in a query's, so that they hardly change item cosines.
+_TREND_SCALE = 0.05
 
 
 class Encoded(NamedTuple):
     static: jax.Array  # e: [items, d]
     dynamic: Timeline  # x_t
     intents: Timeline  # u_t
+    trends: jax.Array | None  # [periods + 1, items, 4]
 
 
 class Mixture(nn.Module):
@@ -59,6 +63,7 @@ class Mixture(nn.Module):
         parts = [(always, jnp.ones(always.shape[:-1], bool)), *optional]
         logits = jnp.stack([output(jnp.tanh(hidden(vectors)))[..., 0] for vectors, _ in parts])
         weights = masked_softmax(logits, jnp.stack([present for _, present in parts]), axis=0)
+        expose(self, "attention", jnp.moveaxis(weights, 0, -1))
         return jnp.asarray(sum(weights[n, ..., None] * vectors for n, (vectors, _) in enumerate(parts)))
 
 
@@ -96,6 +101,9 @@ class HyperRec(Model):
     dropout: Rate = 0.0
     graph_dropout: Rate = 0.0
     warm_epochs: Count = 0
+    # Our own changes to steps 3 and 7.
+    smoothing: Positive | None = None
+    trend: bool = False
 
     requires: ClassVar = frozenset({"time"})
     reads_features: ClassVar = True
@@ -168,6 +176,7 @@ class HyperRec(Model):
         self.convolutions = [Linear(self.dim, use_bias=False) for _ in range(self.layers)]
         self.intent = Linear(self.dim, use_bias=False)
         self.positions = self.param("positions", nn.initializers.normal(0.02), (self.history, self.dim))
+        self.trend_weights = Linear(4, kernel_init=nn.initializers.zeros)
         self.attention = SelfAttention(self.heads)
         self.transformer = [TransformerBlock(self.heads, self.dropout) for _ in range(self.blocks)]
 
@@ -189,14 +198,24 @@ class HyperRec(Model):
                     items = self.gate(items, dynamic.before(t, part.rows))
                 for convolution in self.convolutions:  # step 3
                     items = dropout(self, items, self.graph_dropout)
-                    items = nn.relu(propagate(graph, propagate(graph.T, convolution(items))))
+                    if self.smoothing is None:
+                        items = nn.relu(propagate(graph, propagate(graph.T, convolution(items))))
+                    else:
+                        items = self.smoothing * propagate(graph, propagate(graph.T, items))
             shown = part.rows if new is None else jnp.where(new[part.rows], -1, part.rows)
             dynamic = dynamic.extended(shown, items)
             if self.fuse_intent:  # step 4
                 intents = intents.extended(part.columns, nn.relu(propagate(graph.T, self.intent(items))))
-        return Encoded(static, dynamic.joined(), intents.joined())
+        trends = trends_before(parts) if self.trend else None
+        return Encoded(static, dynamic.joined(), intents.joined(), trends)
 
     def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
+        vectors = self._preference(encoded, queries)
+        if not self.trend:
+            return vectors
+        return jnp.hstack([vectors, self.trend_weights(vectors) / _TREND_SCALE])
+
+    def _preference(self, encoded: Encoded, queries: Queries) -> jax.Array:
         """Steps 5 and 6: `d_u`."""
         history = recent_items(self, queries)
         real = history >= 0
@@ -226,7 +245,10 @@ class HyperRec(Model):
         items = jnp.arange(len(encoded.static)) if items is None else items
         period = encoded.dynamic.periods if period is None else period
         dynamic, _ = encoded.dynamic.before(period, items)
-        return cosine_scaled(lookup(encoded.static, items) + dynamic * self.score_dynamic, self.cosine)
+        vectors = cosine_scaled(lookup(encoded.static, items) + dynamic * self.score_dynamic, self.cosine)
+        if encoded.trends is None:
+            return vectors
+        return jnp.concatenate([vectors, _TREND_SCALE * encoded.trends[period, items]], axis=-1)
 
     def item_drift(self, encoded: Encoded, items: jax.Array) -> tuple[jax.Array, jax.Array]:
         """`x_t` as `[periods, items, d]`, and whether each item occurs in each period."""
@@ -250,7 +272,7 @@ class HyperRec(Model):
         return scores_by_period(vectors, asked, after_all, items_in, encoded.dynamic.periods)
 
     def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
-        vectors = by_bucket(partial(self.query_vectors, encoded), batch)
+        vectors = self.batch_vectors(encoded, batch)
         score = partial(self._scores, encoded, vectors, _period(encoded, batch.queries), block=batch.block)
         return {"rank": ranking_term(batch, score), "l2": Term(*jax.tree.leaves(self.variables["params"]))}
 

@@ -15,20 +15,21 @@ from hgrec_jax import losses
 from hgrec_jax.batching.batches import Batch
 from hgrec_jax.batching.edge_pairs import ONE_EDGE_PAIR, UsersEdgePairs
 from hgrec_jax.batching.queries import Queries
-from hgrec_jax.batching.samplers import Prefixes, Sampler, WithExtras
+from hgrec_jax.batching.samplers import Prefixes, Sampler, Streams, WithExtras
 from hgrec_jax.data import periods
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.fields import Count, Positive, Rate, Size
+from hgrec_jax.fields import Count, Positive, Rate, Size, Weight
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.features import item_features
 from hgrec_jax.graphs.product import Matrix, propagate
-from hgrec_jax.graphs.weights import drop_edges, hide_edges, normalize
-from hgrec_jax.layers.arrays import cosine_scaled, emphasized, lookup, mean_over, steps_back
+from hgrec_jax.graphs.weights import drop_edges, normalize
+from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup, mean_over, steps_back
 from hgrec_jax.layers.fast_forms import on_flat_nodes, summed_attention
 from hgrec_jax.layers.item_encoder import with_features, without_new_items
-from hgrec_jax.layers.modules import Linear, SelfAttention, dropout
+from hgrec_jax.layers.modules import Linear, SelfAttention, TransformerBlock, causal_states, dropout, expose
 from hgrec_jax.models.contract import Graphs, Model, by_bucket, check_heads
+from hgrec_jax.models.hidden_targets import without_targets
 from hgrec_jax.models.recipes import softmax_recipe
 from hgrec_jax.models.terms import Term
 
@@ -46,9 +47,17 @@ class IntervalLevel(nn.Module):
     gru: bool
     attention: bool
     layer_norm: bool
+    residual: bool
 
     @nn.compact
     def __call__(self, short: list[jax.Array]) -> jax.Array:
+        long = self._through_layers(short)
+        if not self.residual:
+            return long
+        return sum(short) / len(short) + self.param("gain", nn.initializers.constant(0.1), ()) * long
+
+    @nn.nowrap
+    def _through_layers(self, short: list[jax.Array]) -> jax.Array:
         if self.gru:
             cell, state, states = nn.GRUCell(short[0].shape[-1], name="gru"), jnp.zeros_like(short[0]), []
             for vectors in short:
@@ -61,7 +70,9 @@ class IntervalLevel(nn.Module):
             short = list(map(nn.LayerNorm(name="norm"), short))
         linear = partial(Linear, short[0].shape[-1], use_bias=False)
         queries, keys, values = (list(map(linear(name=name), short)) for name in ("query", "key", "value"))
-        return summed_attention(queries, keys, values, self.heads)
+        long, weights = summed_attention(queries, keys, values, self.heads)
+        expose(self, "attention", jnp.stack(weights, axis=-1))
+        return long
 
 
 class SelfGNN(Model):
@@ -94,22 +105,39 @@ class SelfGNN(Model):
     hide_targets: bool = False
     last_targets: Size | None = None
     edge_pairs: Size = 40
+    # Our own changes to steps 2, 3 and 4.
+    smoothing: Weight | None = None
+    residual: bool = False
+    blocks: Count = 0
 
     requires: ClassVar = frozenset({"users", "time"})
     reads_features: ClassVar = True
-    repeated: ClassVar = ("intervals", "layers", "attention_layers")
+    repeated: ClassVar = ("intervals", "layers", "attention_layers", "blocks")
     tuned_fields: ClassVar = {
         "intervals": 2,
         "equal": "count",
-        "layers": 3,
-        "heads": 2,
-        "history": 4,
+        "layers": 1,
+        "heads": 1,
+        "history": 20,
         "cosine": 12.0,
-        "edge_dropout": 0.4,
-        "dropout": 0.3,
+        "edge_dropout": 0.0,
+        "dropout": 0.4,
         "user_dropout": 0.8,
         "hide_targets": True,
         "edge_pairs": 1,
+        "smoothing": 2.5,
+        "residual": True,
+        "blocks": 2,
+    }
+    earlier_tuned_fields: ClassVar = {
+        "layers": 3,
+        "heads": 2,
+        "history": 4,
+        "edge_dropout": 0.4,
+        "dropout": 0.3,
+        "smoothing": None,
+        "residual": False,
+        "blocks": 0,
     }
     ablations: ClassVar = {
         "no denoising": {"loss_weights.denoise": 0},
@@ -126,10 +154,15 @@ class SelfGNN(Model):
         super().check_fields()
         check_heads(self)
 
+    @property
+    def _trains_on_lines(self) -> bool:
+        """Causal blocks answer all of a history's prefixes in one pass."""
+        return self.blocks > 0 and self.instance_level and self.last_targets is None
+
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
             train,
-            steps=400,
+            steps=1000 if self._trains_on_lines else 400,
             graph_passes=48,
             by_user=self.last_targets is not None,
             losses={"denoise": losses.agreement, "l2": losses.squared_norm},
@@ -143,6 +176,8 @@ class SelfGNN(Model):
 
     def examples(self, train: Interactions) -> Sampler:
         edge_pairs = UsersEdgePairs(train, periods=self._interval_of_events(train), pairs=self.edge_pairs)
+        if self._trains_on_lines:
+            return WithExtras(Streams(train, history=self.history), edge_pairs=edge_pairs)
         return WithExtras(
             Prefixes(train, history=self.history, last=self.last_targets), edge_pairs=edge_pairs
         )
@@ -154,21 +189,23 @@ class SelfGNN(Model):
         return periods.period_of(times, cut(times, self.intervals))
 
     def setup(self) -> None:
-        level = partial(IntervalLevel, self.heads, self.gru, self.interval_attention, self.layer_norm)
+        level = partial(
+            IntervalLevel, self.heads, self.gru, self.interval_attention, self.layer_norm, self.residual
+        )
         self.user_level, self.item_level = level(), level()
         if self.instance_level:
             self.positions = self.param(
                 "positions", nn.initializers.xavier_uniform(), (self.history, self.dim)
             )
             self.instance = [SelfAttention(self.heads, self.layer_norm) for _ in range(self.attention_layers)]
+            self.transformer = [TransformerBlock(self.heads, self.dropout) for _ in range(self.blocks)]
+            self.norm = nn.LayerNorm()
         self.weight_hidden, self.weight_output = Linear(self.weight_dim), Linear(1)
 
     def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
         if not self.hide_targets:
             return graphs
-        return graphs | {
-            "intervals": [hide_edges(graph, batch.owners, batch.targets) for graph in graphs["intervals"]]
-        }
+        return graphs | {"intervals": without_targets(graphs["intervals"], batch)}
 
     @nn.compact
     def encode(self, graphs: Graphs) -> Encoded:
@@ -176,28 +213,48 @@ class SelfGNN(Model):
             raise HgrecError(
                 f"SelfGNN has intervals={self.intervals} but got {len(graphs['intervals'])} matrices"
             )
-        start = nn.initializers.normal(0.02)
-        short_users, short_items = [], []
+        start, (n_users, n_items) = nn.initializers.normal(0.02), graphs["intervals"][0].shape
+
+        def item_table(t: int) -> jax.Array:
+            return with_features(
+                self, graphs, self.param(f"items_{t}", start, (n_items, self.dim)), f"features_{t}"
+            )
+
+        short_users, short_items, shared = [], [], None if self.smoothing is None else item_table(0)
         for t, graph in enumerate(graphs["intervals"]):
-            users = self.param(f"users_{t}", start, (graph.shape[0], self.dim))
-            items = self.param(f"items_{t}", start, (graph.shape[1], self.dim))
-            items = with_features(self, graphs, items, f"features_{t}")
-            users, items = self._short_term(without_new_items(graphs, graph), users, items)
+            graph = normalize(without_new_items(graphs, graph))
+            if self.edge_dropout and self.is_training:
+                graph = drop_edges(self.make_rng("dropout"), graph, self.edge_dropout)
+            if shared is None:
+                users, items = self._short_term(
+                    graph, self.param(f"users_{t}", start, (n_users, self.dim)), item_table(t)
+                )
+            else:
+                users, items = self._smoothed(graph, shared)
             short_users.append(users)
             short_items.append(items)
         return Encoded(short_users, short_items, self.item_level(short_items))
 
     def _short_term(self, graph: Matrix, users: jax.Array, items: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Step 2."""
-        graph = normalize(graph)
-        if self.edge_dropout and self.has_rng("dropout"):
-            graph = drop_edges(self.make_rng("dropout"), graph, self.edge_dropout)
         user_sum, item_sum = users, items
         for _ in range(self.layers):
             users, items = (
                 users + nn.leaky_relu(propagate(graph, items), self.slope),
                 items + nn.leaky_relu(propagate(graph.T, users), self.slope),
             )
+            user_sum, item_sum = user_sum + users, item_sum + items
+        return user_sum, item_sum
+
+    def _smoothed(self, graph: Matrix, items: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Step 2 with `smoothing`: linear, and with no table of users."""
+        user_sum, item_sum, items = (
+            jnp.zeros((graph.shape[0], self.dim)),
+            items,
+            items * (self.smoothing or 0),
+        )
+        for _ in range(self.layers):
+            items = propagate(graph.T, users := propagate(graph, items))
             user_sum, item_sum = user_sum + users, item_sum + items
         return user_sum, item_sum
 
@@ -218,10 +275,18 @@ class SelfGNN(Model):
         sequence = emphasized(self._long_items(encoded, queries.history), queries.weights)
         if not self.instance_level:
             return mean_over(sequence, real)
+        if self.blocks:
+            return latest(self._states(sequence, real), real)
         sequence = dropout(self, sequence + lookup(self.positions, back), self.dropout)
         for attention in self.instance:
             sequence += nn.leaky_relu(attention(sequence, real[:, None]), self.slope)
         return jnp.einsum("rk,rkd->rd", 1.0 * real, sequence)
+
+    def _states(self, events: jax.Array, segments: jax.Array) -> jax.Array:
+        """Step 4 with `blocks`."""
+        return self.norm(
+            causal_states(self, self.transformer, self.positions, events * self.dim**0.5, segments)
+        )
 
     def _combine(self, long_users: jax.Array, users: jax.Array, from_history: jax.Array | int) -> jax.Array:
         """Step 5: `ē_u + ẽ_u`."""
@@ -238,12 +303,22 @@ class SelfGNN(Model):
     def item_vectors(self, encoded: Encoded, items: jax.Array | None = None) -> jax.Array:
         return cosine_scaled(self._long_items(encoded, items), self.cosine)
 
+    def batch_vectors(self, encoded: Encoded, batch: Batch, long_users: jax.Array | None = None) -> jax.Array:
+        long_users = self._long_users(encoded, batch.owners) if long_users is None else long_users
+        if not self._trains_on_lines:
+            return self._combine(
+                long_users, batch.owners, by_bucket(partial(self._instance_level, encoded), batch)
+            )
+        lines = batch.queries.history
+        events = emphasized(self._long_items(encoded, lines), batch.queries.weights)
+        states = self._states(events, jnp.reshape(batch.owners, lines.shape))
+        return self._combine(long_users, batch.owners, states.reshape(-1, self.dim))
+
     def terms(self, encoded: Encoded, batch: Batch) -> dict[str, Term]:
         if _item_rows(batch) < len(encoded.short_items[0]):
             encoded = encoded._replace(long_items=None)
         long_users = self._long_users(encoded, batch.owners)
-        from_history = by_bucket(partial(self._instance_level, encoded), batch)
-        vectors = self._combine(long_users, batch.queries.users, from_history)
+        vectors = self.batch_vectors(encoded, batch, long_users)
         terms = {
             "rank": self.rank_term(encoded, batch, vectors),
             "denoise": self._denoising(encoded, batch, long_users),

@@ -25,9 +25,10 @@ from hgrec_jax.graphs.product import propagate, to_scipy
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.arrays import cosine_scaled, lookup
 from hgrec_jax.layers.fast_forms import on_flat_nodes
-from hgrec_jax.layers.item_encoder import with_features, without_new_items
+from hgrec_jax.layers.item_encoder import of_new_items, with_features, without_new_items
 from hgrec_jax.layers.modules import Linear
 from hgrec_jax.models.contract import Graphs, Model, Trained, check_heads, user_or_history
+from hgrec_jax.models.hidden_targets import can_be_hidden, graphs_without_targets
 from hgrec_jax.models.recipes import dot_product_recipe
 from hgrec_jax.models.terms import Term, batch_vectors_term
 
@@ -86,6 +87,8 @@ class SHT(Model):
     edge_share: Rate = 0.1
     pairs_per_user: Size | None = None
     l2_on: Literal["parameters", "batch"] = "parameters"
+    hide_targets: bool = False
+    own_embedding: bool = True
 
     requires: ClassVar = frozenset({"users"})
     reads_features: ClassVar = True
@@ -97,7 +100,10 @@ class SHT(Model):
         "layer_bound": 0.5,
         "l2_on": "batch",
         "edge_share": 0.005,
+        "hide_targets": True,
+        "own_embedding": False,
     }
+    earlier_tuned_fields: ClassVar = {"hide_targets": False, "own_embedding": True}
     ablations: ClassVar = {
         "no solidity loss": {"loss_weights.solidity": 0},
         "no local graph": {"model.local_layers": 0},
@@ -120,8 +126,14 @@ class SHT(Model):
             train,
             learning_rate=0.025 if on_batch else 0.003,
             by_user=self.pairs_per_user is not None,
-            losses={"solidity": losses.agreement, "l2": losses.squared_norm},
-            loss_weights={"solidity": 1e-5, "l2": 0.128 if on_batch else 5e-6},
+            losses={
+                "solidity": losses.agreement,
+                "l2": losses.squared_norm,
+            },
+            loss_weights={
+                "solidity": 1e-5,
+                "l2": 0.128 if on_batch else 5e-6,
+            },
         )
 
     def graphs(self, train: Interactions) -> Graphs:
@@ -129,7 +141,11 @@ class SHT(Model):
 
     def examples(self, train: Interactions) -> Sampler:
         edge_pairs = RandomEdgePairs(train, share=self.edge_share)
-        return WithExtras(Pairs(train, per_user=self.pairs_per_user), edge_pairs=edge_pairs)
+        among = can_be_hidden(train) if self.hide_targets and self.pairs_per_user is None else None
+        return WithExtras(Pairs(train, per_user=self.pairs_per_user, among=among), edge_pairs=edge_pairs)
+
+    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
+        return graphs_without_targets(graphs, batch) if self.hide_targets else graphs
 
     def setup(self) -> None:
         dense = partial(Linear, kernel_init=_XAVIER)
@@ -143,6 +159,8 @@ class SHT(Model):
         raw_users = local_users = users = self.param("users", _XAVIER, (graph.shape[0], self.dim))
         ids = self.param("items", _XAVIER, (graph.shape[1], self.dim))
         raw_items = local_items = items = with_features(self, graphs, ids)
+        if self.local_layers and not self.own_embedding:
+            local_users, local_items = 0, of_new_items(graphs, items)
         for _ in range(self.local_layers):  # step 1
             users, items = propagate(graph, items), propagate(graph.T, users)
             local_users, local_items = local_users + users, local_items + items
@@ -167,6 +185,9 @@ class SHT(Model):
         total = layer * (self.variant == "released" or self.layers == 0)
         for number in range(self.layers):
             keys = key if self.variant == "released" else layer @ key
+            if self.is_mutable_collection("intermediates"):  # only then is it worth forming
+                heads = (x.reshape(len(x), self.heads, -1) for x in (local @ keys, hyperedges))
+                self.sow("intermediates", f"{name}_assignments", jnp.einsum("nhc,khc->nhk", *heads))
             edges = hyperedges @ (same_head * (keys.T @ gram @ layer @ value))
             for round_ in range(2 * self.hyperedge_mixing):
                 mixing = self.param(f"mixing_{name}_{number}_{round_}", _XAVIER, (self.hyperedges,) * 2)

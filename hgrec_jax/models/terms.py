@@ -1,6 +1,7 @@
 """Loss terms: the arrays that a model hands to each of its losses."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,17 @@ class Term:
         self.arrays, self.where, self.weights = arrays, where, weights
 
 
-def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -> Term:
+class FixedCandidates(NamedTuple):
+    """Items that each row ranks beside its drawn negatives, with scores of their own."""
+
+    items: jax.Array  # [rows, n], padded with -1
+    scores: jax.Array
+    are_drawn: jax.Array  # [rows, negatives] flags for the drawn negatives that are among them
+
+
+def ranking_term(
+    batch: Batch, score: Callable[[jax.Array | None], jax.Array], fixed: FixedCandidates | None = None
+) -> Term:
     """`(scores, labels)` of a batch's targets against its negatives, from `score(items)`."""
     negatives, targets = batch.negatives, batch.targets[:, None]
     scores = score(negatives.items)
@@ -36,7 +47,13 @@ def ranking_term(batch: Batch, score: Callable[[jax.Array | None], jax.Array]) -
         # An item that is drawn more often is pushed down more often: take that back out.
         positives -= negatives.log_rates[targets]
         scores -= for_each_row(jnp.atleast_2d(negatives.log_rates[negatives.items]), len(scores))
-    scores = jnp.concatenate([positives, scores], axis=1)
+    columns = [positives, scores]
+    if fixed is not None:
+        is_target = fixed.items == targets
+        as_fixed = fixed.scores.sum(axis=1, where=is_target, keepdims=True)
+        columns = [jnp.where(is_target.any(axis=1, keepdims=True), as_fixed, positives), scores, fixed.scores]
+        allowed = jnp.hstack([allowed & ~fixed.are_drawn, (fixed.items >= 0) & ~is_target])
+    scores = jnp.hstack(columns)
     labels = jnp.broadcast_to(jnp.arange(scores.shape[1]) == 0, scores.shape)
     allowed = jnp.pad(allowed, ((0, 0), (1, 0)), constant_values=True)
     return _of_valid_rows(batch, scores, labels, allowed)

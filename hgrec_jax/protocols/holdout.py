@@ -20,15 +20,19 @@ class Holdout:
 
     Attributes:
         answers: each query's targets that the model knows.
+        targets: each query's targets, known or not, as positions in `target_ids`.
         n_targets: each query's distinct targets, known or not. An unknown one is a miss.
         repeats, n_repeats: the same two for the targets that are also in their query's history.
         users_without_history: users left out because nothing precedes their held-out events.
         negatives: the data set's own sampled negatives, if it has any.
-        facts: for each query, its user's raw id, the events before it, and the days since their first.
+        facts: for each query, its label, its user's raw id, the events before it, the days since their
+            first, and the mean number of known events of its targets.
     """
 
     histories: Histories
     answers: ItemSets
+    targets: ItemSets
+    target_ids: np.ndarray
     n_targets: np.ndarray
     repeats: ItemSets
     n_repeats: np.ndarray
@@ -41,7 +45,7 @@ class Holdout:
         rows = np.sort(np.random.default_rng(0).permutation(len(self.histories))[:most])
         by_query = {
             name: getattr(self, name)
-            for name in ("answers", "n_targets", "repeats", "n_repeats", "negatives")
+            for name in ("answers", "targets", "n_targets", "repeats", "n_repeats", "negatives")
         }
         return replace(
             self,
@@ -99,7 +103,11 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     own_negatives = split.test_negatives if part == TEST else None
     known_columns = find_ids(log.item_ids, known.item_ids)
     assert (known_columns != NONE).all(), "the log must hold the model's whole catalogue"
+    facts["popularity"] = answers[:, known_columns] @ known.item_counts() / np.diff(answers.indptr)
+    facts["query"] = np.arange(len(users)) if split.each_event else facts["user"]
     return Holdout(
+        targets=answers,
+        target_ids=log.item_ids,
         facts=facts,
         histories=histories.without_unknown_items(),
         answers=answers[:, known_columns].sorted_indices(),

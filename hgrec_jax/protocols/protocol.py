@@ -1,7 +1,8 @@
 """All that decides how a model is scored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -10,7 +11,15 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Size
 from hgrec_jax.protocols.splits import TEST, Split
 
-Metrics = Annotated[Sequence[str], Field(min_length=1), "a list such as ['hit@10', 'ndcg@10']"]
+Metric = str | Callable[..., Any]
+Metrics = Annotated[Sequence[Metric], Field(min_length=1), "a list such as ['hit@10', 'ndcg@10']"]
+
+
+def metric_name(metric: Metric) -> str:
+    """A function goes by its own name."""
+    if isinstance(metric, partial):
+        return metric_name(metric.func) + "".join(f" {key}={value}" for key, value in metric.keywords.items())
+    return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +32,17 @@ class Protocol:
     refit: bool | Literal["all"] = False
     metrics: Metrics = ("hit@10", "ndcg@10", "hit@20", "recall@20", "ndcg@20", "mrr@20")
     select: str | None = "ndcg@10"
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(map(metric_name, self.metrics))
+
+    @property
+    def validation_metrics(self) -> list[Metric]:
+        return [
+            *self.metrics,
+            *([] if self.select is None or self.select in self.metric_names else [self.select]),
+        ]
 
     def test_conditions(self) -> dict[str, Any]:
         """Two test scores on the same data can be compared if these are equal."""

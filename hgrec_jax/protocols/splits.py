@@ -63,6 +63,15 @@ class Split:
         """The training events. Their users and items are the ones that a model knows."""
         return self.log.select(self.parts == TRAIN)
 
+    @property
+    def validation(self) -> Interactions:
+        """The validation events. As with the other two parts, `to_frame()` shows them in raw ids."""
+        return self.log.select(self.parts == VALIDATION)
+
+    @property
+    def test(self) -> Interactions:
+        return self.log.select(self.parts == TEST)
+
 
 def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> Split:
     """Split a log by "leave_last_out", "last_basket", "time", "random", "one_per_user", "given", "sessions"

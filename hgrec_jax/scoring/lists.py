@@ -10,7 +10,7 @@ import numpy as np
 
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
-from hgrec_jax.scoring.scorers import Block, ModelScorer, PopularFiller, Scorer
+from hgrec_jax.scoring.scorers import SMALL_BLOCKS, SMALL_REQUEST, Block, ModelScorer, PopularFiller, Scorer
 from hgrec_jax.scoring.top_k import masked_top_k, target_ranks
 
 # From queries' positions to the bits of items that they may not get.
@@ -18,7 +18,7 @@ Mask = Callable[[np.ndarray], np.ndarray]
 
 # A list is cut from one of a few lengths, so that another k is seldom another program. For few queries the
 # compiler takes longer than the work, so one length serves every usual k.
-_LEAST_LENGTH, _LEAST_LENGTH_FOR_FEW, _FEW_QUERIES = 20, 100, 2048
+_LEAST_LENGTH, USUAL_K, _FEW_QUERIES = 20, 100, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Ranking:
     def best_items(self, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Items and scores `[queries, k]`, best first. A list that runs out of items ends in NONE."""
         n_items, shape = self.scorer.n_items, (len(self.histories), min(k, self._n_scored))
-        length = _LEAST_LENGTH if len(self.histories) > _FEW_QUERIES else _LEAST_LENGTH_FOR_FEW
+        length = _LEAST_LENGTH if len(self.histories) > _FEW_QUERIES else USUAL_K
         while length < k:
             length *= 2
         items, scores = np.full(shape, NONE, np.int32), np.zeros(shape, np.float32)
@@ -108,11 +108,12 @@ class Ranking:
             blocks = list({length: (rows, length) for rows, length in blocks}.values())
         # Two blocks at a time, since parts of each use one core. The first goes alone and encodes the graphs
         # for all. The devices of a mesh must all take the blocks in one order.
-        alone = 1 if scorer.devices.mesh is None else len(blocks)
+        alone = 1 if scorer.devices.mesh is None and len(self.histories) > SMALL_REQUEST else len(blocks)
         for block in blocks[:alone]:
             work(block)
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(work, blocks[alone:]))
+        if blocks[alone:]:
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(work, blocks[alone:]))
 
     def _excluded(self, rows: np.ndarray) -> np.ndarray:
         bits = self.histories.take(rows).excluded_bits(self.scorer.n_items, self.exclude_seen)
@@ -131,3 +132,13 @@ class Ranking:
             mixed = (mixed + part.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
             mixed ^= mixed >> np.uint64(32)
         return (mixed % np.uint64(self.scorer.n_items)).astype(np.int32)
+
+
+def compile_small_requests(scorer: Scorer, query: Histories) -> None:
+    """Run every program that a small request can need, on copies of one query."""
+    scorers = [scorer]
+    if isinstance(scorer, ModelScorer) and scorer.model.no_evidence is not None:
+        scorers.append(PopularFiller.of(scorer))
+    for own in scorers:
+        for size in SMALL_BLOCKS:
+            Ranking(own, query.take(np.zeros(size, int))).best_items(USUAL_K)

@@ -26,6 +26,7 @@ _LEAST_SAVED_POSITIONS = 50_000
 # One item's score costs about this many times as much among a query's own candidates as among all items.
 _CANDIDATE_COST = 32
 _FEW_QUERIES = 512
+SMALL_REQUEST, SMALL_BLOCKS = 64, (1, 4, 16)  # in queries
 
 Block = tuple[
     np.ndarray, int
@@ -63,8 +64,10 @@ class Scorer:
             n_scores: the room that one query's scores take. The default is one for each item.
         """
         longest, most = self.history_length, sizes()
-        if len(histories) == 1:  # one shape, so that no later query waits for the compiler
-            yield np.zeros(1, int), longest
+        if len(histories) <= SMALL_REQUEST:  # few shapes, so that a warm-up can compile them all
+            for start in range(0, len(histories), SMALL_BLOCKS[-1]):
+                rows = np.arange(start, min(start + SMALL_BLOCKS[-1], len(histories)))
+                yield np.resize(rows, min(size for size in SMALL_BLOCKS if size >= len(rows))), longest
             return
         # Queries of one period share work in a model that has periods.
         left = np.arange(len(histories)) if histories.at is None else np.argsort(histories.at)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.ids import NONE, find_in_either_spelling, respelled
+from hgrec_jax.data.ids import NONE, find_in_either_spelling, id_text, respelled
 from hgrec_jax.data.item_sets import binary_matrix, to_bits
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.serving.requests import as_ids, as_list, is_list
@@ -97,3 +97,25 @@ def _entries(
     ids = [as_ids(items, f"each list of {kind}") for items in lists]
     owners = np.repeat(np.arange(len(ids)), [len(items) for items in ids])
     return numbers, owners, np.concatenate([np.empty(0, object), *ids])
+
+
+def group_labels(groups: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each query's group, and all the groups, from one name or from a dict or a table by query."""
+    if isinstance(groups, pd.DataFrame) and groups.shape[1] == 2:
+        queries, names = (as_ids(column, "groups") for _, column in groups.items())
+    elif isinstance(groups, Mapping):
+        queries, names = as_ids(groups.keys(), "groups"), as_ids(groups.values(), "groups")
+    elif is_list(groups):
+        raise HgrecError("groups= takes one group's name, a dict by query, or a table of query and group")
+    else:
+        return np.full(len(labels), id_text(groups), object), None
+    pairs = pd.DataFrame({"query": queries, "group": names}, dtype=object).drop_duplicates()
+    for query in pairs["query"][pairs["query"].duplicated()]:
+        raise HgrecError(f"{query!r} is in several groups; give each query one")
+    pairs = pairs.sort_values("query")
+    rows = np.full(len(labels), NONE)
+    if len(pairs):
+        rows = find_in_either_spelling(pairs["query"].to_numpy(), as_ids(labels, "queries"))
+    if (rows == NONE).any():
+        logger.warning("%d of %d queries are in no group", (rows == NONE).sum(), len(labels))
+    return np.append(pairs["group"].to_numpy(), "")[rows], np.unique(names) if len(names) else None

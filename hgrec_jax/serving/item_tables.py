@@ -61,10 +61,7 @@ def with_table(
     return scorer, replace(events.in_catalogue(train.item_ids), trained_on=train)
 
 
-def column_adder(table: ItemTable | None, names: Iterable[str]) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    """A function that adds these columns to a table of lists. A name that is taken gets "item_" in front."""
-    if not (names := as_list(names, "columns")):
-        return lambda lists: lists
+def check_columns(table: ItemTable | None, names: Iterable[str]) -> ItemTable:
     if table is None:
         raise HgrecError(
             "the model has no item table to take columns from; give one with with_items or --items"
@@ -72,6 +69,22 @@ def column_adder(table: ItemTable | None, names: Iterable[str]) -> Callable[[pd.
     for name in names:
         if name not in table.columns:
             raise unknown_name("column of the item table:", name, table.columns)
-    labelled = {"item_" * (name in _LIST_COLUMNS) + name: table.columns[name] for name in names}
+    return table
+
+
+def labelled_columns(
+    table: ItemTable, names: Iterable[str], taken: Iterable[str] = ()
+) -> dict[str, np.ndarray]:
+    """A name that a list uses itself gets "item_" in front."""
+    return {"item_" * (name in (*_LIST_COLUMNS, *taken)) + name: table.columns[name] for name in names}
+
+
+def column_adder(
+    table: ItemTable | None, names: Iterable[str], taken: Iterable[str] = ()
+) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """A function that adds these columns to a table of lists."""
+    if not (names := as_list(names, "columns")):
+        return lambda lists: lists
+    labelled = labelled_columns(table := check_columns(table, names), names, taken)
     columns = pd.DataFrame(labelled, pd.Index(table.ids, dtype=object))
     return lambda lists: lists.join(columns.reindex(lists["item"], fill_value="").set_axis(lists.index))

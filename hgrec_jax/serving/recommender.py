@@ -1,9 +1,10 @@
 """Raw ids in, a table of recommendations out."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -27,9 +28,11 @@ from hgrec_jax.reading.items import read_items
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
 from hgrec_jax.scoring.blend import TrainedScorer
-from hgrec_jax.scoring.lists import Mask, Ranking
-from hgrec_jax.scoring.scorers import ItemCosine, ModelScorer, Scorer
-from hgrec_jax.serving.item_filters import ItemLists, ItemMask
+from hgrec_jax.scoring.lists import Ranking, compile_small_requests
+from hgrec_jax.scoring.scorers import SMALL_REQUEST, ItemCosine, ModelScorer, Scorer
+from hgrec_jax.serving.answers import Request
+from hgrec_jax.serving.item_filters import ItemLists, ItemMask, group_labels
+from hgrec_jax.serving.item_rules import ItemRules
 from hgrec_jax.serving.item_tables import column_adder, with_table
 from hgrec_jax.serving.requests import as_ids, as_list, is_list, visitor_queries
 from hgrec_jax.storage.known_events import KnownEvents
@@ -45,7 +48,9 @@ class Recommender:
     """A trained model with its ids and everyone's history. Get one from a result, or from `hg.load`."""
 
     def __init__(self, scorer: TrainedScorer, events: KnownEvents, exclude_seen: bool) -> None:
+        _check_not_forked()
         self._scorer, self._events, self._exclude_seen = scorer, events, exclude_seen
+        self._rules = ItemRules(events)
 
     def __repr__(self) -> str:
         return f"Recommender({self._scorer.name}, {len(self.users):,} users, {len(self.items):,} items)"
@@ -87,6 +92,10 @@ class Recommender:
         deny: ItemLists | None = None,
         unknown: Unknown = "popular",
         columns: Iterable[str] = (),
+        groups: Any = None,
+        where: str | Iterable[str] = (),
+        most_per: Mapping[str, int] | None = None,
+        because: bool = False,
     ) -> Iterator[pd.DataFrame]:
         """The table of `recommend` in parts of bounded size, each made when it is asked for.
 
@@ -100,24 +109,15 @@ class Recommender:
             allow, deny: item ids for all queries, a list of them for each, or a dict or table by query.
             unknown: whether a query that the model knows nothing about gets popular items, or is an error.
             columns: columns of the item table to add to each row, such as the name.
+            groups: each query's group, such as its store. The lists of `allow` and `deny` are then by group.
+            where: conditions on columns of the item table, such as "brand=Acme" or "price<=20".
+            most_per: by column of the item table, the most items of a list that may share a value.
+            because: add a column with the item of the history that adds most to each score.
         """
-        if users is None and histories is None:
-            raise HgrecError("recommend takes either users= or histories=, or both")
-        if times is not None and histories is None:
-            raise HgrecError("times= belongs to histories=; to ask for users at another time, use at=")
-        if users is None:
-            queries = visitor_queries(self._events, histories, times)
-            labels = np.arange(len(queries))
-        else:
-            queries = self._events.of_users(labels := as_ids(users, "users"))
-            if histories is not None:
-                queries = continued(queries, visitor_queries(self._events, histories, times))
-        exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
-        masks = self._masks(labels, None if users is None else self._events.user_ids, allow, deny)
-        if exclude_seen and users is not None:
-            masks += self._events.low_rated_masks(labels)
-        lists = self._lists(self._scorer, labels, self._at(queries, at), k, exclude_seen, masks, unknown)
-        return map(column_adder(self._events.table, columns), lists)
+        request = self._for_queries(users, histories, times, at, exclude_seen)
+        possible = None if users is None else self._events.user_ids
+        request = self._with_lists(request, possible, allow, deny, groups)
+        return self._tables(self._with_rules(request, k, where, most_per, because), unknown, columns)
 
     def similar_items(
         self,
@@ -128,13 +128,20 @@ class Recommender:
         deny: ItemLists | None = None,
         unknown: Unknown = "popular",
         columns: Iterable[str] = (),
+        groups: Any = None,
+        where: str | Iterable[str] = (),
+        most_per: Mapping[str, int] | None = None,
     ) -> pd.DataFrame:
         """The `k` items most like each of `items`, in the table of `recommend`."""
-        labels = as_ids(items, "items")
-        queries = self._at(visitor_queries(self._events, labels[:, None]), None)
-        masks = self._masks(labels, self._events.item_ids, allow, deny)
-        lists = self._lists(self._similarity, labels, queries, k, True, masks, unknown)
-        return _joined(map(column_adder(self._events.table, columns), lists))
+        request = self._with_lists(self._for_items(items), self._events.item_ids, allow, deny, groups)
+        return _joined(self._tables(self._with_rules(request, k, where, most_per), unknown, columns))
+
+    def warm_up(self) -> None:
+        """Compile now all that a call with up to 64 queries and a `k` of up to 100 could need."""
+        query = self._for_queries(None, [self._events.item_ids[:1]]).ranking.histories
+        compile_small_requests(self._scorer, query)
+        if self._knows_similarity and self._similarity is not self._scorer:
+            compile_small_requests(self._similarity, query)
 
     def with_events(self, events: Interactions | Table) -> "Recommender":
         """A copy that also knows these events, as history and as seen. Nothing is trained."""
@@ -208,51 +215,79 @@ class Recommender:
             )
         return replace(queries, at=np.broadcast_to(moments, len(queries)))
 
-    def _masks(self, labels: np.ndarray, possible: Any, allow: Any, deny: Any) -> list[Mask]:
-        given = {kind: lists for kind, lists in (("allow", allow), ("deny", deny)) if lists is not None}
-        return [ItemMask(kind, lists, labels, possible, self._events) for kind, lists in given.items()]
+    def _for_queries(
+        self, users: Any, histories: Any, times: Any = None, at: Any = None, exclude_seen: bool | None = None
+    ) -> Request:
+        if users is None and histories is None:
+            raise HgrecError("recommend takes either users= or histories=, or both")
+        if times is not None and histories is None:
+            raise HgrecError("times= belongs to histories=; to ask for users at another time, use at=")
+        if users is None:
+            queries = visitor_queries(self._events, histories, times)
+            labels = np.arange(len(queries))
+        else:
+            queries = self._events.of_users(labels := as_ids(users, "users"))
+            if histories is not None:
+                queries = continued(queries, visitor_queries(self._events, histories, times))
+        exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
+        masks = self._events.low_rated_masks(labels) if exclude_seen and users is not None else []
+        _check_not_forked()
+        return Request(Ranking(self._scorer, self._at(queries, at), exclude_seen, masks), labels)
 
-    def _lists(
-        self,
-        scorer: Scorer,
-        labels: np.ndarray,
-        queries: Histories,
-        k: int,
-        exclude_seen: bool,
-        masks: list[Mask],
-        unknown: Unknown,
-    ) -> Iterator[pd.DataFrame]:
-        """Everything is checked before the first part is made."""
+    def _for_items(self, items: Iterable[Any]) -> Request:
+        labels = as_ids(items, "items")
+        queries = self._at(visitor_queries(self._events, labels[:, None]), None)
+        _check_not_forked()
+        return Request(Ranking(self._similarity, queries, True), labels)
+
+    def _with_lists(self, request: Request, possible: Any, allow: Any, deny: Any, groups: Any) -> Request:
+        given = {kind: lists for kind, lists in (("allow", allow), ("deny", deny)) if lists is not None}
+        labels = request.labels
+        if groups is not None:
+            labels, possible = group_labels(groups, labels)
+            if not any(isinstance(lists, Mapping | pd.DataFrame) for lists in given.values()):
+                raise HgrecError("groups need lists by group; give allow or deny as a dict or a table")
+        return request.masked(
+            ItemMask(kind, lists, labels, possible, self._events) for kind, lists in given.items()
+        )
+
+    def _with_rules(
+        self, request: Request, k: int, where: Any, most_per: Any, because: bool = False
+    ) -> Request:
         check_value("k", k, Size)
+        caps = [] if most_per is None else self._rules.caps(most_per)
+        return replace(request.masked(self._rules.masks(where)), k=k, caps=caps, because=bool(because))
+
+    def _tables(self, request: Request, unknown: Unknown, columns: Iterable[str]) -> Iterator[pd.DataFrame]:
+        """Everything is checked before the first part is made."""
         check_value("unknown", unknown, Unknown)
-        if (cold := queries.cold).any():
-            counted = f"{cold.sum()} of {len(queries)} queries are unknown"
+        count, ids = len(request.labels), self._events.item_ids
+        if (cold := request.ranking.histories.cold).any():
+            counted = f"{cold.sum()} of {count} queries are unknown"
             if unknown == "error":
-                first = labels[cold].tolist()[0]
+                first = request.labels[cold].tolist()[0]
                 raise HgrecError(f"{counted}, such as {first!r}; remove them, or let them have popular items")
             logger.warning("%s and get popular items", counted)
 
         def table(part: np.ndarray) -> pd.DataFrame:
-            items, scores, popular = Ranking(scorer, queries, exclude_seen, masks).take(part).served_items(k)
-            rows, ranks = np.nonzero(items != NONE)
-            return pd.DataFrame(
-                {
-                    "query": labels[part[rows]],
-                    "rank": ranks + 1,
-                    "item": self._events.item_ids[items[rows, ranks]],
-                    "score": scores[rows, ranks],
-                    "source": np.array(["model", "popular"], object)[popular[rows, ranks].astype(int)],
-                }
-            )
+            answer = request.take(part).answer()
+            rows, ranks = np.nonzero(answer.items != NONE)
+            queries = {"query": request.labels[part[rows]], "rank": ranks + 1}
+            return pd.DataFrame(queries | answer.columns(ids))
 
-        size = max(64, _ROWS_AT_ONCE // k)
-        return map(table, np.split(np.arange(len(queries)), range(size, len(queries), size)))
+        size = max(SMALL_REQUEST, _ROWS_AT_ONCE // request.depth)
+        with_columns = column_adder(self._events.table, columns, ["because"] * request.because)
+        return map(with_columns, map(table, np.split(np.arange(count), range(size, count, size))))
+
+    @property
+    def _knows_similarity(self) -> bool:
+        return not all(isinstance(own.model, Popularity) for own in self._scorer.models)
 
     @cached_property
     def _similarity(self) -> Scorer:
         """A model with no vectors scores the items that would follow a history of one."""
         scorer = self._scorer
-        if all(isinstance(own.model, Popularity) for own in scorer.models):
+        if not self._knows_similarity:
             raise HgrecError("Popularity knows nothing of which items are alike; train any other model")
         if scorer.item_vectors is None:
             return scorer
@@ -280,9 +315,24 @@ def load(
         isinstance(own, Model | None) for own in (model.values() if isinstance(model, Mapping) else [model])
     ):
         raise HgrecError(f"model must be a model object such as YourModel(...), not {model!r}")
+    _check_not_forked()
     with (devices := Devices.of(mesh)).on_host():
         scorer, events, exclude_seen = read_model(model_file(path), model)
     return Recommender(scorer.on(devices), events, exclude_seen)
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def _check_not_forked() -> None:
+    """A fork does not copy JAX's threads, so its first call would wait for ever."""
+    if _first_process() != os.getpid():
+        raise HgrecError(
+            "this process was forked from one that had a recommender, and JAX would hang in it; "
+            "call hg.load only after the fork, or start workers with multiprocessing's 'spawn'"
+        )
 
 
 def _joined(parts: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -28,6 +28,7 @@ def visitor_queries(events: KnownEvents, histories: Any, times: Any = None) -> H
         stops=np.cumsum(lengths),
         items=items,
         times=moments,
+        weights=None if events.weights is None else np.ones(len(items), np.float32),
     ).without_unknown_items()
 
 

@@ -1,20 +1,23 @@
 """What a saved model holds, and the checks on opening one."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 
 from hgrec_jax import models
 from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.errors import HgrecError, unknown_name
-from hgrec_jax.fields import fields_of
+from hgrec_jax.fields import declared_fields, fields_of
 from hgrec_jax.files import as_path
 from hgrec_jax.models.contract import Model
+from hgrec_jax.protocols.digests import digest
 from hgrec_jax.scoring.blend import BlendScorer, TrainedScorer
 from hgrec_jax.scoring.scorers import ModelScorer
 from hgrec_jax.storage.archive import damaged, read_archive, write_archive
@@ -45,12 +48,46 @@ def _stored(scorer: TrainedScorer) -> dict[str, Any]:
         "fields": fields_of(scorer.model)
         if getattr(models, scorer.name, None) is type(scorer.model)
         else None,
+        "trained_as": _described(scorer.model),
         "params": scorer.params,
         "graphs": scorer.graphs,
         "period_starts": scorer.period_starts,
         "popularity": scorer.popularity,
         "history_length": scorer.history_length,
     }
+
+
+def _described(value: Any) -> str | dict[str, Any]:
+    """A model's fields as text, which is enough to compare them and can name no code to run."""
+    if isinstance(value, nn.Module):
+        return {name: str(_described(part)) for name, part in fields_of(value).items()}
+    if isinstance(value, np.ndarray | jax.Array):
+        return f"an array with the digest {digest(np.asarray(value))[:12]}"
+    if isinstance(value, list | tuple):
+        return f"({', '.join(str(_described(part)) for part in value)})"
+    if isinstance(value, Set):
+        return str(_described(sorted(value, key=repr)))
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return f"{float(value):.12g}"
+    return getattr(value, "__name__", None) or re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def _check_same_model(file: Path, saved: dict[str, Any], model: Model) -> None:
+    """A file with no record is taken on trust. A field that the class has gained must have its default."""
+    if "trained_as" not in saved:
+        return
+    given: Any = _described(model)
+    if (name := type(model).__name__) != saved["model"]:
+        raise HgrecError(
+            f"{file} holds the model {saved['model']}, not {name}; pass the one that it was trained as"
+        )
+    recorded = {field.name: str(_described(field.default)) for field in declared_fields(model)} | saved[
+        "trained_as"
+    ]
+    if changes := [
+        f"{key}={text}, not {given.get(key)}" for key, text in recorded.items() if given.get(key) != text
+    ]:
+        raise HgrecError(f"the {name} in {file} was trained with {', and '.join(changes)}; pass those fields")
 
 
 def model_file(path: str | PathLike[str]) -> Path:
@@ -102,6 +139,8 @@ def _restored_blend(file: Path, saved: dict[str, Any], given: Any, events: Known
 
 
 def _restored(file: Path, saved: dict[str, Any], model: Model, events: KnownEvents) -> ModelScorer:
+    model = model.as_it_was_tuned(saved["fields"])
+    _check_same_model(file, saved, model)
     scorer = ModelScorer(
         model=model,
         history_length=model.history_length() or saved.get("history_length", 1),

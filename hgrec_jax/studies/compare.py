@@ -19,11 +19,11 @@ from hgrec_jax.protocols.digests import data_digest
 from hgrec_jax.protocols.protocol import Protocol
 from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.variants import NoisySplit
-from hgrec_jax.training.blend_config import resolve_each
+from hgrec_jax.training.blend_config import RunSettings, resolve_each, resolve_run
 from hgrec_jax.training.config import Seed
-from hgrec_jax.training.identity import identity
+from hgrec_jax.training.finished import stamp_of
 from hgrec_jax.training.result import Result
-from hgrec_jax.training.run import train_and_eval
+from hgrec_jax.training.run import rescored, train_and_eval
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -42,7 +42,8 @@ def compare(
     Args:
         configs: by label. All must have the same split and protocol. A finished result stands as it is.
         reference: a label. The default is the first.
-        workdir: where each run leaves its folder. Finished runs there are reused, if nothing has changed.
+        workdir: where each run leaves its folder. Finished runs there are reused if nothing has changed,
+            and are scored again if only `metrics` has.
     """
     if (
         not isinstance(configs, Mapping)
@@ -69,14 +70,12 @@ def compare(
         if isinstance(given, Result):
             runs.append(Run(label, given._seed, given.summary(), given.queries))
             continue
-        config, stamp = {**given, "data": own.data}, None
+        config = {**given, "data": own.data}
         for seed in seeds:
             print(f"{label}, seed {seed}", file=sys.stderr)
             try:
-                if workdir is not None and stamp is None:
-                    stamp = identity(own)
                 folder = None if workdir is None else as_path(workdir) / _folder_name(label, seed)
-                runs.append(Run(label, int(seed), *_run(config | {"seed": seed}, folder, stamp)))
+                runs.append(Run(label, int(seed), *_run(config | {"seed": seed}, folder)))
             except FolderBusy:
                 raise
             except Exception as error:
@@ -87,7 +86,7 @@ def compare(
                     break
     if not runs:
         raise HgrecError(f"every run failed; the first with {next(iter(failures.values()))}")
-    return Comparison(runs, metrics, reference, failures)
+    return Comparison(runs, metrics, reference, failures, settings[reference].select)
 
 
 def _check_one_protocol(settings: Mapping[str, Protocol]) -> list[str]:
@@ -105,7 +104,9 @@ def _check_one_protocol(settings: Mapping[str, Protocol]) -> list[str]:
                 "so their scores cannot be compared; give every config the same"
             )
     metrics = [
-        name for name in settings[first].metrics if all(name in own.metrics for own in settings.values())
+        name
+        for name in settings[first].metric_names
+        if all(name in own.metric_names for own in settings.values())
     ]
     if not metrics:
         raise HgrecError("the configs have no metric in common; give them the same metrics")
@@ -118,22 +119,34 @@ def _folder_name(label: str, seed: int) -> str:
     return f"{readable}_{hashlib.sha256(label.encode()).hexdigest()[:6]}/seed_{seed}"
 
 
-def _run(
-    config: dict[str, Any], folder: Path | None, stamp: str | None
-) -> tuple[dict[str, Any], pd.DataFrame]:
-    if folder is not None and (folder / _KEPT).exists():
-        try:
-            queries = pd.read_parquet(folder / _KEPT)
-        except (OSError, ValueError):
-            logger.warning("%s is damaged, so that run starts again", folder / _KEPT)
-        else:
-            kept, queries.attrs = queries.attrs, {}
-            if kept.get("identity") == stamp:
-                return json.loads(kept["summary"]), queries
-    result = train_and_eval(config, folder, restart=True)
-    if folder is not None:
-        queries = result.queries.copy()
-        queries.attrs = {"identity": stamp, "summary": json.dumps(result.summary())}
-        with replacing(folder / _KEPT) as file:
-            queries.to_parquet(file)
+def _run(config: dict[str, Any], folder: Path | None) -> tuple[dict[str, Any], pd.DataFrame]:
+    if folder is None:
+        result = train_and_eval(config)
+        return result.summary(), result.queries
+    stamp = stamp_of(settings := resolve_run(config))
+    if kept := _kept(folder / _KEPT, settings, stamp):
+        return kept
+    result = rescored(settings, folder) or train_and_eval(config, folder, restart=True)
+    queries = result.queries.copy()
+    queries.attrs = {"identity": stamp, "summary": json.dumps(result.summary())}
+    with replacing(folder / _KEPT) as file:
+        queries.to_parquet(file)
     return result.summary(), result.queries
+
+
+def _kept(file: Path, settings: RunSettings, stamp: str) -> tuple[dict[str, Any], pd.DataFrame] | None:
+    """A metric that is a function is always worked out again, since its body may have changed."""
+    try:
+        queries = pd.read_parquet(file)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError):
+        logger.warning("%s is damaged, so that run is scored again", file)
+        return None
+    kept, queries.attrs = queries.attrs, {}
+    if kept.get("identity") != stamp:
+        return None
+    summary = json.loads(kept["summary"])
+    return (
+        (summary, queries) if all(metric in list(summary["metrics"]) for metric in settings.metrics) else None
+    )

@@ -1,6 +1,6 @@
 """What `compare` returns: its runs, and their means, intervals and tests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,10 @@ from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.evaluator import describe
 from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT, headline
 from hgrec_jax.studies import markup
+from hgrec_jax.studies.paper_table import Columns, PaperTable
 from hgrec_jax.studies.significance import LEVEL, half_interval, holm, paired_p
+
+GROUPS = ("history", "lifespan", "popularity")
 
 
 class Run(NamedTuple):
@@ -24,17 +27,25 @@ class Comparison:
     """Printing it gives the table, with its protocol.
 
     Attributes:
-        runs: a row for each finished run: label, seed, test metrics and seconds.
+        runs: a row for each finished run: label, seed, test metrics, validation score and seconds.
         failures: the error of each run that failed, by label and seed.
     """
 
     def __init__(
-        self, runs: list[Run], metrics: list[str], reference: str, failures: dict[tuple[str, int], str]
+        self,
+        runs: list[Run],
+        metrics: list[str],
+        reference: str,
+        failures: dict[tuple[str, int], str],
+        select: str | None = None,
     ) -> None:
         self._runs, self.metrics, self.reference, self.failures = runs, metrics, reference, failures
+        has_validation = any(select in run.summary["validation"] for run in runs)
+        self._validation = [f"validation {select}"] if has_validation else []
         self.runs = pd.DataFrame(
             {"label": run.label, "seed": run.seed}
             | {metric: run.summary["metrics"][metric] for metric in metrics}
+            | dict.fromkeys(self._validation, run.summary["validation"].get(select, np.nan))
             | {"seconds": run.summary["seconds"]}
             for run in runs
         )
@@ -47,6 +58,7 @@ class Comparison:
             table[metric] = by_label[metric].mean()
             table[f"{metric} ±"] = by_label[metric].agg(half_interval)
             table[f"{metric} p"] = [p_values.get((label, metric), np.nan) for label in table.index]
+        table = table.join(by_label[self._validation].mean())
         return table.assign(seeds=by_label.size(), seconds=by_label["seconds"].mean())
 
     def by(
@@ -55,11 +67,12 @@ class Comparison:
         """One metric for groups of test queries, with each group's size.
 
         Args:
-            column: "history", the events before a query, or "lifespan", the days since the first of them.
+            column: "history", the events before a query; "lifespan", the days since the first of them; or
+                "popularity", the training events of its target, or their mean over its targets.
             edges: the upper ends of all groups but the last. The default is the quartiles.
         """
         first, metric = self._runs[0].queries, self.metrics[0] if metric is None else metric
-        if column not in (columns := [name for name in ("history", "lifespan") if name in first]):
+        if column not in (columns := [name for name in GROUPS if name in first]):
             raise unknown_name("column of these queries:", column, columns)
         if metric not in (metrics := [name for name in self.metrics if name in first]):
             raise unknown_name("metric by query:", metric, metrics)
@@ -80,17 +93,17 @@ class Comparison:
         )
 
     def to_markdown(self) -> str:
-        return markup.markdown(self._cells(), self._notes())
+        return markup.markdown(self._cells(), self._notes() + self._choice())
 
-    def to_latex(self) -> str:
-        """A `tabular` for the booktabs package, with the notes as comments."""
-        return markup.latex(self._cells(), self._notes())
+    def to_latex(self, *, seconds: bool = False) -> str:
+        """A paper's table, for the booktabs package, with the notes as comments. See `side_by_side`."""
+        return PaperTable({"": self._columns()}).to_latex(seconds=seconds)
 
     def __repr__(self) -> str:
-        return markup.text(self._cells(), self._notes())
+        return markup.text(self._cells(), self._notes() + self._choice())
 
     def _repr_html_(self) -> str:
-        return markup.html(self._cells(), self._notes())
+        return markup.html(self._cells(), self._notes() + self._choice())
 
     def _by_query(self, label: str, metric: str) -> np.ndarray:
         return np.mean([run.queries[metric] for run in self._runs if run.label == label], axis=0)
@@ -112,33 +125,46 @@ class Comparison:
         return dict(zip(tests, holm(np.array(list(tests.values()))), strict=True))
 
     def _cells(self) -> list[list[str]]:
-        first, apart = self._runs[0].summary, headline(self.metrics)
+        frame, texts = self.to_frame(), self._columns().texts
+        others = {name: frame[name].map("{:.4f}".format, na_action="ignore") for name in self._validation}
+        others |= {name: frame[name].map("{:.0f}".format) for name in ("seeds", "seconds")}
+        table = texts.assign(**others).fillna("")
+        return [["", *table.columns], *map(list, table.itertuples())]
+
+    def _columns(self) -> Columns:
+        """The test scores of each label, and of the baselines that every run has."""
+        first, apart, frame = self._runs[0].summary, headline(self.metrics), self.to_frame()
+        scores = frame[self.metrics].copy()
         # A run that an earlier release kept has no such scores.
         kinds = [
             kind
-            for kind, scores in first.get("by_target", {}).items()
-            if apart in scores["metrics"] and all("by_target" in run.summary for run in self._runs)
+            for kind, by_kind in first.get("by_target", {}).items()
+            if apart in by_kind["metrics"] and all("by_target" in run.summary for run in self._runs)
         ]
-        rows = [["", *self.metrics, *(f"{apart}, {kind}" for kind in kinds), "seeds", "seconds"]]
-        for label, row in self.to_frame().iterrows():
-            scores = [
-                f"{row[metric]:.4f}"
-                + ("" if np.isnan(half := row[f"{metric} ±"]) else f" ± {half:.4f}")
-                + (" *" if row[f"{metric} p"] < LEVEL else "")
-                for metric in self.metrics
-            ]
-            own = [run.summary for run in self._runs if run.label == label]
-            scores += [
-                f"{np.mean([run['by_target'][kind]['metrics'][apart] for run in own]):.4f}" for kind in kinds
-            ]
-            rows.append([str(label), *scores, f"{row['seeds']:.0f}", f"{row['seconds']:.0f}"])
+        for kind in kinds:
+            by_run = pd.Series([run.summary["by_target"][kind]["metrics"][apart] for run in self._runs])
+            scores[f"{apart}, {kind}"] = by_run.groupby(self.runs["label"]).mean()
         models = {run.summary["model"].lower() for run in self._runs}
         for name in ("popularity", OWN_MOST_BOUGHT):
             if name in first["baselines"] and name not in models:
                 values = [first["baselines"][name][metric] for metric in self.metrics]
-                values += [first["by_target"][kind]["baselines"][name][apart] for kind in kinds]
-                rows.append([f"({name})", *(f"{value:.4f}" for value in values), "", ""])
-        return rows
+                scores.loc[f"({name})"] = values + [
+                    first["by_target"][kind]["baselines"][name][apart] for kind in kinds
+                ]
+        texts = scores.map("{:.4f}".format)
+        for metric in self.metrics:
+            for label, half, p in frame[[f"{metric} ±", f"{metric} p"]].itertuples():
+                texts.loc[label, metric] += ("" if np.isnan(half) else f" ± {half:.4f}") + (
+                    " *" if p < LEVEL else ""
+                )
+        return Columns(scores, texts, frame["seconds"], self.reference, self._notes())
+
+    def _choice(self) -> list[str]:
+        best = self.to_frame()[self._validation].idxmax()
+        return [
+            f"Choose settings by {name}, not by the test scores. Its best is {label}"
+            for name, label in best.items()
+        ]
 
     def _notes(self) -> list[str]:
         notes = ["Test scores: the mean over seeds ± half its 95% interval"]
@@ -149,3 +175,11 @@ class Comparison:
             f"{label} failed with seed {seed}: {error}" for (label, seed), error in self.failures.items()
         ]
         return [*notes, *describe(self._runs[0].summary["protocol"]), *failed]
+
+
+def side_by_side(comparisons: Mapping[str, Comparison]) -> PaperTable:
+    """One table from `{data set's name: comparison}`, with a group of columns for each."""
+    is_dict = isinstance(comparisons, Mapping) and comparisons
+    if not is_dict or not all(isinstance(table, Comparison) for table in comparisons.values()):
+        raise HgrecError("side_by_side takes a dict of what hg.compare returned, by the data set's name")
+    return PaperTable({str(name): table._columns() for name, table in comparisons.items()})

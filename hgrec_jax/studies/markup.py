@@ -2,13 +2,14 @@
 
 import re
 from html import escape
+from itertools import accumulate, pairwise
 
-from tabulate import tabulate
+from tabulate import LATEX_ESCAPE_RULES, tabulate
 
 Rows = list[list[str]]  # the first is the header
 
-# Tabulate escapes the rest. After a row's end, the last two would be read as its options.
-_LATEX = str.maketrans({"|": r"\textbar{}", "±": r"$\pm$", "[": "{[}", "*": "{*}"})
+# After a row's end, a bracket or a star would be read as its option.
+_LATEX = str.maketrans(LATEX_ESCAPE_RULES | {"|": r"\textbar{}", "±": r"$\pm$", "[": "{[}", "*": "{*}"})
 
 
 def text(rows: Rows, notes: list[str]) -> str:
@@ -24,8 +25,26 @@ def markdown(rows: Rows, notes: list[str]) -> str:
 
 
 def latex(rows: Rows, notes: list[str]) -> str:
-    table = _table(rows, "latex_booktabs").translate(_LATEX)
-    return "\n".join([*(f"% {_one_line(note)}" for note in notes), table, ""])
+    header, *body = (list(map(latex_text, row)) for row in rows)
+    return booktabs([[header], body], notes, {})
+
+
+def latex_text(cell: str) -> str:
+    return _one_line(cell).translate(_LATEX)
+
+
+def booktabs(sections: list[Rows], notes: list[str], groups: dict[str, int]) -> str:
+    """Rows of LaTeX, with a rule between sections, under headings that each span a number of columns."""
+    lines = [rf"\begin{{tabular}}{{{'l' * len(sections[0][0])}}}", r"\toprule"]
+    if groups:
+        headings = (
+            rf" & \multicolumn{{{width}}}{{c}}{{{latex_text(name)}}}" for name, width in groups.items()
+        )
+        spans = pairwise(accumulate(groups.values(), initial=2))
+        lines += ["".join(headings) + r" \\", " ".join(rf"\cmidrule(lr){{{a}-{b - 1}}}" for a, b in spans)]
+    blocks = ("\n".join(" & ".join(row) + r" \\" for row in rows) for rows in sections if rows)
+    lines += ["\n\\midrule\n".join(blocks), r"\bottomrule", r"\end{tabular}", ""]
+    return "\n".join([*(f"% {_one_line(note)}" for note in notes), *lines])
 
 
 def html(rows: Rows, notes: list[str]) -> str:

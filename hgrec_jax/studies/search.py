@@ -1,6 +1,8 @@
 """`search`: settings chosen on validation scores, with Optuna."""
 
 import json
+import math
+import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -46,7 +48,8 @@ def search(
 
     Args:
         space: by config key, such as "model.dim": a list of choices, `(low, high)` or `(low, high, "log")`.
-        trials: how many in all, those of an earlier call with the same `workdir` included.
+        trials: how many in all, those of an earlier call with the same `workdir` included. No values are
+            tried twice, so a small grid ends sooner.
     """
     optuna, base = import_extra("optuna", "search"), resolve(config)
     check_value("trials", trials, Size)
@@ -76,10 +79,8 @@ def search(
         )
         if folder is not None:
             _check_same_search(study, base, space, folder)
-        while (done := sum(map(_has_ended, study.trials))) < trials:
-            # Seeded by its number, so that a resumed search does not draw its first trials again.
-            study.sampler = optuna.samplers.TPESampler(seed=(base.seed + done) % 2**32)
-            study.optimize(lambda trial: _unless_unfit(score, trial), n_trials=1)
+        while sum(map(_has_ended, study.trials)) < min(trials, _size(space)):
+            _run_trial(optuna, study, _new_trial(optuna, study, space, base.seed), space, score)
 
     ended = list(filter(_has_ended, study.trials))
     if not any(trial.state.name == "COMPLETE" for trial in ended):
@@ -113,12 +114,38 @@ def _has_ended(trial: Any) -> bool:
     return trial.state.name in ("COMPLETE", "PRUNED") or "error" in trial.user_attrs
 
 
-def _unless_unfit(score: Any, trial: Any) -> float:
+def _size(space: Mapping[str, Any]) -> float:
+    def choices(options: Any) -> float:
+        if isinstance(options, list):
+            return len(options)
+        low, high, *_ = options
+        return high - low + 1 if low == high or (isinstance(low, int) and isinstance(high, int)) else math.inf
+
+    return math.prod(map(choices, space.values()))
+
+
+def _new_trial(optuna: Any, study: Any, space: Mapping[str, Any], seed: int) -> Any:
+    """TPE's choice or, if that has been tried, a random one that has not."""
+    tried = [trial.params for trial in study.trials if _has_ended(trial)]
+    # Seeded by its number, so that a resumed search does not draw its first trials again.
+    study.sampler = optuna.samplers.TPESampler(seed=(seed + len(tried)) % 2**32)
+    while True:
+        _suggest(trial := study.ask(), space)
+        if trial.params not in tried:
+            return trial
+        study.tell(trial, state=optuna.trial.TrialState.FAIL)
+        study.sampler = optuna.samplers.RandomSampler(seed=(seed + trial.number + 1) % 2**32)
+
+
+def _run_trial(optuna: Any, study: Any, trial: Any, space: Mapping[str, Any], score: Any) -> None:
+    print(f"Trying {run_folder.plain(_suggest(trial, space))}", file=sys.stderr)
     try:
-        return score(trial)
+        study.tell(trial, score(trial))
+    except optuna.TrialPruned:
+        study.tell(trial, state=optuna.trial.TrialState.PRUNED)
     except (Diverged, OutOfRoom) as error:
         trial.set_user_attr("error", str(error))
-        return float("nan")  # Optuna marks the trial as failed, and goes on
+        study.tell(trial, state=optuna.trial.TrialState.FAIL)
 
 
 def _suggest(trial: Any, space: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,10 @@ def ablations(config: Mapping[str, Any]) -> Configs:
 
 def sweep(config: Mapping[str, Any], key: str, values: Iterable[Any]) -> Configs:
     """A config for each value of one key, such as "learning_rate" or "model.layers"."""
+    if config.get("select", "") is None:
+        logger.warning(
+            "select is None, so this sweep has no validation scores; set it before you choose a value"
+        )
     return {
         f"{key}={getattr(value, '__name__', value)}": with_values(config, {key: value}) for value in values
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError, unknown_name
-from hgrec_jax.evaluation.metrics import parse_metric
+from hgrec_jax.evaluation.metrics import is_accuracy, parse_metric
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.digests import data_digest
 from hgrec_jax.protocols.protocol import Protocol
@@ -83,10 +83,9 @@ def resolve_blend(config: Mapping[str, Any]) -> BlendSettings:
     return BlendSettings(**protocol, members=members, select=select, baselines=baselines, seed=seed)
 
 
-def is_measurable(metric: str) -> bool:
+def is_measurable(metric: Any) -> bool:
     """Whether the ranker's candidates are enough to work it out."""
-    name, k = parse_metric(metric)
-    return name != "coverage" and k <= NOMINEES
+    return is_accuracy(metric) and parse_metric(metric)[1] <= NOMINEES
 
 
 def _check_members(configs: Any) -> None:

@@ -96,8 +96,7 @@ class Blending:
 
     def _choice(self, validation: Evaluator) -> Choice:
         settings, scorers = self.settings, {name: m.fit.scorer.models[0] for name, m in self.members.items()}
-        metrics = dict.fromkeys([*settings.metrics, self.select])
-        by_query = [name for name in metrics if is_measurable(name)]
+        by_query = [str(metric) for metric in settings.validation_metrics if is_measurable(metric)]
         unfitted = BlendScorer.of(scorers, trends_of(settings.data.train), {}, settings.exclude_seen)
         return choose(unfitted, validation.held, by_query, self.select, settings.seed, self.may_drop)
 

@@ -79,7 +79,10 @@ class Checkpoint:
         settings = self.settings
         if saved["versions"]["hgrec_jax"] != self._versions["hgrec_jax"]:
             defaults = (saved["run"].keys() & vars(settings).keys()) - {*given, *_NOT_RESTORED}
+            if any(map(callable, vars(settings).get("loss_weights", {}).values())):
+                defaults.discard("loss_weights")
             settings = replace(settings, **{key: json.loads(saved["run"][key]) for key in defaults})
+            settings = _with_earlier_model(settings, json.loads(saved["run"]["model"]))
         if changed := changed_keys(saved["run"], settings):
             return self._refuse(f"is from an unfinished run with other {' and '.join(changed)}")
         self.settings, self.choices = settings, saved.get("choices", {})
@@ -146,3 +149,9 @@ class Checkpoint:
             )
         logger.warning("%s %s, so this run starts again", self.file, cause)
         self._waiting = []
+
+
+def _with_earlier_model(settings: Any, saved_model: Any) -> Any:
+    if not isinstance(settings, Settings) or saved_model["name"] != type(settings.model).__name__:
+        return settings
+    return replace(settings, model=settings.model.as_it_was_tuned(saved_model))

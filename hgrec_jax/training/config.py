@@ -15,8 +15,8 @@ from pydantic import Field, InstanceOf
 from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError, unknown_name
-from hgrec_jax.evaluation.metrics import parse_metric
-from hgrec_jax.fields import Positive, Rate, Size, Weight, check_value
+from hgrec_jax.evaluation.metrics import check_metrics
+from hgrec_jax.fields import Positive, Rate, Size, Weight, accepts, check_value
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.protocol import Protocol
 from hgrec_jax.protocols.splits import Split
@@ -37,10 +37,8 @@ class Settings(Protocol):
     model: _Model
     optimizer: Any = optax.adam
     learning_rate: Positive = 1e-3
-    losses: Mapping[str, Annotated[Callable, "a function such as hg.losses.bpr"]] = field(
-        default_factory=dict
-    )
-    loss_weights: Mapping[str, Weight] = field(default_factory=dict)
+    losses: Mapping[str, Any] = field(default_factory=dict)
+    loss_weights: Mapping[str, Weight | Annotated[Callable, "a schedule"]] = field(default_factory=dict)
     negatives: Any = 1
     negatives_avoid_seen: bool | None = None
     id_dropout: Rate = 0.2
@@ -52,6 +50,7 @@ class Settings(Protocol):
     baselines: Mapping[str, _Model] = field(default_factory=dict)
     seed: Seed = 0
     on_epoch: Annotated[Callable, "a function of one epoch's figures"] | None = None
+    gradient_shares: bool = False
     mesh: Any = None
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
 
@@ -82,17 +81,6 @@ def _takes_run_length(function: Callable[..., Any]) -> bool:
     )
 
 
-def accepts(function: Callable[..., Any], count: int, **keywords: Any) -> bool:
-    """Whether a user's function can be called with `count` positional arguments and these keywords."""
-    try:
-        inspect.signature(function).bind(*range(count), **keywords)
-    except TypeError:
-        return False
-    except ValueError:  # some built-in functions, such as print, have no signature
-        pass
-    return True
-
-
 KEYS = {field.name: field.type for field in dataclasses.fields(Settings)}
 
 
@@ -119,11 +107,14 @@ def resolve(config: Mapping[str, Any]) -> Settings:
     exclude_seen = not data.log.anonymous or are_carts(data.log)
     recipe = {"exclude_seen": exclude_seen, **model.recipe(data.train), **data.protocol}
     terms = recipe.get("losses", {})
+    if terms:
+        terms = terms | {name: pair for name, pair in config.get("losses", {}).items() if not callable(pair)}
     for name in (*config.get("losses", {}), *config.get("loss_weights", {})):
         if not terms:
             raise HgrecError(f"{type(model).__name__} has no loss terms; remove losses and loss_weights")
         if name not in terms:
-            raise unknown_name(f"loss term of {type(model).__name__}:", name, terms)
+            error = unknown_name(f"loss term of {type(model).__name__}:", name, terms)
+            raise HgrecError(f"{error} (a new term in losses is a pair of functions: arrays and loss)")
     weights = {
         **dict.fromkeys(terms, 1.0),
         **recipe.get("loss_weights", {}),
@@ -151,10 +142,21 @@ def check_values(config: Mapping[str, Any]) -> None:
         raise HgrecError(f"optimizer must be an optax optimizer or a function that makes one: {optimizer!r}")
     if config.get("on_epoch") is not None and not accepts(config["on_epoch"], 1):
         raise HgrecError("on_epoch must be a function of one argument, which is an epoch's figures")
-    for metric in (*config.get("metrics", ()), *([] if config.get("select") is None else [config["select"]])):
-        parse_metric(metric)
+    for name, loss in config.get("losses", {}).items():
+        _check_loss(name, loss)
+    check_metrics(config.get("metrics", ()), config.get("select"))
     _check_negatives(config.get("negatives", 1))
     Devices.of(config.get("mesh"))
+
+
+def _check_loss(name: str, loss: Any) -> None:
+    is_pair = isinstance(loss, tuple) and len(loss) == 2 and all(map(callable, loss))
+    if not is_pair and not callable(loss):
+        raise HgrecError(
+            f"losses.{name} must be a function such as hg.losses.bpr, or a pair (arrays, loss), not {loss!r}"
+        )
+    if is_pair and not accepts(loss[0], 3) and not accepts(loss[0], 3, graphs=None):
+        raise HgrecError(f"the arrays of {name!r} must take (model, encoded, batch), and may take graphs too")
 
 
 def _check_not_absurd(model: Model) -> None:

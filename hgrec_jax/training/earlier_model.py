@@ -32,6 +32,7 @@ class EarlierModel:
             )
         try:
             self._ours, self.events = saved["fields"] is not None, KnownEvents.restored(saved["memory"])
+            self._is_retuned = model.as_it_was_tuned(saved["fields"]) is not model
             self._params = dict(jax.tree.leaves_with_path(saved["params"]))
         except (KeyError, TypeError) as error:
             raise damaged(self._file) from error
@@ -61,6 +62,8 @@ class EarlierModel:
                         return _with_rows(new, old, find_in_either_spelling(old_ids, new_ids))
                 if named:  # its rows are not one for each id
                     return new
+            if old.shape != new.shape and self._is_retuned:  # an upgrade changed the size, and not the user
+                return new
             if old.shape != new.shape:
                 raise HgrecError(
                     f"init_from: {name} has shape {old.shape} in {self._file} and {new.shape} here; "

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +19,24 @@ from hgrec_jax.protocols.digests import data_digest, digest
 from hgrec_jax.storage.saved_model import model_file
 from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.blend_config import BlendSettings, RunSettings
-from hgrec_jax.training.run_folder import installed_version, plain
-from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.objective import loss_terms
+from hgrec_jax.training.run_folder import plain
+from hgrec_jax.training.step import trainable, weights_at
 
 
 def identity(settings: RunSettings) -> str:
-    """A digest of all that decides a run's result, but for its seed.
+    """A digest of all that decides which model a run trains, but for its seed.
 
-    It holds the traced programs, since a config hides the rate inside an optax object and the body of a loss.
+    A config hides the rate inside an optax object and the body of a user's function or model. Where it has
+    such a part, the digest holds the traced programs.
     """
-    config = {key: text for key, text in fingerprint(settings).items() if key != "seed"}
+    config = {key: text for key, text in fingerprint(settings).items() if key not in ("seed", "metrics")}
     if isinstance(settings, BlendSettings):
         return digest(
             config, source_digest(), {name: identity(own) for name, own in settings.members.items()}
         )
+    if _is_all_ours([settings.model, settings.optimizer, settings.losses, settings.loss_weights]):
+        return digest(config, source_digest())
     model, train = settings.model, settings.data.train
     graphs, queries = model.graphs(train), placeholder_batch().queries
     params = jax.eval_shape(model.init, jax.random.key(0), graphs, queries)
@@ -42,13 +46,16 @@ def identity(settings: RunSettings) -> str:
         results = [model.init(key, graphs, batch.queries), model.apply(params, graphs, queries)]
         if sampler is not None:
             optimizer, losses = settings.make_optimizer(100), settings.losses
+            results.append(
+                weights_at(settings, batch.targets[0])
+            )  # any number that is traced will do as a step
 
-            def total(params: Any) -> Any:
-                return sum(loss_terms(model, losses, params, graphs, batch, key).values())
+            def total(trained: Any) -> Any:
+                return sum(loss_terms(model, losses, params | trained, graphs, batch, key).values())
 
-            value, gradient = jax.value_and_grad(total)(params)
+            value, gradient = jax.value_and_grad(total)(trained := trainable(params))
             extra = {"value": value, "grad": gradient, "value_fn": total}
-            results.append(optimizer.update(gradient, optimizer.init(params), params, **extra))
+            results.append(optimizer.update(gradient, optimizer.init(trained), trained, **extra))
         return results
 
     sampler = model.examples(train)
@@ -56,15 +63,26 @@ def identity(settings: RunSettings) -> str:
         placeholder_batch() if sampler is None else next(batches(replace(settings, seed=0), train, sampler))
     )
     program = jax.jit(programs).lower(params, graphs, batch).as_text()
-    return digest(
-        config, program, installed_version("hgrec_jax"), *map(np.asarray, jax.tree.leaves([graphs, batch]))
-    )
+    return digest(config, program, source_digest(), *map(np.asarray, jax.tree.leaves([graphs, batch])))
+
+
+def _is_all_ours(value: Any) -> bool:
+    """Whether its names and plain values say all that there is to say about it."""
+    if isinstance(value, partial):
+        return _is_all_ours([value.func, value.args, value.keywords])
+    if isinstance(value, Mapping):
+        return _is_all_ours(list(value.values()))
+    if type(value) in (list, tuple):
+        return all(map(_is_all_ours, value))
+    is_plain = isinstance(value, bool | int | float | str | None)
+    return is_plain or getattr(value, "__module__", "").startswith("hgrec_jax.")
 
 
 def fingerprint(settings: RunSettings) -> dict[str, str]:
     """By config key, so that a refusal can say what changed."""
     texts = {key: json.dumps(plain(value), sort_keys=True) for key, value in vars(settings).items()}
-    texts.pop("on_epoch", None)  # it only watches
+    for key in ("on_epoch", "gradient_shares"):  # they only watch
+        texts.pop(key, None)
     if isinstance(settings, BlendSettings):
         del texts["members"]  # each has a checkpoint of its own
         texts["model"] = json.dumps("a blend")
@@ -105,6 +123,7 @@ def matches(saved: Any, value: Any) -> bool:
     return saved == plain(value)
 
 
+@cache
 def source_digest() -> str:
     """Tells releases apart, since an install from git changes without a new version number."""
     return digest(*(path.read_text("utf-8") for path in sorted(Path(__file__).parents[1].rglob("*.py"))))

@@ -66,7 +66,7 @@ def fit(
     select = settings.select or ""
 
     def validate(scorer: ModelScorer) -> dict[str, float]:
-        return {} if validation is None else validation.evaluate(scorer, [*settings.metrics, select])
+        return {} if validation is None else validation.evaluate(scorer, settings.validation_metrics)
 
     if sampler is None:
         on_start()
@@ -77,7 +77,7 @@ def fit(
     started, epochs = time.perf_counter(), stop_after or settings.epochs
     trainer = Trainer(settings, trained, train, sampler, partial(_warm_started, settings, train))
     if validation is not None and trainer.is_compiling():
-        validation.warm_up(scorer_with(trainer.params()), [*settings.metrics, select])
+        validation.warm_up(scorer_with(trainer.params()), settings.validation_metrics)
     trainer.check_memory()
     progress = Progress(program="") if checkpoint is None else trainer.resume(checkpoint)
     on_start()
@@ -101,6 +101,7 @@ def fit(
         while not has_ended:
             epoch, epoch_start = len(history) + 1, time.perf_counter()
             losses = trainer.train_epoch(epoch, on_steps)
+            losses |= trainer.gradient_shares() if settings.gradient_shares else {}
             params = trainer.params()
             scores = validate(scorer_with(params))
             history.append({"epoch": epoch, **losses, **scores, "seconds": time.perf_counter() - started})
@@ -134,7 +135,7 @@ def _warm_started(settings: Settings, train: Interactions, params: Any) -> Any:
 
 
 def _report(bar: tqdm, row: dict[str, float], select: str, validation: Evaluator | None) -> None:
-    parts = [f"{name} {value:.4g}" for name, value in row.items() if name.startswith("loss/")]
+    parts = [f"{name} {value:.4g}" for name, value in row.items() if name.startswith(("loss/", "share/"))]
     if validation is not None:
         sampled = "" if validation.candidates is None else " (sampled)"
         parts.append(f"validation {select} {row[select]:.4f}{sampled}")

@@ -13,7 +13,7 @@ import pandas as pd
 
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.item_sets import looked_up
-from hgrec_jax.evaluation.metrics import measure
+from hgrec_jax.evaluation.metrics import accuracy
 from hgrec_jax.protocols.holdout import Holdout
 from hgrec_jax.scoring.blend import (
     BY_INPUT,
@@ -190,8 +190,7 @@ class _Lists:
         order = np.argsort(np.where(candidates, -scores, np.inf), axis=1, kind="stable")
         hits = np.take_along_axis(self.hits & candidates, order, axis=1)
         return {
-            name: measure(name, None, hits, self.n_targets, 0) if len(hits) else np.zeros(0)
-            for name in self.metrics
+            name: accuracy(name, hits, self.n_targets) if len(hits) else np.zeros(0) for name in self.metrics
         }
 
     def means(self, values: ByQuery) -> dict[str, float]:

@@ -1,14 +1,17 @@
 """What a run returns."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
+from hgrec_jax.evaluation.metrics import check_metrics
 from hgrec_jax.evaluation.report import Report
-from hgrec_jax.protocols.protocol import Protocol
+from hgrec_jax.fields import check_value
+from hgrec_jax.protocols.protocol import Metric, Metrics, Protocol
 from hgrec_jax.serving.recommender import Recommender
 
 
@@ -35,6 +38,13 @@ class Result(Report):
     weights: dict[str, float] | None
     _protocol: Protocol  # these two let it stand in a comparison
     _seed: int
+    _scoring: Callable[[Sequence[Metric]], dict[str, Any]]
+
+    def with_metrics(self, metrics: Sequence[Metric]) -> "Result":
+        """A copy in which the tested model and the baselines are scored with these. Nothing is trained."""
+        check_value("metrics", metrics, Metrics)
+        check_metrics(metrics)
+        return replace(self, **self._scoring(metrics), _protocol=replace(self._protocol, metrics=metrics))
 
     def __repr__(self) -> str:
         if self.leaderboard is not None:

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -16,10 +16,11 @@ import pandas as pd
 from hgrec_jax.compiling import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import warn_about_a_slow_jax
-from hgrec_jax.evaluation.evaluator import Evaluator, describe
+from hgrec_jax.errors import GateRefused
+from hgrec_jax.evaluation.evaluator import Evaluator, Scores, describe
 from hgrec_jax.evaluation.report import baseline_scores, report_fields
 from hgrec_jax.files import as_path
-from hgrec_jax.protocols.protocol import PROTOCOL_KEYS, Protocol
+from hgrec_jax.protocols.protocol import PROTOCOL_KEYS, Metric, Protocol
 from hgrec_jax.protocols.splits import TEST, VALIDATION
 from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.serving.recommender import Recommender
@@ -31,6 +32,7 @@ from hgrec_jax.training.blending import Blending
 from hgrec_jax.training.checkpoint import Checkpoint
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.earlier_model import EarlierModel
+from hgrec_jax.training.finished import finished_fit, has_other_metrics, stamp_of
 from hgrec_jax.training.loop import Fit, fit
 from hgrec_jax.training.result import Result
 from hgrec_jax.training.trainer import Diverged
@@ -38,6 +40,7 @@ from hgrec_jax.training.trainer import Diverged
 logger = logging.getLogger("hgrec_jax")
 
 Workdir = str | PathLike[str] | None
+Gate = Callable[[Result], None] | None  # it raises GateRefused for a result that must not be saved
 
 
 def train_and_eval(config: Mapping[str, Any], workdir: Workdir = None, *, restart: bool = False) -> Result:
@@ -48,11 +51,43 @@ def train_and_eval(config: Mapping[str, Any], workdir: Workdir = None, *, restar
     Args:
         config: `data` and `model`, or a blend's `members`, and any other key of docs/config.md.
         workdir: where to leave the run's record and its saved model. An unfinished run there is resumed.
+            A finished one whose config differs only in `metrics` is scored again, and nothing is trained.
         restart: start again if that run had other data or another config, where that would be an error.
     """
+    return run_config(config, workdir, restart)
+
+
+def run_config(config: Mapping[str, Any], workdir: Workdir, restart: bool, gate: Gate = None) -> Result:
     started, settings = time.perf_counter(), resolve_run(config)
+    folder = None if workdir is None else as_path(workdir)
+    if folder is not None and has_other_metrics(folder, settings) and (result := rescored(settings, folder)):
+        return result
     training = Blending if isinstance(settings, BlendSettings) else OneModel
-    return run(training, settings, config, workdir, restart, started)
+    return run(
+        training,
+        settings,
+        config,
+        workdir,
+        restart,
+        started,
+        gate,
+        None if folder is None else stamp_of(settings),
+    )
+
+
+def rescored(settings: RunSettings, folder: Path) -> Result | None:
+    """The folder's finished run with the metrics of `settings`, or None if they would train another model."""
+    with run_folder.held(folder) if settings.devices.writes_files else nullcontext():
+        if (found := finished_fit(folder, settings)) is None:
+            return None
+        (chosen, summary), tested_on = found, settings.known_at_test()
+        print(f"Scoring the finished run in {folder} again", file=sys.stderr)
+        scoring = partial(_test_fields, settings, Evaluator(settings, TEST, tested_on), chosen.scorer)
+        result = _result(settings, chosen, tested_on, scoring, scoring(settings.metrics), summary["protocol"])
+        result = replace(result, seconds=summary["seconds"])
+        if settings.devices.writes_files:
+            run_folder.write_metrics(folder, result)
+    return result
 
 
 def blend(
@@ -98,8 +133,10 @@ def run(
     workdir: Workdir,
     restart: bool,
     started: float,
+    gate: Gate = None,
+    stamp: str | None = None,
 ) -> Result:
-    """`settings` are those of `config`, and `started` is by `perf_counter`."""
+    """`settings` are those of `config`, and `started` is by `perf_counter`. The folder keeps the `stamp`."""
     folder = None if workdir is None else as_path(workdir)
     file = None if folder is None else folder / run_folder.CHECKPOINT
     folder = folder if settings.devices.writes_files else None
@@ -114,16 +151,19 @@ def run(
         )
         try:
             result = _tested(settings, training)
-        except Diverged:
+            if gate is not None:
+                gate(result)
+        except (Diverged, GateRefused):
             if checkpoint is not None:
                 run_folder.remove_checkpoints(checkpoint.file.parent)
             raise
         except KeyboardInterrupt as interrupt:
-            vars(interrupt)["recommender"] = _keep_best(settings, folder, **best) if best else None
+            kept = None if folder is None else run_folder.file_for_interrupted(folder, gate is not None)
+            vars(interrupt)["recommender"] = _keep_best(settings, kept, **best) if best else None
             raise
         result = replace(result, seconds=time.perf_counter() - started)
         if folder is not None:
-            run_folder.write(folder, settings, result)
+            run_folder.write(folder, settings, result, stamp)
     return result
 
 
@@ -140,13 +180,37 @@ def _tested(settings: RunSettings, training: OneModel | Blending) -> Result:
     chosen = training.first(test, lambda: print(*describe(protocol), sep="\n", file=sys.stderr))
     if settings.refit is True and settings.select is not None:
         chosen = replace(chosen, scorer=training.again(chosen, tested_on))
-    scores = test.scores(chosen.scorer, settings.metrics)
+    scoring = partial(_test_fields, settings, test, chosen.scorer)
+    fields = scoring(settings.metrics, baselines)
 
     served_on = data.log if settings.refit == "all" else tested_on
     if settings.refit == "all":
         chosen = replace(chosen, scorer=training.again(chosen, served_on))
+    return _result(settings, chosen, served_on, scoring, fields, protocol)
+
+
+def _test_fields(
+    settings: RunSettings,
+    test: Evaluator,
+    scorer: TrainedScorer,
+    metrics: Sequence[Metric],
+    baselines: Mapping[str, Scores] | None = None,
+) -> dict[str, Any]:
+    baselines = baselines or baseline_scores(settings.baselines, test.known, test, metrics, settings.devices)
+    return report_fields(scorer.name, test.scores(scorer, metrics, with_lists=True), baselines)
+
+
+def _result(
+    settings: RunSettings,
+    chosen: Fit,
+    served_on: Interactions,
+    scoring: Callable[[Sequence[Metric]], dict[str, Any]],
+    fields: dict[str, Any],
+    protocol: dict[str, Any],
+) -> Result:
     return Result(
-        **report_fields(chosen.scorer.name, scores, baselines),
+        **fields,
+        _scoring=scoring,
         validation=chosen.validation,
         protocol=protocol,
         history=pd.DataFrame(chosen.history or {"epoch": []}),
@@ -169,10 +233,10 @@ def _served(
 
 
 def _keep_best(
-    settings: RunSettings, folder: Path | None, scorer: TrainedScorer, train: Interactions
+    settings: RunSettings, file: Path | None, scorer: TrainedScorer, train: Interactions
 ) -> Recommender:
     parts = _served(settings, scorer, train)
-    if folder is not None:
-        write_model(file := run_folder.file_for_interrupted(folder), *parts)
+    if file is not None:
+        write_model(file, *parts)
         logger.warning("the best model so far is in %s; run the same command again to go on", file)
     return Recommender(*parts)

@@ -66,28 +66,44 @@ def _check_ours(folder: Path) -> None:
             )
 
 
-def file_for_interrupted(folder: Path) -> Path:
-    """A half-trained model never takes the place of an earlier one."""
-    return folder / (_INTERRUPTED if (folder / MODEL_FILE).exists() else MODEL_FILE)
+def file_for_interrupted(folder: Path, is_gated: bool) -> Path:
+    """A half-trained model never takes the place of an earlier one, and never passes a gate."""
+    return folder / (_INTERRUPTED if is_gated or (folder / MODEL_FILE).exists() else MODEL_FILE)
 
 
-def write(folder: Path, settings: RunSettings, result: Result) -> None:
+def write(folder: Path, settings: RunSettings, result: Result, stamp: str | None) -> None:
     versions = {name: installed_version(name) for name in _PACKAGES}
     versions |= {"python": platform.python_version(), "device": jax.devices()[0].device_kind}
+    versions |= {} if stamp is None else {"run": stamp}
     texts = {
         "versions.json": json.dumps(versions, indent=2) + "\n",
         "config.json": json.dumps(plain(vars(settings)), indent=2) + "\n",
         "history.csv": result.history.to_csv(index=False),
-        "metrics.json": json.dumps(result.summary(), indent=2) + "\n",
     }
     # The model goes first, as the write most likely to fail. The old run's records are removed just before
     # the old model, so that a kill never leaves them beside the new one.
-    result.recommender._save(folder, [folder / name for name in texts if name != "versions.json"])
+    result.recommender._save(
+        folder, [folder / name for name in ("config.json", "history.csv", "metrics.json")]
+    )
     for name, text in texts.items():
         with replacing(folder / name) as file:
             file.write(text.encode())
+    write_metrics(folder, result)
     (folder / _INTERRUPTED).unlink(missing_ok=True)
     remove_checkpoints(folder)
+
+
+def write_metrics(folder: Path, result: Result) -> None:
+    with replacing(folder / "metrics.json") as file:
+        file.write((json.dumps(result.summary(), indent=2) + "\n").encode())
+
+
+def read_record(file: Path) -> dict[str, Any]:
+    """One of a run's JSON files. It is empty if that is missing or damaged."""
+    try:
+        return dict(json.loads(file.read_text("utf-8")))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
 def remove_checkpoints(folder: Path) -> None:

@@ -22,7 +22,7 @@ from hgrec_jax.training import limits
 from hgrec_jax.training.batch_stream import batches, steps_per_pass
 from hgrec_jax.training.checkpoint import Checkpoint, Progress
 from hgrec_jax.training.config import Settings
-from hgrec_jax.training.step import State, make_steps
+from hgrec_jax.training.step import State, make_shares, make_steps
 
 
 class Trainer:
@@ -53,7 +53,7 @@ class Trainer:
             init = compiler.submit(_first_params.lower(model, seed, scorer.graphs).compile, options)
 
         def first_state(params: Any, key: jax.Array) -> State:
-            return devices.as_tables(State(params, optimizer.init(params), key))
+            return devices.as_tables(State.first(settings, optimizer, params, key))
 
         def start() -> State:
             with devices.on_host():
@@ -66,6 +66,7 @@ class Trainer:
         # On a mesh, the step's program depends on where the state lies.
         state = start() if devices.mesh else jax.eval_shape(first_state, self._shapes, np.zeros(2, np.uint32))
         steps = make_steps(settings, optimizer, self._shapes)
+        self._shares = make_shares(settings, self._shapes)
         self._steps, self._lowered = lowered_once(steps, state, self._graphs, *self._next_call)
         self._compiled = compiler.submit(self._lowered.compile)
         compiler.shutdown(wait=False)
@@ -93,6 +94,10 @@ class Trainer:
 
     def params(self) -> Any:
         return unpadded(self._devices.to_host(self.state.params), self._shapes)
+
+    def gradient_shares(self) -> dict[str, float]:
+        """On the batch that comes next."""
+        return self._shares(self.state, self._graphs, jax.tree.map(lambda leaf: leaf[0], self._next_call[0]))
 
     def train_epoch(self, epoch: int, on_steps: Callable[[int], None]) -> dict[str, float]:
         """The mean of each loss term."""

@@ -13,7 +13,7 @@ from hgrec_jax.data.interactions import from_columns
 from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
-from hgrec_jax.evaluation.metrics import measure, parse_metric
+from hgrec_jax.evaluation.metrics import accuracy, parse_metric
 from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.protocol import Protocol
@@ -90,14 +90,11 @@ def sets_of(sets, known):
         ("ndcg@4", [(1 / log2(3) + 1 / log2(5)) / (1 + 1 / log2(3) + 1 / 2), 1, 0]),
         ("map@2", [(1 / 2) / 2, 1, 0]),
         ("map@4", [(1 / 2 + 2 / 4) / 3, 1, 0]),
-        ("coverage@1", 2 / 8),
-        ("coverage@4", 5 / 8),
     ],
 )
 def test_metrics_equal_worked_values(metric, by_query):
-    lists = np.array([[0, 1, 2, 3], [4, 1, 2, 0], [0, 1, NONE, NONE]])
     hits = np.array([[0, 1, 0, 1], [1, 0, 0, 0], [0, 0, 0, 0]], bool)
-    assert measure(metric, lists, hits, np.array([3, 1, 6]), 8) == pytest.approx(by_query)
+    assert accuracy(metric, hits, np.array([3, 1, 6])) == pytest.approx(by_query)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import hgrec_jax as hg
 from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import resolve
-from hgrec_jax.training.step import loss_terms
+from hgrec_jax.training.objective import loss_terms
 
 
 def small_frame(seed=0, users=12, items=14, events=110):
@@ -81,10 +81,13 @@ class Fitted:
 
     def rows(self):
         """The batch's real rows, each as its user, its history and its position."""
-        queries = self.batch.queries
-        for row in np.flatnonzero(self.batch.valid):
-            history = None if queries.history is None else queries.history[row][queries.history[row] >= 0]
-            yield queries.users[row], history, row
+        batch, lines = self.batch, self.batch.queries.history
+        for row in np.flatnonzero(batch.valid):
+            if lines is None or len(lines) == len(batch.valid):
+                yield batch.queries.users[row], None if lines is None else lines[row][lines[row] >= 0], row
+            else:  # each position of a line is a row
+                line = np.arange(row - row % lines.shape[1], row + 1)
+                yield batch.owners[row], lines.ravel()[line[batch.owners[line] == batch.owners[row]]], row
 
     def margins(self, scores_of):
         """A target's score less a negative's, for each such pair of the batch."""

@@ -12,6 +12,8 @@ SMALL = {
     "HGCL": hg.models.HGCL.tuned(**_SIZES, layers=1, sample=8),
     "MatrixFactorization": hg.models.MatrixFactorization.tuned(**_SIZES),
     "LightGCN": hg.models.LightGCN.tuned(**_SIZES, layers=1),
+    "XSimGCL": hg.models.XSimGCL.tuned(**_SIZES, layers=2),
+    "MHCN": hg.models.MHCN.tuned(**_SIZES, layers=1, shared_items=1),
     "EASE": hg.models.EASE.tuned(history=5),
     "SASRec": hg.models.SASRec.tuned(**_SIZES, blocks=1),
     "GRU4Rec": hg.models.GRU4Rec.tuned(**_SIZES),

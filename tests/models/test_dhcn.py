@@ -148,3 +148,12 @@ def test_an_ablation_may_switch_off_a_term_that_the_config_names():
 def test_a_model_with_no_scoring_channel_is_refused():
     with pytest.raises(hg.HgrecError, match="hypergraph=False needs"):
         hg.models.DHCN(hypergraph=False, variant="aaai")
+
+
+def test_a_step_with_hidden_targets_encodes_the_hypergraph_of_the_other_sessions():
+    run = Fitted(hg.models.DHCN(dim=6, hide_targets=True), sessions(), batch_size=4)
+    others = np.delete(incidence(run.train), run.batch.owners, axis=1)
+    found = run.model.apply(run.params, run.model.training_graphs(run.graphs, run.batch), method="encode")
+    np.testing.assert_allclose(
+        found.convolved, Reference(run.model, run.numpy_params, others).convolved, 1e-3, 1e-5
+    )

@@ -32,6 +32,7 @@ def last_before(timeline, period, node):
 class Reference:
     def __init__(self, model, p, matrices):
         self.model, self.p, self.dynamic, self.intents = model, p, [], []
+        self.counts = matrices.sum(axis=2)
         for t, h in enumerate(matrices[: {"hypergraph": None, "free": -1, "off": 0}[model.dynamic]]):
             items, users = np.flatnonzero(h.any(1)), np.flatnonzero(h.any(0))
             d, x = degrees(h, -0.5), p["items"].copy()
@@ -41,7 +42,12 @@ class Reference:
                 for item in items if model.residual_gate else []:
                     x[item] = mix(p["gate"], [x[item], last_before(self.dynamic, t, item)])
                 for layer in range(model.layers):
-                    x = relu(d @ h @ degrees(h.T, -1) @ h.T @ d @ linear(p[f"convolutions_{layer}"], x))
+                    a = d @ h @ degrees(h.T, -1) @ h.T @ d
+                    x = (
+                        model.smoothing * a @ x
+                        if model.smoothing
+                        else relu(a @ linear(p[f"convolutions_{layer}"], x))
+                    )
             self.dynamic.append({item: x[item] for item in items})
             if model.fuse_intent:
                 intents = relu(degrees(h.T, -0.5) @ h.T @ d @ linear(p["intent"], x))
@@ -62,7 +68,12 @@ class Reference:
         for item in range(len(items) if model.score_dynamic else 0):
             dynamic = last_before(self.dynamic, period, item)
             items[item] += 0 if dynamic is None else dynamic
-        return model.cosine * unit(items) @ unit(vector) if model.cosine else items @ vector
+        if model.cosine:
+            items, vector = (model.cosine**0.5 * unit(x) for x in (items, vector))
+        if not model.trend:
+            return items @ vector
+        faded = np.array([[0], [0.5], [0.8], [1]]) ** np.arange(period)[::-1] @ self.counts[:period]
+        return items @ vector + linear(p["trend_weights"], vector) @ np.log1p(faded)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +83,7 @@ class Reference:
         ({"blocks": 2, "heads": 2, "cosine": 4.0, "residual_gate": False, "layers": 1}, {"shared": 3}),
         ({"dynamic": "free", "fuse_dynamic": False}, 3),
         ({"fuse_intent": False, "score_dynamic": False, "layers": 1}, 3),
+        ({"smoothing": 1.5, "trend": True, "cosine": 4.0}, {"shared": 3}),
         ({"dynamic": "off"}, {"shared": 3}),
     ],
     ids=str,

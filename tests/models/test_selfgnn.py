@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dense import attention, layer_norm, leaky, sigmoid, symmetric, unit
+from dense import attention, layer_norm, leaky, sigmoid, symmetric, transformer_block, unit
 from fitted import Fitted, small_log
 
 import hgrec_jax as hg
@@ -26,6 +26,11 @@ class Reference:
         self.model, self.p = model, p
         self.short_users, self.short_items = [], []
         for t, matrix in enumerate(map(symmetric, matrices)):
+            if model.smoothing is not None:
+                powers = [np.linalg.matrix_power(matrix.T @ matrix, n) for n in range(model.layers)]
+                self.short_users.append(model.smoothing * matrix @ sum(powers) @ p["items_0"])
+                self.short_items.append(p["items_0"] + matrix.T @ self.short_users[-1])
+                continue
             users, items = [p[f"users_{t}"]], [p[f"items_{t}"]]
             for _ in range(model.layers):
                 user, item = users[-1], items[-1]
@@ -41,12 +46,18 @@ class Reference:
 
     def long_term(self, p, short):
         nodes = np.stack(list(gru(p["gru"], short)) if self.model.gru else short, axis=1)
-        return np.array([(self.attend(p, x) if self.model.interval_attention else x).sum(0) for x in nodes])
+        long = np.array([(self.attend(p, x) if self.model.interval_attention else x).sum(0) for x in nodes])
+        return np.mean(short, axis=0) + p["gain"] * long if self.model.residual else long
 
     def scores(self, user, history):
         vector = self.long_users[user] if user >= 0 else 0
         history = history[-self.model.history :]
-        if self.model.instance_level:
+        if self.model.blocks:
+            states = self.long_items[history] * 8**0.5 + self.p["positions"][: len(history)]
+            for block in range(self.model.blocks):
+                states = transformer_block(self.p[f"transformer_{block}"], states, heads=2)
+            vector = vector + layer_norm(self.p["norm"], states[-1])
+        elif self.model.instance_level:
             sequence = self.long_items[history] + self.p["positions"][: len(history)][::-1]
             for layer in range(self.model.attention_layers):
                 sequence = sequence + leaky(
@@ -86,6 +97,7 @@ def interval_matrices(log, count):
         {},
         {"gru": False, "layer_norm": True, "personal_weights": False, "attention_layers": 2, "cosine": 5.0},
         {"intervals": 1, "interval_attention": False, "instance_level": False, "layers": 1},
+        {"smoothing": 0.7, "residual": True, "blocks": 2, "intervals": 2},
     ],
     ids=str,
 )

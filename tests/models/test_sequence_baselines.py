@@ -60,12 +60,7 @@ def test_one_pass_scores_each_prefix_as_if_it_stood_alone(model, reference):
 
     run.assert_scores([(-1, history) for history in HISTORIES], [scores(h[-5:]) for h in HISTORIES])
 
-    batch, margins = run.batch, []
-    for row in np.flatnonzero(batch.valid):
-        line = np.arange(row // 5 * 5, row + 1)
-        of_row = scores(batch.queries.history.ravel()[line[batch.owners[line] == batch.owners[row]]])
-        margins.append(of_row[batch.targets[row]] - of_row[batch.negatives.items[row]])
-    run.assert_terms(rank=np.logaddexp(0, -np.array(margins)).mean())
+    run.assert_terms(rank=np.logaddexp(0, -run.margins(lambda row: scores(row[1]))).mean())
 
 
 def test_item_knn_counts_only_a_users_latest_items():

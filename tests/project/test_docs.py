@@ -93,6 +93,15 @@ def test_the_example_that_swaps_a_loss(capsys, short_epochs):
 
 
 @pytest.mark.slow
+def test_the_example_of_a_paper(tmp_path, monkeypatch, short_epochs):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example := ROOT / "examples/a_paper.py"))
+    latex = read(tmp_path / "table.tex")
+    assert len(read(example).splitlines()) < 60 and r"\multicolumn{2}{c}{By time}" in latex
+    assert latex.count(r"\textbf") >= 4 and "Gain of Ours" in latex
+
+
+@pytest.mark.slow
 def test_the_example_loop_learns_and_vmap_repeats_it():
     found = runpy.run_path(str(ROOT / "examples/own_loop.py"))
     losses, by_seed = found["losses"], found["by_seed"]

@@ -12,7 +12,7 @@ import hgrec_jax as hg
 from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.blend_config import resolve_run
 from hgrec_jax.training.experiment import read_config
-from hgrec_jax.training.step import _apply_loss
+from hgrec_jax.training.objective import _apply_loss
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from servers import items, served_by
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,7 +25,8 @@ def test_the_pins_lie_in_the_supported_ranges():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lines = (ROOT / "requirements.txt").read_text().splitlines()
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    for wanted in map(Requirement, project["dependencies"] + project["optional-dependencies"]["test"]):
+    extras = project["optional-dependencies"]
+    for wanted in map(Requirement, project["dependencies"] + extras["test"] + extras["serve"]):
         assert pins[wanted.name] in wanted.specifier
 
 
@@ -61,6 +63,10 @@ def test_a_wheel_runs_an_experiment_outside_the_checkout(tmp_path, ring_events):
     assert (result["model"], result["protocol"]["queries"]) == ("SelfGNN", 61)
     lists = hgrec("recommend runs/mine --users 1,2 -k 3").splitlines()
     assert len(lists) == 7 and all(line.endswith(",model") for line in lists[1:])
+    with served_by(
+        [site / "bin/hgrec"], "runs/mine", cwd=work, env=os.environ | {"PYTHONPATH": str(site)}
+    ) as client:
+        assert items(client.get("/recommend", user=1, k=3)) == [line.split(",")[2] for line in lists[1:4]]
 
 
 @pytest.mark.parametrize("extra", ["cuda", "cuda12"])

@@ -13,6 +13,7 @@ PACKAGE = Path(__file__).parents[2] / "hgrec_jax"
 LAYERS = [
     ["__main__"],
     ["cli"],
+    ["server"],
     ["__init__"],
     ["plots", "testing", "extend"],
     ["auto"],

@@ -17,6 +17,7 @@ from hgrec_jax.protocols.splits import TRAIN
 from hgrec_jax.studies import compare as compare_module
 from hgrec_jax.studies import markup
 from hgrec_jax.studies.comparison import Comparison, Run
+from hgrec_jax.studies.paper_table import Columns, PaperTable
 from hgrec_jax.studies.significance import half_interval, holm
 
 
@@ -79,7 +80,7 @@ def test_equal_systems_are_called_different_at_the_stated_rate(systems, queries_
         for number in range(systems):
             # A system gets all of a user's queries right or all wrong: the hardest case for the test.
             hits = 1.0 * (rng.random(200) < ease + gain * number)[users]
-            summary = {"metrics": {"hit@1": hits.mean()}, "seconds": 0}
+            summary = {"metrics": {"hit@1": hits.mean()}, "validation": {}, "seconds": 0}
             runs.append(Run(str(number), 0, summary, pd.DataFrame({"user": users, "hit@1": hits})))
         return min(Comparison(runs, ["hit@1"], "0", {})._p_values().values()) < 0.05
 
@@ -153,7 +154,7 @@ def test_labels_stay_text():
         Cells().feed(page)
         assert LABEL in shown
     escaped = r"{[}a\_b] \& 5\% \$ \textbackslash{}x\{\} y \\"
-    assert f" {escaped}" in markup.latex([["h"], ["[a_b] & 5% $ \\x{}\ny"]], []).splitlines()
+    assert escaped in markup.latex([["h"], ["[a_b] & 5% $ \\x{}\ny"]], []).splitlines()
 
 
 @pytest.mark.parametrize("name", ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"])
@@ -190,7 +191,7 @@ def test_the_command(hgrec, refusal, tmp_path, monkeypatch):
         "config = {'data': lambda: hg.split(hg.datasets.load('demo')), 'model': hg.models.ItemKNN()}"
     )
     out = hgrec("compare knn.py --sweep model.decay=0.1,1 --by history --format latex --plot a.svg").out
-    assert out.count(r"\begin{tabular}") == 2 and re.search(r"\n model.decay=1 +& 0\.", out)
+    assert out.count(r"\begin{tabular}") == 2 and re.search(r"\nmodel.decay=1 & \\\w+\{0\.", out)
     assert "<svg" in (tmp_path / "a.svg").read_text()
     assert "no listed ablations" in refusal("compare knn.py --ablations")
     assert "did you mean 'decay'" in refusal("compare knn.py --sweep model.decy=1")
@@ -206,3 +207,33 @@ def test_the_pictures_show_the_figures(table, ring_result):
     panels = {axes.get_title(): axes for axes in hg.plots.training_curves(ring_result).axes}
     assert panels.keys() == {"loss/rank", "loss/l2", "validation"}
     np.testing.assert_allclose(panels["loss/rank"].lines[0].get_ydata(), ring_result.history["loss/rank"])
+
+
+def test_a_table_shows_validation_scores_and_names_their_best(configs, table):
+    expected = hg.train_and_eval(configs["kNN"]).validation["ndcg@10"]
+    assert table.to_frame().loc["kNN", "validation ndcg@10"] == expected
+    best = table.runs.groupby("label")["validation ndcg@10"].mean().idxmax()
+    assert f"{expected:.4f}" in repr(table) and repr(table).endswith(f"Its best is {best}")
+
+
+def test_a_papers_table_spans_data_sets_and_marks_the_best():
+    def part(**scores):
+        frame = pd.DataFrame(scores, ["hit@5", "gini@5"]).T
+        return Columns(frame, frame.map("{:.2f}".format), frame["hit@5"] * 10, "a_1", [])
+
+    parts = {
+        "X & Y": part(a_1=[0.6, 0.9], b=[0.5, 0.8], c=[0.5, 0.6]),
+        "Z": part(a_1=[0.1, 0.3], c=[0.2, 0.6]),
+    }
+    assert PaperTable(parts).to_latex().splitlines()[2:-2] == [
+        r" & \multicolumn{2}{c}{X \& Y} & \multicolumn{2}{c}{Z} \\",
+        r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}",
+        r" & hit@5 & gini@5 & hit@5 & gini@5 \\",
+        r"\midrule",
+        r"a\_1 & \textbf{0.60} & 0.90 & \underline{0.10} & \textbf{0.30} \\",
+        r"b & \underline{0.50} & \underline{0.80} &  &  \\",
+        r"c & \underline{0.50} & \textbf{0.60} & \textbf{0.20} & \underline{0.60} \\",
+        r"\midrule",
+        r"Gain of a\_1 & +20.0\% & -50.0\% & -50.0\% & +50.0\% \\",
+    ]
+    assert "hit@5 & gini@5 & seconds & hit@5" in PaperTable(parts).to_latex(seconds=True)

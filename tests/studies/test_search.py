@@ -15,11 +15,18 @@ def not_finite(scores, labels, where):
 def test_a_search_finds_the_best_on_validation_alone_and_prunes(ring_config, monkeypatch):
     parts, holdout = set(), evaluator.holdout
     monkeypatch.setattr(evaluator, "holdout", lambda *given: parts.add(given[1]) or holdout(*given))
-    space = {"learning_rate": [1e-6, 0.05], "losses.rank": [hg.losses.softmax] * 3 + [not_finite]}
+    space = {"learning_rate": [1e-6, 0.05], "losses.rank": [hg.losses.softmax] * 5 + [not_finite]}
     found = hg.search(ring_config, space, 12)
     assert parts == {VALIDATION} and set(found.trials["state"]) == {"complete", "pruned", "fail"}
     assert found.values == {"learning_rate": 0.05, "losses.rank": hg.losses.softmax}
     assert hg.train_and_eval(found.config).validation["ndcg@10"] == found.score
+
+
+def test_a_grid_is_tried_once_and_whole(ring_config):
+    space = {"model.neighbors": (1, 3), "model.decay": [0.5, 1.0]}
+    trials = hg.search(ring_config | {"model": hg.models.ItemKNN()}, space, 8).trials
+    cells = sorted(zip(trials["model.neighbors"], trials["model.decay"], strict=True))
+    assert cells == [(neighbors, decay) for neighbors in (1, 2, 3) for decay in (0.5, 1.0)]
 
 
 def test_an_interrupted_search_goes_on_and_a_changed_one_is_refused(ring_config, tmp_path):

@@ -24,7 +24,7 @@ ACCELERATORS = ["cuda", "tpu"]
 
 def exported_step(run):
     optimizer = optax.with_extra_args_support(optax.adam(0.1))
-    state = State(run.params, jax.eval_shape(optimizer.init, run.params), np.zeros(2, np.uint32))
+    state = State(run.params, jax.eval_shape(optimizer.init, run.params), np.zeros(2, np.uint32), None)
     steps = make_steps(run.settings, optimizer, run.params)
     return jax.export.export(steps, platforms=ACCELERATORS)(
         state, run.graphs, jax.tree.map(lambda leaf: leaf[None], run.batch), 1

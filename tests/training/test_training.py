@@ -17,7 +17,7 @@ from hgrec_jax.protocols.splits import TEST, VALIDATION
 from hgrec_jax.training import loop
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import with_changes
-from hgrec_jax.training.step import _apply_loss
+from hgrec_jax.training.objective import _apply_loss
 
 
 @pytest.fixture
@@ -189,9 +189,9 @@ def test_the_test_part_is_scored_once_and_last(run, monkeypatch):
             super().__init__(split, part, *args, **options)
             self.part = part
 
-        def scores(self, scorer, metrics):
+        def scores(self, scorer, metrics, **options):
             scored.append((self.part, type(scorer.model).__name__))
-            return super().scores(scorer, metrics)
+            return super().scores(scorer, metrics, **options)
 
     monkeypatch.setattr("hgrec_jax.training.run.Evaluator", Spy)
     run()

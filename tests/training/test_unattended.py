@@ -192,7 +192,12 @@ def test_a_new_model_never_stands_beside_the_old_runs_records(hgrec, monkeypatch
     with pytest.raises(SystemExit):
         hgrec("train events.csv --model itemknn --out model")
     assert "ItemKNN" in repr(hg.load("model"))
-    assert {path.name for path in Path("model").iterdir()} == {".lock", "model.npz", "versions.json"}
+    assert {path.name for path in Path("model").iterdir()} == {
+        ".lock",
+        "model.npz",
+        "runs.jsonl",
+        "versions.json",
+    }
 
 
 @pytest.mark.parametrize(

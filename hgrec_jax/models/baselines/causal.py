@@ -15,12 +15,13 @@ from hgrec_jax.fields import Positive, Rate, Size
 from hgrec_jax.graphs.features import item_features
 from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup
 from hgrec_jax.layers.item_encoder import with_features
-from hgrec_jax.models.contract import Graphs, Model, recent_items
+from hgrec_jax.models.contract import Graphs, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.repeats import ModelWithRepeats, RepeatBonus
 from hgrec_jax.models.terms import Term
 
 
-class CausalModel(Model):
+class CausalModel(ModelWithRepeats):
     """`graphs` is `{"counts": [items]}`, which only gives the catalogue's size. Queries use `history`."""
 
     dim: Size = 64
@@ -33,6 +34,9 @@ class CausalModel(Model):
     def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
         """From `[lines, length, d]` to the same shape. Each run of equal `segments` is a sequence."""
         raise NotImplementedError
+
+    def setup(self) -> None:
+        self.repeat_bonus = RepeatBonus()
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(train, steps=1200)
@@ -56,9 +60,16 @@ class CausalModel(Model):
     def item_vectors(self, encoded: jax.Array, items: jax.Array | None = None) -> jax.Array:
         return cosine_scaled(lookup(encoded, items), self.cosine)
 
-    def terms(self, encoded: jax.Array, batch: Batch) -> dict[str, Term]:
+    def batch_vectors(self, encoded: jax.Array, batch: Batch) -> jax.Array:
+        """Each position of each line is a row."""
         lines = batch.queries.history
         events = emphasized(lookup(encoded, lines), batch.queries.weights)
         states = self.states(events, jnp.reshape(batch.owners, lines.shape))
-        vectors = cosine_scaled(states.reshape(-1, self.dim), self.cosine)
-        return {"rank": self.rank_term(encoded, batch, vectors)}
+        return cosine_scaled(states.reshape(-1, self.dim), self.cosine)
+
+    def terms(self, encoded: jax.Array, batch: Batch) -> dict[str, Term]:
+        vectors, lines = self.batch_vectors(encoded, batch), batch.queries.history
+        owners = jnp.reshape(batch.owners, lines.shape)
+        so_far = (owners[:, None] == owners[..., None]) & jnp.tri(lines.shape[1], dtype=bool)
+        histories = jnp.where(so_far, lines[:, None], -1).reshape(len(vectors), -1)
+        return {"rank": self.rank_with_repeats(encoded, batch, vectors, histories, len(encoded))}

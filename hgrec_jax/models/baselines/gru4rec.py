@@ -16,6 +16,7 @@ class GRU4Rec(CausalModel):
     tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.3, "history": 20}
 
     def setup(self) -> None:
+        super().setup()
         self.from_item = Linear(3 * self.dim)
         self.from_state = self.param("from_state", nn.initializers.orthogonal(), (self.dim, 3 * self.dim))
 

@@ -3,15 +3,19 @@
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 
 from hgrec_jax import losses
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.samplers import Pairs, Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Count
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
-from hgrec_jax.layers.item_encoder import without_new_items
+from hgrec_jax.layers.item_encoder import of_new_items, without_new_items
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.contract import Graphs
+from hgrec_jax.models.hidden_targets import can_be_hidden, graphs_without_targets
 from hgrec_jax.models.recipes import dot_product_recipe
 
 
@@ -19,6 +23,9 @@ class LightGCN(MatrixFactorization):
     """The vectors are the mean of layers `0..layers` of propagation on the normalised graph."""
 
     layers: Count = 3
+    own_embedding: bool = True
+    # Training only.
+    hide_targets: bool = False
 
     repeated: ClassVar = ("layers",)
     tuned_fields: ClassVar = {}
@@ -28,10 +35,24 @@ class LightGCN(MatrixFactorization):
             train, learning_rate=0.1, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.008}
         )
 
-    def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
+    def examples(self, train: Interactions) -> Sampler:
+        return Pairs(train, among=can_be_hidden(train) if self.hide_targets else None)
+
+    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
+        return graphs_without_targets(graphs, batch) if self.hide_targets else graphs
+
+    def encode(self, graphs: Graphs) -> Any:
         graph = normalize(without_new_items(graphs, graphs["interactions"]))
-        user_sum, item_sum = users, items = super().encode(graphs)
+        layers = [self.embeddings(graphs)]
         for _ in range(self.layers):
-            users, items = propagate(graph, items), propagate(graph.T, users)
-            user_sum, item_sum = user_sum + users, item_sum + items
-        return user_sum / (self.layers + 1), item_sum / (self.layers + 1)
+            users, items = layers[-1]
+            layers.append((propagate(graph, items), propagate(graph.T, users)))
+        return self.layer_means(graphs, layers)
+
+    def layer_means(self, graphs: Graphs, layers: list[tuple[jax.Array, jax.Array]]) -> tuple[Any, Any]:
+        """Of the users and of the items. Without `own_embedding`, layer 0 counts only for new items."""
+        count = len(layers)
+        if self.layers and not self.own_embedding:
+            layers, count = [(jnp.zeros(()), of_new_items(graphs, layers[0][1])), *layers[1:]], count - 1
+        users, items = (sum(side[1:], side[0]) / count for side in zip(*layers, strict=True))
+        return users, items

@@ -42,14 +42,17 @@ class MatrixFactorization(Model):
     def examples(self, train: Interactions) -> Sampler:
         return Pairs(train)
 
+    def encode(self, graphs: Graphs) -> Any:
+        return self.embeddings(graphs)
+
     @nn.compact
-    def encode(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
+    def embeddings(self, graphs: Graphs) -> tuple[jax.Array, jax.Array]:
         (n_users, n_items), start = graphs["interactions"].shape, nn.initializers.normal(0.05)
         users = self.param("users", start, (n_users, self.dim))
         return users, with_features(self, graphs, self.param("items", start, (n_items, self.dim)))
 
     def query_vectors(self, encoded: tuple[jax.Array, jax.Array], queries: Queries) -> jax.Array:
-        users, items = (partial(lookup, table) for table in encoded)
+        users, items = (partial(lookup, table) for table in encoded[:2])
         return cosine_scaled(user_or_history(self, queries, users, items), self.cosine)
 
     def item_vectors(self, encoded: tuple[jax.Array, jax.Array], items: jax.Array | None = None) -> jax.Array:

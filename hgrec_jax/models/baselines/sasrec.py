@@ -4,11 +4,9 @@ from typing import ClassVar
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
 from hgrec_jax.fields import Size
-from hgrec_jax.layers.arrays import lookup
-from hgrec_jax.layers.modules import TransformerBlock, dropout
+from hgrec_jax.layers.modules import TransformerBlock, causal_states
 from hgrec_jax.models.baselines.causal import CausalModel
 from hgrec_jax.models.contract import check_heads
 
@@ -28,14 +26,12 @@ class SASRec(CausalModel):
         check_heads(self)
 
     def setup(self) -> None:
+        super().setup()
         self.positions = self.param("positions", nn.initializers.normal(0.05), (self.history, self.dim))
         self.transformer = [TransformerBlock(self.heads, self.dropout) for _ in range(self.blocks)]
         self.norm = nn.LayerNorm()
 
     def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
-        allowed = (segments[:, None] == segments[..., None]) & jnp.tri(segments.shape[1], dtype=bool)
-        positions = lookup(self.positions, allowed.sum(axis=-1) - 1)
-        states = dropout(self, items * self.dim**0.5 + positions, self.dropout)
-        for block in self.transformer:
-            states = block(states, allowed)
-        return self.norm(states)
+        return self.norm(
+            causal_states(self, self.transformer, self.positions, items * self.dim**0.5, segments)
+        )

@@ -1,0 +1,83 @@
+"""A learned bonus for the items that a history already holds, which a dot product cannot single out."""
+
+from dataclasses import field
+from functools import partial, reduce
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from hgrec_jax.batching.batches import Batch
+from hgrec_jax.batching.queries import Queries
+from hgrec_jax.layers.arrays import dot_scores, for_each_row, steps_back
+from hgrec_jax.layers.modules import Linear
+from hgrec_jax.models.contract import Model, recent_items
+from hgrec_jax.models.terms import FixedCandidates, Term, ranking_term
+
+_GAIN = 10  # a short run's small steps could not otherwise reach a bonus of several logits
+
+
+class RepeatBonus(nn.Module):
+    """A small network of an item's score, its count, its latest place, and the history's length."""
+
+    @nn.compact
+    def __call__(self, history: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The history with each item at its latest place alone, and the bonus there."""
+        real = history >= 0
+        same, back = history[..., None] == history[:, None], steps_back(real)
+        is_latest = real & ~jnp.triu(same, 1).any(axis=-1)
+        length = real.sum(axis=1, keepdims=True)
+        facts = scores / 10, back == 0, jnp.log1p(back), jnp.log(same.sum(axis=-1)), jnp.log1p(length)
+        hidden = jnp.tanh(Linear(16, name="hidden")(jnp.stack(jnp.broadcast_arrays(*facts), axis=-1)))
+        bonus = _GAIN * Linear(1, kernel_init=nn.initializers.zeros, name="output")(hidden)[..., 0]
+        return jnp.where(is_latest, history, -1), bonus
+
+
+class ModelWithRepeats(Model):
+    """With `repeats`, its `setup` makes a `repeat_bonus`, which is added to the dot products."""
+
+    repeats: bool = field(default=False, kw_only=True)
+
+    def score(self, encoded: Any, queries: Queries, items: jax.Array | None = None) -> jax.Array:
+        if not self.repeats:
+            return super().score(encoded, queries, items)
+        vectors, history = self.query_vectors(encoded, queries), recent_items(self, queries)
+        own, bonus = self.repeat_bonus(history, dot_scores(vectors, self.candidate_vectors(encoded, history)))
+        return _with_bonus(dot_scores(vectors, self.candidate_vectors(encoded, items)), items, own, bonus)
+
+    def rank_with_repeats(
+        self, encoded: Any, batch: Batch, vectors: jax.Array, history: jax.Array, n_items: int
+    ) -> Term:
+        """The ranking term, where `history` has a row for each of the batch's.
+
+        Drawn negatives would seldom be a row's own items, so those are always among its negatives.
+        """
+        if not self.repeats:
+            return self.rank_term(encoded, batch, vectors)
+
+        def score(items: jax.Array | None) -> jax.Array:
+            return dot_scores(vectors, self.item_vectors(encoded, items))
+
+        own, bonus = self.repeat_bonus(history, own_scores := score(history))
+        if (drawn := batch.negatives.items) is None:
+            return ranking_term(batch, partial(_with_bonus, score(None), own=own, bonus=bonus))
+        # A drawn item stands for many that were not drawn, and an own item for itself alone.
+        own_scores += bonus + jnp.log(drawn.shape[-1] / n_items)
+        is_drawn_own = reduce(jnp.logical_or, _matches(drawn, own))
+        return ranking_term(batch, score, FixedCandidates(own, own_scores, is_drawn_own))
+
+
+def _matches(items: jax.Array, own: jax.Array) -> list[jax.Array]:
+    """For each place of `own`, `[rows, n]` flags for the candidates that are its item."""
+    items = items if items.ndim == 1 else for_each_row(items, len(own))
+    return [(items == column[:, None]) & (column[:, None] >= 0) for column in own.T]
+
+
+def _with_bonus(scores: jax.Array, items: jax.Array | None, own: jax.Array, bonus: jax.Array) -> jax.Array:
+    if items is None:
+        cells = scores.at[jnp.arange(len(own))[:, None], own]
+        return cells.add(bonus, mode="drop", wrap_negative_indices=False)
+    return scores + sum(
+        flags * column[:, None] for flags, column in zip(_matches(items, own), bonus.T, strict=True)
+    )

@@ -1,0 +1,118 @@
+"""The routes, and what is refused before a request reaches them."""
+
+import asyncio
+import json
+import queue
+import secrets
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.server import schemas
+from hgrec_jax.server.served_model import Asked
+from hgrec_jax.server.service import Service
+from hgrec_jax.training.run_folder import installed_version
+
+
+class _Json(JSONResponse):
+    """In ASCII, so that any id can be written, and marked so that no browser takes one for a page."""
+
+    def __init__(
+        self, content: Any, status_code: int = 200, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(content, status_code, {"X-Content-Type-Options": "nosniff", **(headers or {})})
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":")).encode()
+
+
+def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) -> ASGIApp:
+    """With a `token`, lists need it. With `hosts`, a request must be addressed to one of those names."""
+    app = FastAPI(title="hgrec", version=installed_version("hgrec_jax"), redoc_url=None)
+
+    async def has_token(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
+        if given is None or not secrets.compare_digest(given.credentials.encode(), str(token).encode()):
+            raise HTTPException(
+                401, "send the header Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"}
+            )
+
+    async def listed(asked: Asked) -> _Json:
+        try:
+            return _Json({"items": await asyncio.wrap_future(service.ask(asked))})
+        except queue.Full:
+            cause = f"{schemas.MOST_WAITING} requests are waiting already; try again"
+            return _Json({"detail": cause}, 503, {"Retry-After": "1"})
+        except HgrecError as error:
+            return _Json({"detail": str(error)}, 422)
+
+    of_lists: dict[str, Any] = {
+        "response_model": schemas.Listed,
+        "responses": {code: {"model": schemas.Refusal} for code in (400, 401, 403, 413, 422, 503)},
+        "dependencies": [] if token is None else [Depends(has_token)],
+    }
+
+    @app.get("/recommend", **of_lists)
+    async def for_a_user(asked: Annotated[schemas.ForUser, Query()]) -> _Json:
+        return await listed(asked)
+
+    @app.post("/recommend", **of_lists)
+    async def for_a_history(asked: schemas.ForHistory) -> _Json:
+        return await listed(asked)
+
+    @app.get("/similar", **of_lists)
+    async def similar_items(asked: Annotated[schemas.ForItem, Query()]) -> _Json:
+        return await listed(asked)
+
+    @app.get("/health")
+    async def health() -> schemas.Health:
+        model = service.model
+        return schemas.Health(status="ok", model=model.name, loaded=model.loaded, stale=service.stale)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> _Json:
+        causes = (f"{'.'.join(map(str, own['loc']))}: {own['msg']}" for own in error.errors()[:3])
+        return _Json({"detail": "; ".join(causes)[:1000]}, 422)
+
+    return _guarded(app, hosts)
+
+
+def _guarded(app: ASGIApp, hosts: frozenset[str] | None) -> ASGIApp:
+    too_large = f"the body is larger than {schemas.MOST_BODY_BYTES:,} bytes"
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        headers, received = dict(scope["headers"]), 0
+
+        async def counted() -> Message:
+            """A body that comes in chunks states no length."""
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > schemas.MOST_BODY_BYTES:
+                raise HTTPException(413, too_large)
+            return message
+
+        # A web page can point its own name at a visitor's loopback address, and read what is served there.
+        if (
+            hosts is not None
+            and _host_name(headers.get(b"host", b"localhost").decode("latin-1")) not in hosts
+        ):
+            cause = "this server answers only to localhost; start it with a token or with --open"
+            await _Json({"detail": cause}, 403)(scope, receive, send)
+        elif int(headers.get(b"content-length", 0)) > schemas.MOST_BODY_BYTES:
+            await _Json({"detail": too_large}, 413)(scope, receive, send)
+        else:
+            await app(scope, counted, send)
+
+    return guarded
+
+
+def _host_name(header: str) -> str:
+    name, _, port = header.rpartition(":")
+    return (name if port.isdecimal() else header).strip("[]").lower()

@@ -1,0 +1,127 @@
+"""From checked requests to lists of item numbers. Several requests can share the device's calls."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hgrec_jax.data.histories import joined
+from hgrec_jax.data.ids import NONE
+from hgrec_jax.scoring.lists import USUAL_K, Mask, Ranking
+from hgrec_jax.serving.item_rules import Cap
+from hgrec_jax.serving.reasons import reasons
+
+Lists = tuple[np.ndarray, np.ndarray, np.ndarray]  # as `Ranking.served_items` gives them
+
+
+class Answer(NamedTuple):
+    """Each is `[queries, k]`. A list that is short ends in the item NONE."""
+
+    items: np.ndarray
+    scores: np.ndarray
+    popular: np.ndarray
+    because: np.ndarray | None
+
+    def columns(self, ids: np.ndarray) -> dict[str, np.ndarray]:
+        """A row for each listed item, in raw ids."""
+        listed = self.items != NONE
+        columns = {
+            "item": ids[self.items[listed]],
+            "score": self.scores[listed],
+            "source": np.array(["model", "popular"], object)[self.popular[listed].astype(int)],
+        }
+        if self.because is None:
+            return columns
+        return columns | {"because": np.where(self.because == NONE, "", ids[self.because])[listed]}
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """`labels` has each query's value in the column `query`."""
+
+    ranking: Ranking
+    labels: np.ndarray
+    k: int = 10
+    caps: Sequence[Cap] = ()
+    because: bool = False
+
+    def masked(self, masks: Iterable[Mask]) -> "Request":
+        return replace(self, ranking=replace(self.ranking, masks=[*self.ranking.masks, *masks]))
+
+    def take(self, rows: np.ndarray) -> "Request":
+        return replace(self, ranking=self.ranking.take(rows), labels=self.labels[rows])
+
+    @property
+    def depth(self) -> int:
+        """How far down the ranking it looks at first."""
+        return max(self.k, USUAL_K) if self.caps else self.k
+
+    def answer(self, best: Lists | None = None) -> Answer:
+        """`best` has at least the first `depth` items of each query, if they have been found already."""
+        best = best or self.ranking.served_items(self.depth)
+        items, scores, popular = self._capped(best) if self.caps else (part[:, : self.k] for part in best)
+        if not self.because:
+            return Answer(items, scores, popular, None)
+        scorer = self.ranking.scorer.for_lists(self.ranking.exclude_seen)
+        found = reasons(scorer, self.ranking.histories, items)
+        return Answer(items, scores, popular, np.where(popular, NONE, found))
+
+    def _capped(self, best: Lists) -> Lists:
+        """Lists that the caps leave short are asked again, without the categories that are full."""
+        shape = len(self.labels), min(self.k, best[0].shape[1])
+        lists = np.full(shape, NONE, np.int32), np.zeros(shape, np.float32), np.zeros(shape, bool)
+        rows = np.arange(shape[0])
+        while True:
+            for place, row in enumerate(rows):
+                chosen = lists[0][row][lists[0][row] != NONE]
+                added = _within_caps(self.caps, chosen, best[0][place], shape[1])
+                for own, found in zip(lists, best, strict=True):
+                    own[row, len(chosen) : len(chosen) + len(added)] = found[place, added]
+            if len(rows := rows[(lists[0][rows, -1] == NONE) & (best[0][:, -1] != NONE)]) == 0:
+                return lists
+            rest = self.masked([lambda block: np.stack([self._closed(chosen) for chosen in lists[0][block]])])
+            best = rest.ranking.take(rows).served_items(self.depth)
+
+    def _closed(self, chosen: np.ndarray) -> np.ndarray:
+        """The bits of the items that a list with these can no longer take."""
+        closed = np.zeros(self.ranking.scorer.n_items, bool)
+        closed[chosen := chosen[chosen != NONE]] = True
+        for categories, most in self.caps:
+            used, counts = np.unique(categories[chosen], return_counts=True)
+            closed |= np.isin(categories, used[(counts >= most) & (used != NONE)])
+        return np.packbits(closed)
+
+
+def _within_caps(caps: Sequence[Cap], chosen: np.ndarray, offered: np.ndarray, k: int) -> list[int]:
+    """The places of the offered items that a list takes, in order, after those that it has."""
+    counts, places = [Counter(cap.categories[chosen].tolist()) for cap in caps], []
+    offered = offered[offered != NONE]
+    for place, own in enumerate(zip(*(cap.categories[offered].tolist() for cap in caps), strict=True)):
+        if len(chosen) + len(places) == k:
+            break
+        if all(
+            name == NONE or count[name] < cap.most for cap, count, name in zip(caps, counts, own, strict=True)
+        ):
+            places.append(place)
+            for count, name in zip(counts, own, strict=True):
+                count[name] += 1
+    return places
+
+
+def best_together(requests: Sequence[Request]) -> list[Lists]:
+    """The `best` of requests of one query each, from one ranking for all that have the same scorer."""
+    kinds, found = defaultdict(list), {}
+    for request in requests:
+        kinds[request.ranking.scorer, request.ranking.exclude_seen].append(request)
+    for (scorer, exclude_seen), alike in kinds.items():
+        bits = np.zeros((len(alike), -(-scorer.n_items // 8)), np.uint8)
+        for row, request in enumerate(alike):
+            for mask in request.ranking.masks:
+                bits[row : row + 1] |= mask(np.zeros(1, int))
+        histories = joined([request.ranking.histories for request in alike])
+        ranking = Ranking(scorer, histories, exclude_seen, [bits.__getitem__])
+        items, scores, popular = ranking.served_items(max(request.depth for request in alike))
+        found |= {request: (items[[row]], scores[[row]], popular[[row]]) for row, request in enumerate(alike)}
+    return [found[request] for request in requests]
