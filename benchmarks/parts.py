@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import optax
 from measuring import hardware
 from pages import ROOT, rewrite
 from result_tables import PAGE, markdown, summary_file
@@ -34,6 +35,16 @@ def new_york(model: object, split: str = "leave_last_out", noise: float = 0, **o
     return list(hg.studies.with_noise(config, [noise]).values())[-1] if noise else config
 
 
+def with_slow_heads(learning_rate: float, steps_per_epoch: int, epochs: int) -> optax.GradientTransformation:
+    """At the embeddings' rate, SHT's solidity saturates at one value for all edges, and the term is dead."""
+
+    def is_head(variables: dict) -> dict:
+        return {"params": {name: name.startswith(("solidity", "meta")) for name in variables["params"]}}
+
+    adam = hg.optimizers.adam_cosine(learning_rate, steps_per_epoch, epochs)
+    return optax.chain(adam, optax.masked(optax.scale(0.03), is_head))
+
+
 class Trial(NamedTuple):
     """`weights` has a value for each of the part's terms. Each of `factors` multiplies them all."""
 
@@ -53,7 +64,7 @@ TRIALS = {
     ),
     "SHT's solidity": Trial(
         "New York, random split, 25% noise",
-        lambda: new_york(hg.models.SHT.tuned(), "random", noise=0.25),
+        lambda: new_york(hg.models.SHT.tuned(), "random", noise=0.25) | {"optimizer": with_slow_heads},
         {"solidity": 1},
         (1e-4, 1e-3, 1e-2),
     ),
@@ -74,13 +85,13 @@ TRIALS = {
 
 def tested(config: dict, seed: int) -> dict:
     result = hg.train_and_eval(config | {"seed": seed, "metrics": ["ndcg@10"]})
-    queries, best = result.queries, result.history.iloc[result.best_epoch - 1]
+    queries, shares = result.queries, result.history.filter(like="share/").median()
     is_sparse = queries["history"] <= np.quantile(queries["history"], 0.25)
     return {
         "all": result.metrics["ndcg@10"],
         "sparse": queries["ndcg@10"][is_sparse].mean(),
         "validation": result.validation["ndcg@10"],
-        "shares": {name[6:]: share for name, share in best.items() if name.startswith("share/")},
+        "shares": {name.removeprefix("share/"): share for name, share in shares.items()},
     }
 
 

@@ -22,11 +22,28 @@ AS_DHCN = "model.dim=96 model.cosine=14 model.dropout=0.2 negatives.shared=2048 
 NO_TIMES = "model.decay=1 model.history=200"
 KNN_ON_GOWALLA = "model.shrink=0 model.to_power=0.3 model.user_power=0.5 model.neighbors=800"
 MF_ON_GOWALLA = "model.cosine=none loss_weights.l2=0.03 learning_rate=0.03 epochs=10"
+SHARED = "negatives.shared=128 negatives.groups=32 eval_negatives=none"
+# Each paper's model without our own changes to its equations, and with the sizes that suit it then.
+PLAIN = {
+    "SelfGNN": "model.smoothing=none model.residual=false model.blocks=0 model.layers=3 model.heads=2 "
+    "model.history=4 model.edge_dropout=0.4 model.dropout=0.3",
+    "DHCN": "model.repeats=false model.hide_targets=false model.history=16",
+    "HyperRec": "model.smoothing=none model.trend=false model.periods=4",
+    "SHT": "model.hide_targets=false",
+}
 COUNTING = ("Transitions", "GraphFilter")
 
 
-def blends(experiment: str) -> dict[str, Row]:
-    return {"Blend": Row(experiment), "Auto": Row(experiment, model="auto")}
+def and_plain(label: str, row: Row, more: str = "") -> dict[str, Row]:
+    return {
+        label: row,
+        f"Plain {label}": row._replace(changes=f"{PLAIN[label.removeprefix('S²-')]} {more}".strip()),
+    }
+
+
+def blends(experiment: str, plain_member: str = "") -> dict[str, Row]:
+    changes = (f"members.{plain_member.lower()}.{change}" for change in PLAIN.get(plain_member, "").split())
+    return {"Blend": Row(experiment, " ".join(changes)), "Auto": Row(experiment, model="auto")}
 
 
 def beside_hgcl(experiment: str, batch_size: int, ranking: str = "") -> dict[str, Row]:
@@ -56,18 +73,27 @@ TABLES = {
     "demo": (AT_10, {"SelfGNN": Row("selfgnn_demo")}),
     "nyc": (
         AT_10,
-        blends("blend_gowalla_nyc")
-        | {"SelfGNN": Row("selfgnn_gowalla_nyc_tuned")}
-        | beside("selfgnn_gowalla_nyc_tuned", "HyperRec", *SEQUENCE_BASELINES)
+        blends("blend_gowalla_nyc", "HyperRec")
+        | and_plain("SelfGNN", Row("selfgnn_gowalla_nyc_tuned"))
+        | and_plain("HyperRec", Row("selfgnn_gowalla_nyc_tuned", model="HyperRec"))
+        | beside("selfgnn_gowalla_nyc_tuned", *SEQUENCE_BASELINES)
         | {"HGCL": Row("hgcl_gowalla_nyc")}
-        | beside("selfgnn_gowalla_nyc_tuned", "SHT", "LightGCN", "MatrixFactorization", "EASE", *COUNTING),
+        | and_plain("SHT", Row("selfgnn_gowalla_nyc_tuned", model="SHT"))
+        | beside("selfgnn_gowalla_nyc_tuned", "XSimGCL", "MHCN")
+        | {
+            "LightGCN, hidden targets": Row(
+                "selfgnn_gowalla_nyc_tuned", "model.hide_targets=true", "LightGCN"
+            )
+        }
+        | beside("selfgnn_gowalla_nyc_tuned", "LightGCN", "MatrixFactorization", "EASE", *COUNTING),
     ),
     "nyc_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla_nyc")}),
     "nyc_sampled": (AT_10, {"SelfGNN, paper recipe": Row("selfgnn_gowalla_nyc")}),
     "beauty": (
         AT_10,
         blends("blend_amazon_beauty")
-        | {"SelfGNN": Row("selfgnn_amazon_beauty_tuned"), "HyperRec": Row("hyperrec_amazon_beauty_tuned")}
+        | and_plain("SelfGNN", Row("selfgnn_amazon_beauty_tuned"))
+        | and_plain("HyperRec", Row("hyperrec_amazon_beauty_tuned"))
         | beside("selfgnn_amazon_beauty_tuned", *SEQUENCE_BASELINES, *COUNTING),
     ),
     "beauty_sampled": (
@@ -77,12 +103,11 @@ TABLES = {
     ),
     "diginetica": (
         SESSION,
-        blends("blend_diginetica")
+        blends("blend_diginetica", "DHCN")
         | {
-            "S²-DHCN, aaai": Row("dhcn_diginetica_tuned"),
-            "DHCN, aaai": Row("dhcn_diginetica_tuned", "loss_weights.contrast=0"),
-            "S²-DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual"),
-            "DHCN, dual": Row("dhcn_diginetica_tuned", "model.variant=dual loss_weights.contrast=0"),
+            "S²-DHCN": Row("dhcn_diginetica_tuned"),
+            "Plain S²-DHCN": Row("dhcn_diginetica_tuned", PLAIN["DHCN"]),
+            "Plain S²-DHCN, dual": Row("dhcn_diginetica_tuned", f"{PLAIN['DHCN']} model.variant=dual"),
         }
         | beside("dhcn_diginetica_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
         | beside("dhcn_diginetica_tuned", "ItemKNN", changes="model.shrink=5")
@@ -90,15 +115,15 @@ TABLES = {
     ),
     "yoochoose": (
         SESSION,
-        {"S²-DHCN, aaai": Row("dhcn_yoochoose_tuned")}
+        and_plain("S²-DHCN", Row("dhcn_yoochoose_tuned"))
         | beside("dhcn_yoochoose_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
         | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40")
         | beside("dhcn_yoochoose_tuned", "Repeat"),
     ),
     "tmall": (
         SESSION,
-        blends("blend_tmall")
-        | {"S²-DHCN, aaai": Row("dhcn_tmall_tuned")}
+        blends("blend_tmall", "DHCN")
+        | and_plain("S²-DHCN", Row("dhcn_tmall_tuned"), "epochs=9")
         | beside("dhcn_tmall_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
         | beside("dhcn_tmall_tuned", "ItemKNN", "Repeat", "Transitions"),
     ),
@@ -112,13 +137,18 @@ TABLES = {
         TOP_N,
         blends("blend_gowalla")
         | {"GraphFilter": Row("graphfilter_gowalla")}
-        | {"SHT": Row("sht_gowalla_tuned"), "LightGCN": Row("lightgcn_gowalla_tuned")}
+        | and_plain("SHT", Row("sht_gowalla_tuned"))
+        | {"LightGCN": Row("lightgcn_gowalla_tuned")}
         | beside("lightgcn_gowalla_tuned", "MatrixFactorization", changes=MF_ON_GOWALLA)
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
     ),
     "gowalla_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla")}),
     "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_tuned", 8192)),
-    "ciao_full": (AT_10, beside_hgcl("hgcl_ciao_tuned", 8192, "eval_negatives=none")),
+    "ciao_full": (
+        AT_10,
+        {"HGCL, shared negatives": Row("hgcl_ciao_tuned", SHARED)}
+        | beside_hgcl("hgcl_ciao_tuned", 8192, "eval_negatives=none"),
+    ),
     "epinions": (AT_10, beside_hgcl("hgcl_epinions_tuned", 32768)),
     "large_log": (
         AT_10,
@@ -127,21 +157,13 @@ TABLES = {
 }
 ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label, row in rows.items()}
 
+# A part, with the row that has it and the changes that take it out.
+_TAKEN_OUT = {
+    "SelfGNN's graphs": ("nyc/SelfGNN", "model.smoothing=0"),
+    "SHT's transformer": ("nyc/SHT", "model.layers=0"),
+    "HGCL's meta network": ("ciao/HGCL", "model.meta_network=false"),
+}
 ROWS |= {
-    "ablations/no denoising": ROWS["nyc/SelfGNN"]._replace(changes="loss_weights.denoise=0"),
-    "ablations/static embeddings": ROWS["nyc/HyperRec"]._replace(changes="model.dynamic=off"),
-    "ablations/no solidity": ROWS["nyc/SHT"]._replace(changes="loss_weights.solidity=0"),
-    "ablations/no contrast": ROWS["ciao/HGCL"]._replace(
-        changes="loss_weights.user_contrast=0 loss_weights.item_contrast=0"
-    ),
-    "ablations/no meta network": ROWS["ciao/HGCL"]._replace(changes="model.meta_network=false"),
+    f"ablations/{part}": ROWS[row]._replace(changes=changes) for part, (row, changes) in _TAKEN_OUT.items()
 }
-# Each paper's headline part, with the row that has it and the row that does not.
-ABLATIONS = {
-    "SelfGNN's denoising": ("nyc/SelfGNN", "ablations/no denoising"),
-    "DHCN's self-supervision": ("diginetica/S²-DHCN, aaai", "diginetica/DHCN, aaai"),
-    "HyperRec's dynamic embeddings": ("nyc/HyperRec", "ablations/static embeddings"),
-    "SHT's solidity loss": ("nyc/SHT", "ablations/no solidity"),
-    "HGCL's contrast": ("ciao/HGCL", "ablations/no contrast"),
-    "HGCL's meta network": ("ciao/HGCL", "ablations/no meta network"),
-}
+ABLATIONS = {part: (row, f"ablations/{part}") for part, (row, _) in _TAKEN_OUT.items()}

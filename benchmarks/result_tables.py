@@ -26,7 +26,7 @@ def saved(row: str) -> list[dict]:
 
 
 def markdown(table: str) -> str:
-    others = {"ablations": _ablations, "changes": _changes, "new_items": _new_items}
+    others = {"ablations": _ablations, "changes": _changes, "new_items": _new_items, "parts": _parts}
     return markdown_table(others[table]() if table in others else _scores(table))
 
 
@@ -68,6 +68,23 @@ def _ablations() -> list[list[str]]:
             having, lacking = np.array([[run["metrics"][metric] for run in pair] for pair in by_seed]).T
             scores = [f"{lacking.mean():.4f}", _with_interval("{:+z.4f}", having - lacking)]
             lines.append([part, f"`{table}`", metric, *scores, str(len(by_seed))])
+    return lines
+
+
+def _parts() -> list[list[str]]:
+    lines = [["Part", "Where", "Best weight", "Share", "Without it", "Gain from it", "Gain for sparse users"]]
+    for file in sorted((ROOT / "benchmarks/results/parts").glob("*.json")):
+        trial = json.loads(file.read_text())
+        having, lacking = (
+            np.array([[run["all"], run["sparse"]] for run in trial[key]]) for key in ("with", "without")
+        )
+        weights, shares = trial.get("weights", {}), trial["with"][0]["shares"]
+        setting = [
+            ", ".join(f"{x:g}" for x in weights.values()),
+            ", ".join(f"{shares[name]:.2g}" for name in weights),
+        ]
+        gains = [_with_interval("{:+z.4f}", by_seed) for by_seed in (having - lacking).T]
+        lines.append([trial["part"], trial["where"], *setting, f"{lacking[:, 0].mean():.4f}", *gains])
     return lines
 
 

@@ -20,7 +20,8 @@ config = {
     "data": data,
     "model": hg.models.DHCN.tuned(),
     "metrics": ["hit@10", "mrr@10", "hit@20", "mrr@20"],
-    # The recipe was chosen on Diginetica. Published scores train on every session before the test.
+    "epochs": 2,
+    # The epochs were chosen on validation. Published scores train on every session before the test.
     "select": None,
     "refit": True,
 }

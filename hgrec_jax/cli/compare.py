@@ -3,7 +3,6 @@
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,10 @@ def compare(args: Namespace) -> None:
     folder = args.out or Path("runs/compare") / args.experiments[0].stem
     with redirect_stdout(sys.stderr):
         table = hg.compare(_configs(args), range(args.seeds), reference=args.reference, workdir=folder)
-    latex = partial(table.to_latex, seconds=args.seconds)
-    print({"text": table.__repr__, "markdown": table.to_markdown, "latex": latex}[args.format]())
+    if args.format == "latex":
+        print(table.to_latex(seconds=args.seconds))
+    else:
+        print(table.to_markdown() if args.format == "markdown" else table)
     if args.by:
         groups = table.by(args.by, args.edges)
         rows = [

@@ -32,12 +32,13 @@ def _loaded(args: Namespace) -> Any:
     recommender = with_items(hg.load(args.folder), args)
     groups = groups_in(args, recommender.users)
     keys = recommender.users if groups is None else groups.iloc[:, 1].tolist()
-    for_all, by_group = {}, {}
+    for_all: dict[str, Any] = {}
+    by_group: dict[str, Any] = {}
     for kind in ("allow", "deny"):
         if (lists := item_lists(kind, args, keys, recommender.items)) is None:
             continue
         # As for a nightly list, a file in which no item is known is refused.
-        ids = np.asarray(lists) if lists.ndim == 1 else np.asarray(lists)[:, 1]
-        recommender.recommend(histories=[], **{kind: ids})
+        ids: Any = {kind: lists if lists.ndim == 1 else lists[1]}
+        recommender.recommend(histories=[], **ids)
         (for_all if lists.ndim == 1 else by_group)[kind] = np.asarray(lists, object)
     return ServedModel(recommender, for_all, by_group, None if groups is None else groups.to_numpy())

@@ -72,7 +72,7 @@ class DHCN(ModelWithRepeats):
     tuned_fields: ClassVar = {
         "variant": "aaai",
         "dim": 96,
-        "history": 32,
+        "history": 24,
         "positions": True,
         "cosine": 14.0,
         "dropout": 0.2,
@@ -102,7 +102,7 @@ class DHCN(ModelWithRepeats):
         contrast = losses.binary_cross_entropy if self.hypergraph and self.line_graph else None
         return softmax_recipe(
             train,
-            steps=800,
+            steps=500 if self.hide_targets else 800,
             graph_passes=64,
             weight_decay=0.0,
             negatives={"shared": 2048, "popularity": 0.5},
@@ -211,10 +211,9 @@ class DHCN(ModelWithRepeats):
             starts = by_bucket(partial(self._line_start, encoded), batch)
             from_line_graph = self._line_channel(starts, line_graph(batch, self.line_block))
         vectors = self._combine(from_hypergraph, from_line_graph)
+        histories = [queries.history for queries in batch.query_buckets()]
         terms = {
-            "rank": self.rank_with_repeats(
-                encoded, batch, vectors, batch.queries.history, len(encoded.candidates)
-            ),
+            "rank": self.rank_with_repeats(encoded, batch, vectors, histories, len(encoded.candidates)),
             "l2": Term(*jax.tree.leaves(self.variables["params"])),
         }
         if self.hypergraph and self.line_graph:

@@ -111,12 +111,15 @@ class HyperRec(Model):
     tuned_fields: ClassVar = {
         "dim": 64,
         "layers": 1,
-        "periods": 4,
+        "periods": 6,
         "history": 10,
         "blocks": 1,
         "cosine": 12.0,
         "dropout": 0.4,
+        "smoothing": 1.5,
+        "trend": True,
     }
+    earlier_tuned_fields: ClassVar = {"periods": 4, "smoothing": None, "trend": False}
     ablations: ClassVar = {
         "static embeddings only": {"model.dynamic": "off"},
         "free embeddings for each period": {"model.dynamic": "free"},
@@ -134,7 +137,11 @@ class HyperRec(Model):
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
-            train, steps=600, graph_passes=96, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.0}
+            train,
+            steps=600 if self.smoothing is None else 900,
+            graph_passes=96,
+            losses={"l2": losses.squared_norm},
+            loss_weights={"l2": 0.0},
         )
 
     def period_starts(self, train: Interactions) -> np.ndarray:

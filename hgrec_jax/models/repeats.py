@@ -1,7 +1,8 @@
 """A learned bonus for the items that a history already holds, which a dot product cannot single out."""
 
+from collections.abc import Sequence
 from dataclasses import field
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import flax.linen as nn
@@ -47,25 +48,40 @@ class ModelWithRepeats(Model):
         return _with_bonus(dot_scores(vectors, self.candidate_vectors(encoded, items)), items, own, bonus)
 
     def rank_with_repeats(
-        self, encoded: Any, batch: Batch, vectors: jax.Array, history: jax.Array, n_items: int
+        self, encoded: Any, batch: Batch, vectors: jax.Array, histories: Sequence[jax.Array], n_items: int
     ) -> Term:
-        """The ranking term, where `history` has a row for each of the batch's.
+        """The ranking term. `histories` has those of the batch's rows, in runs that may differ in width.
 
         Drawn negatives would seldom be a row's own items, so those are always among its negatives.
         """
         if not self.repeats:
             return self.rank_term(encoded, batch, vectors)
-
-        def score(items: jax.Array | None) -> jax.Array:
-            return dot_scores(vectors, self.item_vectors(encoded, items))
-
-        own, bonus = self.repeat_bonus(history, own_scores := score(history))
-        if (drawn := batch.negatives.items) is None:
-            return ranking_term(batch, partial(_with_bonus, score(None), own=own, bonus=bonus))
-        # A drawn item stands for many that were not drawn, and an own item for itself alone.
-        own_scores += bonus + jnp.log(drawn.shape[-1] / n_items)
-        is_drawn_own = reduce(jnp.logical_or, _matches(drawn, own))
-        return ranking_term(batch, score, FixedCandidates(own, own_scores, is_drawn_own))
+        drawn, width, start = batch.negatives.items, max(x.shape[1] for x in histories), 0
+        runs: list[Any] = []
+        for history in histories:
+            rows = slice(start, start := start + len(history))
+            scores = dot_scores(vectors[rows], self.item_vectors(encoded, history))
+            own, bonus = self.repeat_bonus(history, scores)
+            if drawn is None:
+                runs.append(
+                    _with_bonus(dot_scores(vectors[rows], self.item_vectors(encoded)), None, own, bonus)
+                )
+                continue
+            # A drawn item stands for many that were not drawn, and an own item for itself alone.
+            scores += bonus + jnp.log(drawn.shape[-1] / n_items)
+            of_rows = drawn if drawn.ndim == 1 else for_each_row(drawn, len(vectors))[rows]
+            padding = ((0, 0), (0, width - history.shape[1]))
+            own, are_drawn = (
+                jnp.pad(own, padding, constant_values=-1),
+                reduce(jnp.logical_or, _matches(of_rows, own)),
+            )
+            runs.append(FixedCandidates(own, jnp.pad(scores, padding), are_drawn))
+        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *runs)
+        if drawn is None:
+            return ranking_term(batch, lambda _: joined)
+        return ranking_term(
+            batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items)), joined
+        )
 
 
 def _matches(items: jax.Array, own: jax.Array) -> list[jax.Array]:

@@ -25,7 +25,7 @@ from hgrec_jax.graphs.product import propagate, to_scipy
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.arrays import cosine_scaled, lookup
 from hgrec_jax.layers.fast_forms import on_flat_nodes
-from hgrec_jax.layers.item_encoder import of_new_items, with_features, without_new_items
+from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import Linear
 from hgrec_jax.models.contract import Graphs, Model, Trained, check_heads, user_or_history
 from hgrec_jax.models.hidden_targets import can_be_hidden, graphs_without_targets
@@ -88,7 +88,6 @@ class SHT(Model):
     pairs_per_user: Size | None = None
     l2_on: Literal["parameters", "batch"] = "parameters"
     hide_targets: bool = False
-    own_embedding: bool = True
 
     requires: ClassVar = frozenset({"users"})
     reads_features: ClassVar = True
@@ -101,9 +100,8 @@ class SHT(Model):
         "l2_on": "batch",
         "edge_share": 0.005,
         "hide_targets": True,
-        "own_embedding": False,
     }
-    earlier_tuned_fields: ClassVar = {"hide_targets": False, "own_embedding": True}
+    earlier_tuned_fields: ClassVar = {"hide_targets": False}
     ablations: ClassVar = {
         "no solidity loss": {"loss_weights.solidity": 0},
         "no local graph": {"model.local_layers": 0},
@@ -159,8 +157,6 @@ class SHT(Model):
         raw_users = local_users = users = self.param("users", _XAVIER, (graph.shape[0], self.dim))
         ids = self.param("items", _XAVIER, (graph.shape[1], self.dim))
         raw_items = local_items = items = with_features(self, graphs, ids)
-        if self.local_layers and not self.own_embedding:
-            local_users, local_items = 0, of_new_items(graphs, items)
         for _ in range(self.local_layers):  # step 1
             users, items = propagate(graph, items), propagate(graph.T, users)
             local_users, local_items = local_users + users, local_items + items

@@ -96,7 +96,8 @@ class Request:
 
 def _within_caps(caps: Sequence[Cap], chosen: np.ndarray, offered: np.ndarray, k: int) -> list[int]:
     """The places of the offered items that a list takes, in order, after those that it has."""
-    counts, places = [Counter(cap.categories[chosen].tolist()) for cap in caps], []
+    counts = [Counter(cap.categories[chosen].tolist()) for cap in caps]
+    places: list[int] = []
     offered = offered[offered != NONE]
     for place, own in enumerate(zip(*(cap.categories[offered].tolist() for cap in caps), strict=True)):
         if len(chosen) + len(places) == k:
@@ -112,7 +113,8 @@ def _within_caps(caps: Sequence[Cap], chosen: np.ndarray, offered: np.ndarray, k
 
 def best_together(requests: Sequence[Request]) -> list[Lists]:
     """The `best` of requests of one query each, from one ranking for all that have the same scorer."""
-    kinds, found = defaultdict(list), {}
+    kinds = defaultdict(list)
+    found: dict[Request, Lists] = {}
     for request in requests:
         kinds[request.ranking.scorer, request.ranking.exclude_seen].append(request)
     for (scorer, exclude_seen), alike in kinds.items():

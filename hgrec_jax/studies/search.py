@@ -22,7 +22,14 @@ from hgrec_jax.protocols.splits import VALIDATION
 from hgrec_jax.training import run_folder
 from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.experiment import with_values
-from hgrec_jax.training.identity import changed_keys, fingerprint, identity, matches, source_digest
+from hgrec_jax.training.identity import (
+    changed_keys,
+    fingerprint,
+    identity,
+    matches,
+    source_digest,
+    with_earlier_model,
+)
 from hgrec_jax.training.loop import fit
 from hgrec_jax.training.trainer import Diverged
 
@@ -78,6 +85,8 @@ def search(
             study_name="search", storage=storage, direction="maximize", load_if_exists=True
         )
         if folder is not None:
+            config["model"] = with_earlier_model(base, study.user_attrs.get("run", {})).model
+            base = resolve(config)
             _check_same_search(study, base, space, folder)
         while sum(map(_has_ended, study.trials)) < min(trials, _size(space)):
             _run_trial(optuna, study, _new_trial(optuna, study, space, base.seed), space, score)
@@ -105,7 +114,7 @@ def _check_same_search(study: Any, base: Settings, space: Mapping[str, Any], fol
         if not (same_program and same_config and matches(saved_space, space)):
             raise CannotResume(f"{folder} holds a search with another config or space; choose another folder")
     study.set_user_attr("identity", json.dumps([program, base.seed, run_folder.plain(space)]))
-    study.set_user_attr("run", fingerprint(base))
+    study.set_user_attr("run", saved.get("run") or fingerprint(base))
     study.set_user_attr("source", source_digest())
 
 

@@ -14,7 +14,7 @@ from hgrec_jax.errors import CannotResume, HgrecError
 from hgrec_jax.protocols.digests import digest
 from hgrec_jax.storage.archive import read_archive, write_archive
 from hgrec_jax.training.config import Settings
-from hgrec_jax.training.identity import changed_keys, fingerprint, source_digest
+from hgrec_jax.training.identity import changed_keys, fingerprint, source_digest, with_earlier_model
 from hgrec_jax.training.run_folder import MEMBER_CHECKPOINTS, installed_version
 
 logger = logging.getLogger("hgrec_jax")
@@ -58,9 +58,9 @@ class Checkpoint:
         self._trainings: list[Progress] = []
         self._waiting: list[Progress] = []
         self._same_code = True
+        self._run = fingerprint(settings)
         if file.exists():
             self._open(given)
-        self._run = fingerprint(self.settings)
 
     def of_member(self, name: str, settings: Settings) -> "Checkpoint":
         self.save()
@@ -82,11 +82,13 @@ class Checkpoint:
             if any(map(callable, vars(settings).get("loss_weights", {}).values())):
                 defaults.discard("loss_weights")
             settings = replace(settings, **{key: json.loads(saved["run"][key]) for key in defaults})
-            settings = _with_earlier_model(settings, json.loads(saved["run"]["model"]))
+            settings = with_earlier_model(settings, saved["run"])
         if changed := changed_keys(saved["run"], settings):
             return self._refuse(f"is from an unfinished run with other {' and '.join(changed)}")
         self.settings, self.choices = settings, saved.get("choices", {})
         self._waiting, self._same_code = waiting, saved["versions"] == self._versions
+        # It stays a run of the release that began it, however often it is resumed.
+        self._run, self._versions["hgrec_jax"] = saved["run"], saved["versions"]["hgrec_jax"]
         if not self._same_code:
             logger.warning(
                 "%s is from other versions, so the result may differ from an unbroken run's", self.file
@@ -149,9 +151,3 @@ class Checkpoint:
             )
         logger.warning("%s %s, so this run starts again", self.file, cause)
         self._waiting = []
-
-
-def _with_earlier_model(settings: Any, saved_model: Any) -> Any:
-    if not isinstance(settings, Settings) or saved_model["name"] != type(settings.model).__name__:
-        return settings
-    return replace(settings, model=settings.model.as_it_was_tuned(saved_model))

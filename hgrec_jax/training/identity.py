@@ -92,6 +92,18 @@ def fingerprint(settings: RunSettings) -> dict[str, str]:
     return texts | {"data": data_digest(settings.data)}
 
 
+def with_earlier_model(settings: Any, saved: Mapping[str, str]) -> Any:
+    """`settings`, with what `Model.tuned()` gave in the release that saved this `fingerprint`."""
+    fields = json.loads(saved.get("model", "null"))
+    if (
+        isinstance(settings, BlendSettings)
+        or not isinstance(fields, dict)
+        or fields["name"] != type(settings.model).__name__
+    ):
+        return settings
+    return replace(settings, model=settings.model.as_it_was_tuned(fields))
+
+
 def changed_keys(saved: Mapping[str, str], settings: RunSettings) -> list[str]:
     """The keys of a saved `fingerprint` whose values are not those of `settings`."""
     current = fingerprint(settings)

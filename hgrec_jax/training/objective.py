@@ -107,7 +107,7 @@ def terms_and_state(
     kept = {
         name: new
         for name, new in changed.items()
-        if jax.tree.structure(new) == jax.tree.structure(state[name])
+        if len(jax.tree.leaves(new)) == len(jax.tree.leaves(state[name]))
     }
     return found, state | kept
 

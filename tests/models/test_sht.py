@@ -18,8 +18,8 @@ class Reference:
         self.local = {"users": users, "items": items}
         if model.local_layers:
             self.local = {
-                "users": model.own_embedding * users + a @ items + a @ a.T @ users,
-                "items": model.own_embedding * items + a.T @ users + a.T @ a @ items,
+                "users": users + a @ items + a @ a.T @ users,
+                "items": items + a.T @ users + a.T @ a @ items,
             }
         self.final = {side: self.transformer(side) for side in self.local}
 
@@ -82,7 +82,7 @@ class Reference:
     "fields",
     [
         {},
-        {"variant": "paper", "heads": 3, "layer_bound": 1.5, "l2_on": "batch", "own_embedding": False},
+        {"variant": "paper", "heads": 3, "layer_bound": 1.5, "l2_on": "batch"},
         {"hyperedge_mixing": False, "meta_network": False, "unit_sums": True, "cosine": 4.0},
         {"layers": 0, "local_layers": 0, "variant": "paper"},
     ],

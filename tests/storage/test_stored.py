@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from small_models import SMALL
 from stored_files import ARRIVALS, lists, unfinished_config
 
 import hgrec_jax as hg
@@ -88,3 +89,21 @@ def test_a_stored_blend_gives_its_lists():
     expected = pd.read_csv(STORED / "format_1/blend/lists.csv", dtype={"query": str, "item": str})
     assert "Blend" in repr(recommender)
     assert_same_lists(lists(recommender), expected)
+
+
+@pytest.mark.parametrize("name", ["SelfGNN", "DHCN aaai", "HyperRec", "SHT"])
+def test_tuned_still_opens_what_it_trained_before_its_recipe_changed(name):
+    file = STORED / "format_1" / f"{name.lower().replace(' ', '_')}.npz"
+    saved = hg.load(file)._scorer.model
+    assert saved != SMALL[name] and hg.load(file, model=SMALL[name])._scorer.model == saved
+
+
+def test_a_checkpoint_of_an_earlier_release_resumes_twice(tmp_path, interrupt, monkeypatch):
+    """As if `tuned()` had had another width then."""
+    monkeypatch.setattr(MatrixFactorization, "tuned_fields", {"dim": 6, "history": 5})
+    monkeypatch.setattr(MatrixFactorization, "earlier_tuned_fields", {"dim": 4})
+    config = unfinished_config(STORED / "format_1/events.csv") | {"model": MatrixFactorization.tuned()}
+    shutil.copytree(STORED / "format_1/unfinished", tmp_path / "run")
+    interrupt(config, tmp_path / "run", before_epoch=3)
+    result = hg.train_and_eval(config, tmp_path / "run")
+    assert_same_lists(lists(result.recommender), lists(hg.load(STORED / "format_1/finished")))

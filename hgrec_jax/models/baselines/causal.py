@@ -72,4 +72,4 @@ class CausalModel(ModelWithRepeats):
         owners = jnp.reshape(batch.owners, lines.shape)
         so_far = (owners[:, None] == owners[..., None]) & jnp.tri(lines.shape[1], dtype=bool)
         histories = jnp.where(so_far, lines[:, None], -1).reshape(len(vectors), -1)
-        return {"rank": self.rank_with_repeats(encoded, batch, vectors, histories, len(encoded))}
+        return {"rank": self.rank_with_repeats(encoded, batch, vectors, [histories], len(encoded))}

@@ -45,7 +45,7 @@ class MHCN(LightGCN):
     normalization: Literal["row", "symmetric"] = "row"
 
     requires: ClassVar = frozenset({"users"})
-    tuned_fields: ClassVar = {"normalization": "symmetric"}
+    tuned_fields: ClassVar = {"hide_targets": True, "normalization": "symmetric"}
     ablations: ClassVar = {"no mutual information": {"loss_weights.information": 0}}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class XSimGCL(LightGCN):
     noise: Weight = 0.2
     sample: Size = 2048
 
-    tuned_fields: ClassVar = {"sample": 1024}
+    tuned_fields: ClassVar = {"hide_targets": True, "sample": 1024}
     ablations: ClassVar = {
         "no contrastive loss": {"loss_weights.user_contrast": 0, "loss_weights.item_contrast": 0},
         "no noise": {"model.noise": 0},
