@@ -25,8 +25,8 @@ MF_ON_GOWALLA = "model.cosine=none loss_weights.l2=0.03 learning_rate=0.03 epoch
 SHARED = "negatives.shared=128 negatives.groups=32 eval_negatives=none"
 # Each paper's model without our own changes to its equations, and with the sizes that suit it then.
 PLAIN = {
-    "SelfGNN": "model.smoothing=none model.residual=false model.blocks=0 model.layers=3 model.heads=2 "
-    "model.history=4 model.edge_dropout=0.4 model.dropout=0.3",
+    "SelfGNN": "model.smoothing=none model.residual=false model.causal=false model.attention_layers=1 "
+    "model.layers=3 model.heads=2 model.history=4 model.edge_dropout=0.4 model.dropout=0.3",
     "DHCN": "model.repeats=false model.hide_targets=false model.history=16",
     "HyperRec": "model.smoothing=none model.trend=false model.periods=4",
     "SHT": "model.hide_targets=false",

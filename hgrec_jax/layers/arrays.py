@@ -38,6 +38,11 @@ def steps_back(real: jax.Array) -> jax.Array:
     return real.sum(axis=-1, keepdims=True) - jnp.cumsum(real, axis=-1)
 
 
+def so_far(segments: jax.Array) -> jax.Array:
+    """`[lines, length, length]` flags for what each position may see. Equal `segments` are one sequence."""
+    return (segments[:, None] == segments[..., None]) & jnp.tri(segments.shape[1], dtype=bool)
+
+
 def latest(x: jax.Array, real: jax.Array) -> jax.Array:
     """The last real position of `[rows, length, d]`, and zeros where there is none."""
     last = real.shape[1] - 1 - jnp.argmax(real[:, ::-1], axis=1)

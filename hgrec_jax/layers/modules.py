@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from hgrec_jax import noise
-from hgrec_jax.layers.arrays import latest, lookup, masked_softmax, unit_length
+from hgrec_jax.layers.arrays import latest, lookup, masked_softmax, so_far, unit_length
 
 
 def expose(module: nn.Module, name: str, value: jax.Array) -> jax.Array:
@@ -104,18 +104,14 @@ class TransformerBlock(nn.Module):
         return x + dropout(self, linear(name="output")(hidden), self.dropout)
 
 
-def causal_states(
-    module: nn.Module,
-    blocks: Sequence[TransformerBlock],
-    positions: jax.Array,
-    x: jax.Array,
-    segments: jax.Array,
-) -> jax.Array:
-    """Blocks over `[lines, length, d]`, where each run of equal `segments` is a sequence that starts at 0."""
-    allowed = (segments[:, None] == segments[..., None]) & jnp.tri(segments.shape[1], dtype=bool)
-    x = dropout(module, x + lookup(positions, allowed.sum(axis=-1) - 1), blocks[0].dropout)
+def with_positions(positions: jax.Array, x: jax.Array, segments: jax.Array) -> jax.Array:
+    """`[lines, length, d]` plus each event's position, counted from the start of its sequence."""
+    return x + lookup(positions, so_far(segments).sum(axis=-1) - 1)
+
+
+def causal_states(blocks: Sequence[TransformerBlock], x: jax.Array, segments: jax.Array) -> jax.Array:
     for block in blocks:
-        x = block(x, allowed)
+        x = block(x, so_far(segments))
     return x
 
 

@@ -119,7 +119,8 @@ class DHCN(ModelWithRepeats):
         """A test session is no hyperedge, so a training step can leave out its own sessions."""
         if not self.hide_targets:
             return graphs
-        return graphs | {"sessions": hide_columns(graphs["sessions"], batch.owners)}
+        most = graphs["sessions"].shape[1] // 2  # or a small log would have no hypergraph left
+        return graphs | {"sessions": hide_columns(graphs["sessions"], batch.owners[:most])}
 
     def examples(self, train: Interactions) -> Sampler:
         return Prefixes(train, history=self.history)

@@ -27,7 +27,15 @@ from hgrec_jax.graphs.weights import drop_edges, normalize
 from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup, mean_over, steps_back
 from hgrec_jax.layers.fast_forms import on_flat_nodes, summed_attention
 from hgrec_jax.layers.item_encoder import with_features, without_new_items
-from hgrec_jax.layers.modules import Linear, SelfAttention, TransformerBlock, causal_states, dropout, expose
+from hgrec_jax.layers.modules import (
+    Linear,
+    SelfAttention,
+    TransformerBlock,
+    causal_states,
+    dropout,
+    expose,
+    with_positions,
+)
 from hgrec_jax.models.contract import Graphs, Model, by_bucket, check_heads
 from hgrec_jax.models.hidden_targets import without_targets
 from hgrec_jax.models.recipes import softmax_recipe
@@ -108,11 +116,11 @@ class SelfGNN(Model):
     # Our own changes to steps 2, 3 and 4.
     smoothing: Weight | None = None
     residual: bool = False
-    blocks: Count = 0
+    causal: bool = False
 
     requires: ClassVar = frozenset({"users", "time"})
     reads_features: ClassVar = True
-    repeated: ClassVar = ("intervals", "layers", "attention_layers", "blocks")
+    repeated: ClassVar = ("intervals", "layers", "attention_layers")
     tuned_fields: ClassVar = {
         "intervals": 2,
         "equal": "count",
@@ -127,7 +135,8 @@ class SelfGNN(Model):
         "edge_pairs": 1,
         "smoothing": 2.5,
         "residual": True,
-        "blocks": 2,
+        "causal": True,
+        "attention_layers": 2,
     }
     earlier_tuned_fields: ClassVar = {
         "layers": 3,
@@ -137,7 +146,8 @@ class SelfGNN(Model):
         "dropout": 0.3,
         "smoothing": None,
         "residual": False,
-        "blocks": 0,
+        "causal": False,
+        "attention_layers": 1,
     }
     ablations: ClassVar = {
         "no denoising": {"loss_weights.denoise": 0},
@@ -157,7 +167,7 @@ class SelfGNN(Model):
     @property
     def _trains_on_lines(self) -> bool:
         """Causal blocks answer all of a history's prefixes in one pass."""
-        return self.blocks > 0 and self.instance_level and self.last_targets is None
+        return self.causal and self.instance_level and self.last_targets is None
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
@@ -198,7 +208,9 @@ class SelfGNN(Model):
                 "positions", nn.initializers.xavier_uniform(), (self.history, self.dim)
             )
             self.instance = [SelfAttention(self.heads, self.layer_norm) for _ in range(self.attention_layers)]
-            self.transformer = [TransformerBlock(self.heads, self.dropout) for _ in range(self.blocks)]
+            self.transformer = [
+                TransformerBlock(self.heads, self.dropout) for _ in range(self.attention_layers)
+            ]
             self.norm = nn.LayerNorm()
         self.weight_hidden, self.weight_output = Linear(self.weight_dim), Linear(1)
 
@@ -216,9 +228,8 @@ class SelfGNN(Model):
         start, (n_users, n_items) = nn.initializers.normal(0.02), graphs["intervals"][0].shape
 
         def item_table(t: int) -> jax.Array:
-            return with_features(
-                self, graphs, self.param(f"items_{t}", start, (n_items, self.dim)), f"features_{t}"
-            )
+            ids = self.param(f"items_{t}", start, (n_items, self.dim))
+            return with_features(self, graphs, ids, f"features_{t}")
 
         short_users, short_items, shared = [], [], None if self.smoothing is None else item_table(0)
         for t, graph in enumerate(graphs["intervals"]):
@@ -226,9 +237,8 @@ class SelfGNN(Model):
             if self.edge_dropout and self.is_training:
                 graph = drop_edges(self.make_rng("dropout"), graph, self.edge_dropout)
             if shared is None:
-                users, items = self._short_term(
-                    graph, self.param(f"users_{t}", start, (n_users, self.dim)), item_table(t)
-                )
+                users = self.param(f"users_{t}", start, (n_users, self.dim))
+                users, items = self._short_term(graph, users, item_table(t))
             else:
                 users, items = self._smoothed(graph, shared)
             short_users.append(users)
@@ -248,11 +258,8 @@ class SelfGNN(Model):
 
     def _smoothed(self, graph: Matrix, items: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Step 2 with `smoothing`: linear, and with no table of users."""
-        user_sum, item_sum, items = (
-            jnp.zeros((graph.shape[0], self.dim)),
-            items,
-            items * (self.smoothing or 0),
-        )
+        user_sum, item_sum = jnp.zeros((graph.shape[0], self.dim)), items
+        items = items * (self.smoothing or 0)
         for _ in range(self.layers):
             items = propagate(graph.T, users := propagate(graph, items))
             user_sum, item_sum = user_sum + users, item_sum + items
@@ -275,7 +282,7 @@ class SelfGNN(Model):
         sequence = emphasized(self._long_items(encoded, queries.history), queries.weights)
         if not self.instance_level:
             return mean_over(sequence, real)
-        if self.blocks:
+        if self.causal:
             return latest(self._states(sequence, real), real)
         sequence = dropout(self, sequence + lookup(self.positions, back), self.dropout)
         for attention in self.instance:
@@ -283,10 +290,9 @@ class SelfGNN(Model):
         return jnp.einsum("rk,rkd->rd", 1.0 * real, sequence)
 
     def _states(self, events: jax.Array, segments: jax.Array) -> jax.Array:
-        """Step 4 with `blocks`."""
-        return self.norm(
-            causal_states(self, self.transformer, self.positions, events * self.dim**0.5, segments)
-        )
+        """Step 4 with `causal`."""
+        events = dropout(self, with_positions(self.positions, events * self.dim**0.5, segments), self.dropout)
+        return self.norm(causal_states(self.transformer, events, segments))
 
     def _combine(self, long_users: jax.Array, users: jax.Array, from_history: jax.Array | int) -> jax.Array:
         """Step 5: `ē_u + ẽ_u`."""

@@ -4,7 +4,9 @@ import hgrec_jax as hg
 
 _SIZES = {"dim": 8, "history": 5}
 SMALL = {
-    "SelfGNN": hg.models.SelfGNN.tuned(**_SIZES, heads=2, intervals=2, layers=1, weight_dim=4),
+    "SelfGNN": hg.models.SelfGNN.tuned(
+        **_SIZES, heads=2, intervals=2, layers=1, attention_layers=1, weight_dim=4
+    ),
     "DHCN": hg.models.DHCN.tuned(**_SIZES, layers=1, variant="dual"),
     "DHCN aaai": hg.models.DHCN.tuned(**_SIZES, layers=1, variant="aaai"),
     "HyperRec": hg.models.HyperRec.tuned(**_SIZES, layers=1, periods=3),

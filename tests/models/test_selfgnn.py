@@ -52,9 +52,9 @@ class Reference:
     def scores(self, user, history):
         vector = self.long_users[user] if user >= 0 else 0
         history = history[-self.model.history :]
-        if self.model.blocks:
+        if self.model.causal:
             states = self.long_items[history] * 8**0.5 + self.p["positions"][: len(history)]
-            for block in range(self.model.blocks):
+            for block in range(self.model.attention_layers):
                 states = transformer_block(self.p[f"transformer_{block}"], states, heads=2)
             vector = vector + layer_norm(self.p["norm"], states[-1])
         elif self.model.instance_level:
@@ -97,7 +97,7 @@ def interval_matrices(log, count):
         {},
         {"gru": False, "layer_norm": True, "personal_weights": False, "attention_layers": 2, "cosine": 5.0},
         {"intervals": 1, "interval_attention": False, "instance_level": False, "layers": 1},
-        {"smoothing": 0.7, "residual": True, "blocks": 2, "intervals": 2},
+        {"smoothing": 0.7, "residual": True, "causal": True, "attention_layers": 2, "intervals": 2},
     ],
     ids=str,
 )

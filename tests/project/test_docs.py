@@ -43,7 +43,8 @@ def short_epochs(monkeypatch):
         monkeypatch.setattr(
             type(model),
             "tuned_fields",
-            model.tuned_fields | {name: 1 for name in ("layers", "blocks") if name in model.repeated},
+            model.tuned_fields
+            | {name: 1 for name in ("layers", "blocks", "attention_layers") if name in model.repeated},
         )
 
 

@@ -13,7 +13,7 @@ from hgrec_jax.batching.samplers import Sampler, Streams
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Positive, Rate, Size
 from hgrec_jax.graphs.features import item_features
-from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup
+from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup, so_far
 from hgrec_jax.layers.item_encoder import with_features
 from hgrec_jax.models.contract import Graphs, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
@@ -69,7 +69,6 @@ class CausalModel(ModelWithRepeats):
 
     def terms(self, encoded: jax.Array, batch: Batch) -> dict[str, Term]:
         vectors, lines = self.batch_vectors(encoded, batch), batch.queries.history
-        owners = jnp.reshape(batch.owners, lines.shape)
-        so_far = (owners[:, None] == owners[..., None]) & jnp.tri(lines.shape[1], dtype=bool)
-        histories = jnp.where(so_far, lines[:, None], -1).reshape(len(vectors), -1)
+        is_earlier = so_far(jnp.reshape(batch.owners, lines.shape))
+        histories = jnp.where(is_earlier, lines[:, None], -1).reshape(len(vectors), -1)
         return {"rank": self.rank_with_repeats(encoded, batch, vectors, [histories], len(encoded))}

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 
 from hgrec_jax.fields import Size
-from hgrec_jax.layers.modules import TransformerBlock, causal_states
+from hgrec_jax.layers.modules import TransformerBlock, causal_states, dropout, with_positions
 from hgrec_jax.models.baselines.causal import CausalModel
 from hgrec_jax.models.contract import check_heads
 
@@ -32,6 +32,5 @@ class SASRec(CausalModel):
         self.norm = nn.LayerNorm()
 
     def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
-        return self.norm(
-            causal_states(self, self.transformer, self.positions, items * self.dim**0.5, segments)
-        )
+        items = dropout(self, with_positions(self.positions, items * self.dim**0.5, segments), self.dropout)
+        return self.norm(causal_states(self.transformer, items, segments))
