@@ -115,7 +115,7 @@ TABLES = {
     ),
     "yoochoose": (
         SESSION,
-        and_plain("S²-DHCN", Row("dhcn_yoochoose_tuned"))
+        {"Plain S²-DHCN": Row("dhcn_yoochoose_tuned", PLAIN["DHCN"])}
         | beside("dhcn_yoochoose_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
         | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40")
         | beside("dhcn_yoochoose_tuned", "Repeat"),

@@ -41,7 +41,7 @@ def _scores(table: str) -> list[list[str]]:
     scores = {label: [run["metrics"] for run in runs] for label, runs in rows.items()}
     for runs in rows.values():
         for name, baseline in runs[0]["baselines"].items():
-            scores.setdefault(name.capitalize(), [baseline])
+            scores.setdefault("ItemKNN" if name == "item-kNN" else name.capitalize(), [baseline])
 
     def cell(label: str, metric: str) -> str:
         own = np.array([run[metric] for run in scores[label]])

@@ -11,6 +11,7 @@ import hgrec_jax as hg
 from hgrec_jax.cli.commands import groups_in, item_lists, with_items
 from hgrec_jax.errors import import_extra
 from hgrec_jax.files import as_path
+from hgrec_jax.serving.item_filters import group_labels
 from hgrec_jax.storage.saved_model import model_file
 
 
@@ -31,7 +32,7 @@ def _loaded(args: Namespace) -> Any:
 
     recommender = with_items(hg.load(args.folder), args)
     groups = groups_in(args, recommender.users)
-    keys = recommender.users if groups is None else groups.iloc[:, 1].tolist()
+    keys = recommender.users if groups is None else group_labels(groups, groups[0].to_numpy())[0].tolist()
     for_all: dict[str, Any] = {}
     by_group: dict[str, Any] = {}
     for kind in ("allow", "deny"):

@@ -1,5 +1,6 @@
 """One loaded model with the shop's lists, which turns requests into items."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -37,12 +38,12 @@ class ServedModel:
     ) -> None:
         self._recommender, self._events = recommender, recommender._events
         self._for_all = [self._mask(kind, self._numbers(ids)) for kind, ids in for_all.items()]
-        self._group_of = {} if groups is None else dict(groups.tolist())
+        self._group_of = {} if groups is None else {_key(user): _key(group) for user, group in groups}
         self._by_group: dict[str, dict[str, np.ndarray]] = {}
         for kind, pairs in by_group.items():
             lists = defaultdict(list)
             for group, item in pairs:
-                lists[group].append(item)
+                lists[_key(group)].append(item)
             self._by_group[kind] = {group: self._numbers(ids) for group, ids in lists.items()}
         recommender.warm_up()
         self.name, self.loaded = recommender._scorer.name, datetime.now(UTC).isoformat(timespec="seconds")
@@ -76,9 +77,10 @@ class ServedModel:
 
     def _group_masks(self, group: str | None, user: str | None) -> list[Mask]:
         """Where there are allow lists, a named group needs one, or a slip would open up every item."""
-        if group is not None and (not self._by_group or group not in self._by_group.get("allow", [group])):
+        if group is None:
+            key = None if user is None else self._group_of.get(_key(user)) if self._group_of else _key(user)
+        elif (key := _key(group)) not in self._by_group.get("allow", [key]) or not self._by_group:
             raise HgrecError(f"the server has no list for the group {group!r}")
-        key = self._group_of.get(user, None if self._group_of else user) if group is None else group
         return [self._mask(kind, lists[key]) for kind, lists in self._by_group.items() if key in lists]
 
     def _numbers(self, ids: Sequence[str] | np.ndarray) -> np.ndarray:
@@ -91,3 +93,8 @@ class ServedModel:
         excluded[items] = kind != "allow"
         bits = np.packbits(excluded)
         return lambda _: bits
+
+
+def _key(id_: str) -> str:
+    """As everywhere, "7.0" is "7"."""
+    return re.sub(r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1", id_)
