@@ -1,3 +1,4 @@
+import gc
 import os
 
 import flax.linen as nn
@@ -22,6 +23,7 @@ def pytest_configure(config):
 
     Compiled programs are kept between runs, until `pytest --cache-clear`.
     """
+    gc.set_threshold(100_000)  # tracing makes millions of small objects
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("compiled")))
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     for name, value in {

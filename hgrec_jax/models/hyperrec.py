@@ -214,6 +214,8 @@ class HyperRec(Model):
             if self.fuse_intent:  # step 4
                 intents = intents.extended(part.columns, nn.relu(propagate(graph.T, self.intent(items))))
         trends = trends_before(parts) if self.trend else None
+        if trends is not None and new is not None:
+            trends = jnp.where(new[:, None], 0, trends)
         return Encoded(static, dynamic.joined(), intents.joined(), trends)
 
     def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:

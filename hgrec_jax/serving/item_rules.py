@@ -4,7 +4,6 @@ import logging
 import operator
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -40,15 +39,16 @@ class _Column(NamedTuple):
 
 class ItemRules:
     def __init__(self, events: KnownEvents) -> None:
-        @cache
-        def column(name: str) -> _Column:
-            cells = check_columns(events.table, [name]).rows_of(events.item_ids).columns[name]
-            places, texts = pd.factorize(cells)
-            return _Column(
-                places, pd.Index(texts, dtype=object), pd.to_numeric(texts, "coerce").astype(float)
-            )
+        self._events = events
+        self._columns: dict[str, _Column] = {}
 
-        self._column = column
+    def _column(self, name: str) -> _Column:
+        if name not in self._columns:
+            cells = check_columns(self._events.table, [name]).rows_of(self._events.item_ids).columns[name]
+            places, texts = pd.factorize(cells)
+            numbers = pd.to_numeric(texts, "coerce").astype(float)
+            self._columns[name] = _Column(places, pd.Index(texts, dtype=object), numbers)
+        return self._columns[name]
 
     def masks(self, where: str | Iterable[str]) -> list[Mask]:
         """All the conditions must hold, but of several `=` on one column any will do."""

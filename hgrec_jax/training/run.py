@@ -15,11 +15,12 @@ import pandas as pd
 
 from hgrec_jax.compiling import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.devices import warn_about_a_slow_jax
+from hgrec_jax.devices import Devices, warn_about_a_slow_jax
 from hgrec_jax.errors import GateRefused
 from hgrec_jax.evaluation.evaluator import Evaluator, Scores, describe
 from hgrec_jax.evaluation.report import baseline_scores, report_fields
 from hgrec_jax.files import as_path
+from hgrec_jax.models.contract import Model
 from hgrec_jax.protocols.protocol import PROTOCOL_KEYS, Metric, Protocol
 from hgrec_jax.protocols.splits import TEST, VALIDATION
 from hgrec_jax.scoring.blend import TrainedScorer
@@ -82,7 +83,7 @@ def rescored(settings: RunSettings, folder: Path) -> Result | None:
             return None
         (chosen, summary), tested_on = found, settings.known_at_test()
         print(f"Scoring the finished run in {folder} again", file=sys.stderr)
-        scoring = partial(_test_fields, settings, Evaluator(settings, TEST, tested_on), chosen.scorer)
+        scoring = _scoring(settings, Evaluator(settings, TEST, tested_on), chosen.scorer)
         result = _result(settings, chosen, tested_on, scoring, scoring(settings.metrics), summary["protocol"])
         result = replace(result, seconds=summary["seconds"])
         if settings.devices.writes_files:
@@ -180,7 +181,7 @@ def _tested(settings: RunSettings, training: OneModel | Blending) -> Result:
     chosen = training.first(test, lambda: print(*describe(protocol), sep="\n", file=sys.stderr))
     if settings.refit is True and settings.select is not None:
         chosen = replace(chosen, scorer=training.again(chosen, tested_on))
-    scoring = partial(_test_fields, settings, test, chosen.scorer)
+    scoring = _scoring(settings, test, chosen.scorer)
     fields = scoring(settings.metrics, baselines)
 
     served_on = data.log if settings.refit == "all" else tested_on
@@ -189,14 +190,20 @@ def _tested(settings: RunSettings, training: OneModel | Blending) -> Result:
     return _result(settings, chosen, served_on, scoring, fields, protocol)
 
 
+def _scoring(settings: RunSettings, test: Evaluator, scorer: TrainedScorer) -> Callable[..., dict[str, Any]]:
+    """A result keeps it, so it must not hold the config's functions."""
+    return partial(_test_fields, settings.baselines, settings.devices, test, scorer)
+
+
 def _test_fields(
-    settings: RunSettings,
+    others: Mapping[str, Model],
+    devices: Devices,
     test: Evaluator,
     scorer: TrainedScorer,
     metrics: Sequence[Metric],
     baselines: Mapping[str, Scores] | None = None,
 ) -> dict[str, Any]:
-    baselines = baselines or baseline_scores(settings.baselines, test.known, test, metrics, settings.devices)
+    baselines = baselines or baseline_scores(others, test.known, test, metrics, devices)
     return report_fields(scorer.name, test.scores(scorer, metrics, with_lists=True), baselines)
 
 

@@ -20,6 +20,8 @@ from hgrec_jax.graphs.product import Prepared
 from hgrec_jax.training.trainer import Trainer
 
 NAMES = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
+# Each process compiles every program again, and what joins them is the same for all models.
+ACROSS_PROCESSES = ["DHCN"]
 USERS = ["0", "5", "77", "stranger"]
 
 
@@ -67,7 +69,7 @@ def main(folder):
         return losses
 
     Trainer.train_epoch = spy
-    for name in NAMES:
+    for name in NAMES if jax.process_count() == 1 else ACROSS_PROCESSES:
         result = hg.train_and_eval(config(name) | {"mesh": "all"}, folder / name)
         found[name] |= {
             "figures": figures(result),

@@ -30,7 +30,7 @@ def test_summed_attention():
     weights = np.exp(np.einsum("qnhd,knhd->nhqk", queries, keys) / 3**0.5)
     expected = np.einsum("nhqk,knhd->nhd", weights / weights.sum(-1, keepdims=True), values)
     parts = [list(part.reshape(4, 5, 6)) for part in (queries, keys, values)]
-    close(jax.jit(fast_forms.summed_attention, static_argnums=3)(*parts, 2), expected.reshape(5, 6))
+    close(jax.jit(fast_forms.summed_attention, static_argnums=3)(*parts, 2)[0], expected.reshape(5, 6))
 
 
 def test_linear_of_joined():

@@ -17,6 +17,7 @@ import hgrec_jax as hg
 from hgrec_jax import extend, testing
 from hgrec_jax.auto import timed_blending
 from hgrec_jax.cli import main
+from hgrec_jax.models import ItemKNN
 from hgrec_jax.training.config import KEYS
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +39,11 @@ def anchors(page):
 def short_epochs(monkeypatch):
     """The examples are here to run, not to learn."""
     monkeypatch.setattr("hgrec_jax.training.trainer.steps_per_pass", lambda *_: 1)
-    monkeypatch.setattr(timed_blending, "seconds_before_any_sign", lambda *_: math.inf)
+    monkeypatch.setattr(  # `auto` then has time for item-kNN alone, which passes the guide's gate
+        timed_blending,
+        "seconds_before_any_sign",
+        lambda model, *_: 0 if isinstance(model, ItemKNN) else math.inf,
+    )
     for model in SMALL.values():
         monkeypatch.setattr(
             type(model),

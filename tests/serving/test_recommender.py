@@ -157,7 +157,7 @@ def test_a_third_partys_model_must_be_passed_and_must_fit(recommender, ring_conf
     with pytest.raises(hg.HgrecError, match=r"hg.load\(path, model=Dot"):
         hg.load(tmp_path)
     for other in (ring_config["model"].clone(dim=4), hg.models.Popularity()):
-        with pytest.raises(hg.HgrecError, match="trained with dim=8, not 4"):
+        with pytest.raises(hg.HgrecError, match=r"pass (those fields|the one)"):
             hg.load(tmp_path, model=other)
     with pytest.raises(hg.HgrecError, match="must be a model object"):
         hg.load(tmp_path, model=type(ring_config["model"]))

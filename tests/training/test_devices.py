@@ -11,7 +11,7 @@ from pathlib import Path
 import mesh_runs
 import numpy as np
 import pytest
-from mesh_runs import NAMES, USERS
+from mesh_runs import ACROSS_PROCESSES, NAMES, USERS
 
 import hgrec_jax as hg
 
@@ -27,10 +27,8 @@ def alone():
     return {name: hg.train_and_eval(mesh_runs.config(name)) for name in NAMES}
 
 
-@pytest.fixture(scope="module", params=[(1, 4), (2, 1)], ids=["4 devices", "2 processes"])
-def spread(request, tmp_path_factory):
-    """The run folders, what each process found, and the number of devices."""
-    (processes, each), folder = request.param, tmp_path_factory.mktemp("mesh")
+def spread(folder, processes, each):
+    """What each process found."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
     joins = [[address, str(n), str(processes)] for n in range(processes)] if processes > 1 else [[]]
@@ -41,23 +39,30 @@ def spread(request, tmp_path_factory):
     finally:
         for process in running:
             process.kill()
-    found = [json.loads((folder / f"process_{n}.json").read_text()) for n in range(processes)]
-    return folder, found, processes * each
+    return [json.loads((folder / f"process_{n}.json").read_text()) for n in range(processes)]
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_mesh_gives_one_devices_losses_metrics_and_lists(spread, alone, name):
-    folder, found, devices = spread
-    lists = alone[name].recommender.recommend(USERS)["item"].tolist()
-    for run in (process[name] for process in found):
-        for key, expected in mesh_runs.figures(alone[name]).items():
-            np.testing.assert_allclose(run["figures"][key], expected, 1e-4, 1e-6, err_msg=key)
-        assert run["lists"] == lists
-        assert run["shares"] == pytest.approx([1 / devices] * 2)
+@pytest.mark.parametrize(
+    ("processes", "each", "names"),
+    [(1, 4, NAMES), (2, 1, ACROSS_PROCESSES)],
+    ids=["4 devices", "2 processes"],
+)
+def test_a_mesh_gives_one_devices_losses_metrics_and_lists(processes, each, names, alone, tmp_path):
+    found = spread(tmp_path, processes, each)
+    for name in names:
+        served = alone[name].recommender
+        lists = served.recommend(USERS)["item"].tolist()
+        for run in (process[name] for process in found):
+            for key, expected in mesh_runs.figures(alone[name]).items():
+                np.testing.assert_allclose(
+                    run["figures"][key], expected, 1e-4, 1e-6, err_msg=f"{name}: {key}"
+                )
+            assert run["lists"] == lists, name
+            assert run["shares"] == pytest.approx([1 / (processes * each)] * 2), name
 
-    loaded = hg.load(folder / name)
-    assert loaded.recommend(USERS)["item"].tolist() == lists
-    np.testing.assert_allclose(loaded.item_vectors(), alone[name].recommender.item_vectors(), 1e-3, 1e-4)
+        loaded = hg.load(tmp_path / name)
+        assert loaded.recommend(USERS)["item"].tolist() == lists, name
+        np.testing.assert_allclose(loaded.item_vectors(), served.item_vectors(), 1e-3, 1e-4, err_msg=name)
 
 
 def test_the_compiler_settings_that_users_have_give_the_same_results(alone):
