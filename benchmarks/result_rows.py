@@ -1,5 +1,7 @@
 """The rows of the tables in docs/results.md."""
 
+import json
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -155,15 +157,64 @@ TABLES = {
         with_large_log_recipe("HGCL", 12910, 10) | with_large_log_recipe("MatrixFactorization", 4842, 5),
     ),
 }
+
+_ON_USERS = {"model.dropout": [0.3, 0.4, 0.55], "model.cosine": [8.0, 12.0], "model.history": [10, 20]}
+# For a row: the validation metric, the number of trials, and the space.
+SEARCHES = {
+    "nyc/SASRec": ("ndcg@10", 8, _ON_USERS),
+    "beauty/SASRec": ("ndcg@10", 8, _ON_USERS),
+    "tmall/SASRec": ("mrr@20", 4, {"model.repeats": [True], "epochs": [1, 3], "model.dropout": [0.2, 0.4]}),
+    "diginetica/SASRec": ("mrr@20", 2, {"model.repeats": [True], "model.dropout": [0.2, 0.4]}),
+    "ciao_full/LightGCN": (
+        "ndcg@10",
+        4,
+        {
+            "negatives": [{"shared": 128, "groups": 32}],
+            "model.hide_targets": [False, True],
+            "loss_weights.l2": [0.004, 0.016],
+        },
+    ),
+}
+
+
+def search_file(row: str) -> Path:
+    return Path(__file__).parent / "results/searches" / f"{row.replace('/', '_').lower()}.json"
+
+
+def as_changes(values: dict, path: str = "") -> str:
+    return " ".join(
+        as_changes(value, f"{path}{key}.") if isinstance(value, dict) else f"{path}{key}={str(value).lower()}"
+        for key, value in values.items()
+    )
+
+
+def _with_searched(table: str, rows: dict[str, Row]) -> dict[str, Row]:
+    """After each row that has been searched, one with the best values."""
+    extended = {}
+    for label, row in rows.items():
+        extended[label] = row
+        if (file := search_file(f"{table}/{label}")).exists():
+            best = json.loads(file.read_text())["values"]
+            kept = [change for change in row.changes.split() if change.partition("=")[0] not in best]
+            extended[f"{label}, searched"] = row._replace(changes=" ".join([*kept, as_changes(best)]))
+    return extended
+
+
+TABLES = {table: (metrics, _with_searched(table, rows)) for table, (metrics, rows) in TABLES.items()}
 ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label, row in rows.items()}
 
 # A part, with the row that has it and the changes that take it out.
 _TAKEN_OUT = {
     "SelfGNN's graphs": ("nyc/SelfGNN", "model.smoothing=0"),
+    "HyperRec's hypergraphs": ("nyc/HyperRec", "model.dynamic=off"),
+    "DHCN's hypergraph": ("tmall/S²-DHCN", "model.layers=0"),
+    "SHT's graph": ("nyc/SHT", "model.local_layers=0"),
+    "HGCL's graphs": ("ciao_full/HGCL, shared negatives", "model.layers=0"),
     "SHT's transformer": ("nyc/SHT", "model.layers=0"),
     "HGCL's meta network": ("ciao/HGCL", "model.meta_network=false"),
 }
 ROWS |= {
-    f"ablations/{part}": ROWS[row]._replace(changes=changes) for part, (row, changes) in _TAKEN_OUT.items()
+    f"ablations/{part}": ROWS[row]._replace(changes=f"{ROWS[row].changes} {changes}".strip())
+    for part, (row, changes) in _TAKEN_OUT.items()
 }
 ABLATIONS = {part: (row, f"ablations/{part}") for part, (row, _) in _TAKEN_OUT.items()}

@@ -23,17 +23,22 @@ from hgrec_jax.training.experiment import read_config, with_changes
 LONGEST_TO_REPEAT = 600  # seconds
 
 
-def run(row: Row, seed: int) -> dict:
+def config_of(row: Row) -> dict:
     config = read_config(ROOT / f"experiments/{row.experiment}.py")
     if row.experiment == "hgcl_ciao":  # the table's other rows are on our draw of the authors' protocol
         config["data"] = config["data"](hg.datasets.load("ciao"))
-    if row.model == "auto":  # it is told the split and what to report, and nothing else
-        result = hg.auto(config["data"](), metrics=config.get("metrics", Protocol.metrics), seed=seed)
-        return {"row": row._asdict()} | result.summary() | {"on": hardware()}
-    if row.model is not None:
+    if row.model not in (None, "auto"):
         config = {key: config[key] for key in PROTOCOL_KEYS if key in config}
         config["model"] = (vars(trivial_rules) | vars(hg.models))[row.model].tuned()
-    result = hg.train_and_eval(with_changes(config, row.changes.split()) | {"seed": seed})
+    return with_changes(config, row.changes.split())
+
+
+def run(row: Row, seed: int) -> dict:
+    config = config_of(row)
+    if row.model == "auto":  # it is told the split and what to report, and nothing else
+        result = hg.auto(config["data"](), metrics=config.get("metrics", Protocol.metrics), seed=seed)
+    else:
+        result = hg.train_and_eval(config | {"seed": seed})
     return {"row": row._asdict()} | result.summary() | {"on": hardware()}
 
 

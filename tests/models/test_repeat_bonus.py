@@ -1,5 +1,6 @@
 """The bonus for repeats against NumPy, on top of the scores that each model gives without it."""
 
+import jax
 import numpy as np
 import pytest
 from dense import linear
@@ -19,7 +20,7 @@ def test_scores_and_the_loss_match_the_equations(name, negatives):
     run = Fitted(model, small_log(), negatives=negatives, exclude_seen=False)
     p, rows, n_items = run.numpy_params["repeat_bonus"], list(run.rows()), run.train.n_items
     queries = hg.Queries(history=padded([history for _, history, _ in rows]))
-    expected = np.array(model.clone(repeats=False).apply(run.params, run.graphs, queries), float)
+    expected = np.array(jax.jit(model.clone(repeats=False).apply)(run.params, run.graphs, queries), float)
     for scores, (_, history, _) in zip(expected, rows, strict=True):
         for item in set(history):
             back, count = list(history[::-1]).index(item), list(history).count(item)
@@ -45,4 +46,4 @@ def test_scores_and_the_loss_match_the_equations(name, negatives):
                 [*set(history), *(x for x in listed if x not in history)],
             )
         losses.append(logsumexp(scores[[target, *(x for x in others if x != target)]]) - scores[target])
-    assert run.terms(run.params)["rank"] == pytest.approx(np.mean(losses), 1e-3)
+    assert jax.jit(run.terms)(run.params)["rank"] == pytest.approx(np.mean(losses), 1e-3)

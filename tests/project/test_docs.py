@@ -35,6 +35,10 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def of_two_epochs(recipe):
+    return lambda model, train: recipe(model, train) | {"epochs": 2}
+
+
 @pytest.fixture
 def short_epochs(monkeypatch):
     """The examples are here to run, not to learn."""
@@ -45,6 +49,8 @@ def short_epochs(monkeypatch):
         lambda model, *_: 0 if isinstance(model, ItemKNN) else math.inf,
     )
     for model in SMALL.values():
+        if hasattr(model, "dim"):
+            monkeypatch.setattr(type(model), "recipe", of_two_epochs(type(model).recipe))
         monkeypatch.setattr(
             type(model),
             "tuned_fields",
