@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from hgrec_jax import models
+
 
 class Row(NamedTuple):
     """An experiment with `--set` changes. A `model` brings its own tuned recipe to the same protocol."""
@@ -188,15 +190,22 @@ def as_changes(values: dict, path: str = "") -> str:
     )
 
 
+def searched(name: str, row: Row) -> Row:
+    """The row with the best values of its search, if it has had one."""
+    if not (file := search_file(name)).exists():
+        return row
+    best, tuned = json.loads(file.read_text())["values"], vars(getattr(models, row.model).tuned())
+    kept = [change for change in row.changes.split() if change.partition("=")[0] not in best]
+    new = {key: value for key, value in best.items() if tuned.get(key.removeprefix("model.")) != value}
+    return row._replace(changes=" ".join([*kept, as_changes(new)]).strip())
+
+
 def _with_searched(table: str, rows: dict[str, Row]) -> dict[str, Row]:
-    """After each row that has been searched, one with the best values."""
     extended = {}
     for label, row in rows.items():
         extended[label] = row
-        if (file := search_file(f"{table}/{label}")).exists():
-            best = json.loads(file.read_text())["values"]
-            kept = [change for change in row.changes.split() if change.partition("=")[0] not in best]
-            extended[f"{label}, searched"] = row._replace(changes=" ".join([*kept, as_changes(best)]))
+        if (better := searched(f"{table}/{label}", row)) != row:
+            extended[f"{label}, searched"] = better
     return extended
 
 

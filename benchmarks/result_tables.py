@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from pages import ROOT, markdown_table, processor
-from result_rows import ABLATIONS, TABLES
+from result_rows import ABLATIONS, SEARCHES, TABLES, as_changes, search_file
 from speed_tables import TRAINED
 
 from hgrec_jax.studies.significance import half_interval
@@ -26,7 +26,13 @@ def saved(row: str) -> list[dict]:
 
 
 def markdown(table: str) -> str:
-    others = {"ablations": _ablations, "changes": _changes, "new_items": _new_items, "parts": _parts}
+    others = {
+        "ablations": _ablations,
+        "changes": _changes,
+        "new_items": _new_items,
+        "parts": _parts,
+        "searches": _searches,
+    }
     return markdown_table(others[table]() if table in others else _scores(table))
 
 
@@ -85,6 +91,17 @@ def _parts() -> list[list[str]]:
         ]
         gains = [_with_interval("{:+z.4f}", by_seed) for by_seed in (having - lacking).T]
         lines.append([trial["part"], trial["where"], *setting, f"{lacking[:, 0].mean():.4f}", *gains])
+    return lines
+
+
+def _searches() -> list[list[str]]:
+    lines = [["Baseline", "On", "Trials", "Best on validation"]]
+    for name in SEARCHES:
+        (table, label), outcome = name.split("/"), ["0", "Not run"]
+        if (file := search_file(name)).exists():
+            found = json.loads(file.read_text())
+            outcome = [str(len(found["tried"])), f"`{as_changes(found['values'])}`"]
+        lines.append([label, f"`{table}`", *outcome])
     return lines
 
 
