@@ -167,12 +167,12 @@ def _random_split(
 @lru_cache(maxsize=1)
 def _trained(model: Model) -> Result:
     config = {
-        "data": _random_split(model.reads_features, 1200, 20, 7200, habits=True),
+        "data": _random_split(model.reads_features, 2400, 20, 14_400, habits=True),
         "model": model,
         "exclude_seen": False,
     }
     return train_and_eval(
-        config | {"metrics": ["hit@5"], "epochs": 6, "learning_rate": 0.03, "batch_size": 256}
+        config | {"metrics": ["hit@5"], "epochs": 6, "learning_rate": 0.03, "batch_size": 512}
     )
 
 
