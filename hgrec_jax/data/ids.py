@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 NONE = -1  # the number of an id that is unknown, and of padding
+_WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(\.0+)?")
 
 
 def id_text(value: Any) -> str:
@@ -41,8 +42,14 @@ def find_in_either_spelling(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return find_ids(ids, respelled(wanted, ids))
 
 
+def plain_spelling(text: str) -> str:
+    """One spelling for both, so that "7.0" is "7"."""
+    number = _WHOLE_NUMBER.fullmatch(text)
+    return text if number is None else number[1]
+
+
 def _other_spelling(text: str) -> str:
-    number = re.fullmatch(r"(-?(?:0|[1-9]\d*))(\.0+)?", text)
+    number = _WHOLE_NUMBER.fullmatch(text)
     return text if number is None else number[1] + ("" if number[2] else ".0")
 
 

@@ -110,8 +110,9 @@ def with_positions(positions: jax.Array, x: jax.Array, segments: jax.Array) -> j
 
 
 def causal_states(blocks: Sequence[TransformerBlock], x: jax.Array, segments: jax.Array) -> jax.Array:
+    allowed = so_far(segments)
     for block in blocks:
-        x = block(x, so_far(segments))
+        x = block(x, allowed)
     return x
 
 

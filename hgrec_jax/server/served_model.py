@@ -1,6 +1,5 @@
 """One loaded model with the shop's lists, which turns requests into items."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hgrec_jax.data.ids import NONE, find_ids
+from hgrec_jax.data.ids import NONE, find_ids, plain_spelling
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.scoring.lists import Mask
 from hgrec_jax.server.schemas import ForHistory, ForItem, ForUser
@@ -38,12 +37,14 @@ class ServedModel:
     ) -> None:
         self._recommender, self._events = recommender, recommender._events
         self._for_all = [self._mask(kind, self._numbers(ids)) for kind, ids in for_all.items()]
-        self._group_of = {} if groups is None else {_key(user): _key(group) for user, group in groups}
+        self._group_of = (
+            {} if groups is None else {plain_spelling(user): plain_spelling(group) for user, group in groups}
+        )
         self._by_group: dict[str, dict[str, np.ndarray]] = {}
         for kind, pairs in by_group.items():
             lists = defaultdict(list)
             for group, item in pairs:
-                lists[_key(group)].append(item)
+                lists[plain_spelling(group)].append(item)
             self._by_group[kind] = {group: self._numbers(ids) for group, ids in lists.items()}
         recommender.warm_up()
         self.name, self.loaded = recommender._scorer.name, datetime.now(UTC).isoformat(timespec="seconds")
@@ -78,8 +79,14 @@ class ServedModel:
     def _group_masks(self, group: str | None, user: str | None) -> list[Mask]:
         """Where there are allow lists, a named group needs one, or a slip would open up every item."""
         if group is None:
-            key = None if user is None else self._group_of.get(_key(user)) if self._group_of else _key(user)
-        elif (key := _key(group)) not in self._by_group.get("allow", [key]) or not self._by_group:
+            key = (
+                None
+                if user is None
+                else self._group_of.get(plain_spelling(user))
+                if self._group_of
+                else plain_spelling(user)
+            )
+        elif (key := plain_spelling(group)) not in self._by_group.get("allow", [key]) or not self._by_group:
             raise HgrecError(f"the server has no list for the group {group!r}")
         return [self._mask(kind, lists[key]) for kind, lists in self._by_group.items() if key in lists]
 
@@ -93,8 +100,3 @@ class ServedModel:
         excluded[items] = kind != "allow"
         bits = np.packbits(excluded)
         return lambda _: bits
-
-
-def _key(id_: str) -> str:
-    """As everywhere, "7.0" is "7"."""
-    return re.sub(r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1", id_)

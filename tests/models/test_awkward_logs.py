@@ -31,7 +31,7 @@ def test_sessions_of_one_item_of_repeats_and_of_ten_thousand(name):
     rng = np.random.default_rng(0)
     few = [[1], [2, 2, 2], [3, 4, 3], [5]]
     # Own most-bought reads each prefix of a test session whole, so only one model meets a long one.
-    tested = 3_000 if name == "ItemKNN" else 300
+    tested = 10_000 if name == "ItemKNN" else 1_000
     data = session_split([*few, rng.integers(300, size=10_000), *few * 8, rng.integers(300, size=tested)])
     result = assert_works(data, SMALL[name], steps_per_epoch=2, negatives=4)
     assert result.protocol["queries"] >= tested

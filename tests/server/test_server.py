@@ -17,14 +17,13 @@ import hgrec_jax as hg
 from hgrec_jax.server import service
 
 STORED = Path(__file__).parents[1] / "stored/format_1"
-# Each of these models has another file, with more of its parts switched on.
-PLAINER = {"dhcn", "dhcn_aaai", "hyperrec", "selfgnn"}
-EACH_MODEL = [*(file for file in sorted(STORED.glob("*.npz")) if file.stem not in PLAINER), STORED / "blend"]
 ODD_ID = "<script>=1+1 é"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", EACH_MODEL, ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", [*sorted(STORED.glob("*.npz")), STORED / "blend"], ids=lambda file: file.stem
+)
 def test_concurrent_lists_equal_the_command_lines_and_compile_nothing(file, hgrec, caplog):
     def printed(flags):
         table = pd.read_csv(io.StringIO(hgrec(f"recommend {file} -k 7 {flags}").out), dtype=str)

@@ -156,8 +156,11 @@ def test_a_third_partys_model_must_be_passed_and_must_fit(recommender, ring_conf
     recommender.save(tmp_path)
     with pytest.raises(hg.HgrecError, match=r"hg.load\(path, model=Dot"):
         hg.load(tmp_path)
-    for other in (ring_config["model"].clone(dim=4), hg.models.Popularity()):
-        with pytest.raises(hg.HgrecError, match=r"pass (those fields|the one)"):
+    for other, message in (
+        (ring_config["model"].clone(dim=4), "trained with dim=8, not 4"),
+        (hg.models.Popularity(), "holds the model Dot, not Popularity"),
+    ):
+        with pytest.raises(hg.HgrecError, match=message):
             hg.load(tmp_path, model=other)
     with pytest.raises(hg.HgrecError, match="must be a model object"):
         hg.load(tmp_path, model=type(ring_config["model"]))
