@@ -61,26 +61,30 @@ class ModelWithRepeats(Model):
         for history in histories:
             rows = slice(start, start := start + len(history))
             scores = dot_scores(vectors[rows], self.item_vectors(encoded, history))
-            own, bonus = self.repeat_bonus(history, scores)
-            if drawn is None:
-                runs.append(
-                    _with_bonus(dot_scores(vectors[rows], self.item_vectors(encoded)), None, own, bonus)
-                )
-                continue
+            runs.append((rows, scores, *self.repeat_bonus(history, scores)))
+
+        if drawn is None:
+            everything = [
+                _with_bonus(dot_scores(vectors[rows], self.item_vectors(encoded)), None, own, bonus)
+                for rows, _, own, bonus in runs
+            ]
+            return ranking_term(batch, lambda _: jnp.concatenate(everything))
+
+        def as_candidates(
+            rows: slice, scores: jax.Array, own: jax.Array, bonus: jax.Array
+        ) -> FixedCandidates:
             # A drawn item stands for many that were not drawn, and an own item for itself alone.
             scores += bonus + jnp.log(drawn.shape[-1] / n_items)
             of_rows = drawn if drawn.ndim == 1 else for_each_row(drawn, len(vectors))[rows]
-            padding = ((0, 0), (0, width - history.shape[1]))
-            own, are_drawn = (
-                jnp.pad(own, padding, constant_values=-1),
-                reduce(jnp.logical_or, _matches(of_rows, own)),
+            are_drawn = reduce(jnp.logical_or, _matches(of_rows, own))
+            padding = ((0, 0), (0, width - own.shape[1]))
+            return FixedCandidates(
+                jnp.pad(own, padding, constant_values=-1), jnp.pad(scores, padding), are_drawn
             )
-            runs.append(FixedCandidates(own, jnp.pad(scores, padding), are_drawn))
-        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts), *runs)
-        if drawn is None:
-            return ranking_term(batch, lambda _: joined)
+
+        fixed = jax.tree.map(lambda *parts: jnp.concatenate(parts), *(as_candidates(*run) for run in runs))
         return ranking_term(
-            batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items)), joined
+            batch, lambda items: dot_scores(vectors, self.item_vectors(encoded, items)), fixed
         )
 
 
