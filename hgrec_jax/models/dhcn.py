@@ -78,8 +78,14 @@ class DHCN(ModelWithRepeats):
         "dropout": 0.2,
         "hide_targets": True,
         "repeats": True,
+        "trend_prior": 0.5,
     }
-    earlier_tuned_fields: ClassVar = {"history": 16, "hide_targets": False, "repeats": False}
+    earlier_tuned_fields: ClassVar = {
+        "history": 16,
+        "hide_targets": False,
+        "repeats": False,
+        "trend_prior": 0.0,
+    }
     ablations: ClassVar = {
         "no self-supervision": {"loss_weights.contrast": 0},
         "hypergraph only": {"model.line_graph": False},
@@ -113,7 +119,7 @@ class DHCN(ModelWithRepeats):
     def graphs(self, train: Interactions) -> Graphs:
         """Step 1."""
         sessions = user_item_graph(train).T if self.hide_targets else session_hypergraph(train)
-        return {"sessions": sessions} | item_features(train)
+        return {"sessions": sessions} | item_features(train) | self.prior_graphs(train)
 
     def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
         """A test session is no hyperedge, so a training step can leave out its own sessions."""

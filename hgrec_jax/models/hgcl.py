@@ -29,7 +29,7 @@ from hgrec_jax.layers.item_encoder import with_features, without_new_items
 from hgrec_jax.layers.modules import Gate, Linear, shuffled
 from hgrec_jax.models.contract import Graphs, Model, user_or_history
 from hgrec_jax.models.hidden_targets import can_be_hidden, graphs_without_targets
-from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.recipes import LARGE_CATALOGUE, softmax_recipe
 from hgrec_jax.models.terms import Term, batch_vectors_term
 
 
@@ -123,9 +123,11 @@ class HGCL(Model):
             "l2": losses.squared_norm,
         }
         weights = {"user_contrast": 0.012, "item_contrast": 0.015, "summary": 0.15, "l2": 0.0}
+        # In a large catalogue, an item is a negative too seldom unless each group of rows draws its own.
+        grouped: dict[str, Any] = {"steps": 600, "batch_scale": 15, "grouped": 128}
         return softmax_recipe(
             train,
-            steps=500,
+            **(grouped if train.n_items >= LARGE_CATALOGUE else {"steps": 500}),
             graph_passes=48,
             weight_decay=0.7,
             learning_rate=0.04,

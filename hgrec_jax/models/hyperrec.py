@@ -21,9 +21,9 @@ from hgrec_jax.batching.samplers import Prefixes, Sampler
 from hgrec_jax.data import periods
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.fields import Count, Positive, Rate, Size
+from hgrec_jax.fields import Count, Positive, Rate, Size, Weight
 from hgrec_jax.graphs.features import item_features
-from hgrec_jax.graphs.periods import Timeline, active_part, period_hypergraphs, trends_before
+from hgrec_jax.graphs.periods import FADES, Timeline, active_part, period_hypergraphs, trends_before
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.arrays import (
@@ -32,13 +32,14 @@ from hgrec_jax.layers.arrays import (
     emphasized,
     lookup,
     masked_softmax,
+    mean_over,
     steps_back,
 )
 from hgrec_jax.layers.fast_forms import scores_by_period, scores_in_short_groups
 from hgrec_jax.layers.item_encoder import known_and_shown, new_items
 from hgrec_jax.layers.modules import Linear, SelfAttention, TransformerBlock, dropout, expose
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
-from hgrec_jax.models.contract import Graphs, Model, Trained, check_heads, recent_items
+from hgrec_jax.models.contract import Graphs, Model, Trained, by_bucket, check_heads, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
 from hgrec_jax.models.terms import Term, ranking_term
 
@@ -104,6 +105,9 @@ class HyperRec(Model):
     # Our own changes to steps 3 and 7.
     smoothing: Positive | None = None
     trend: bool = False
+    # Scoring only.
+    history_mean: Weight = 0.0
+    popularity_prior: Weight = 0.0
 
     requires: ClassVar = frozenset({"time"})
     reads_features: ClassVar = True
@@ -118,8 +122,16 @@ class HyperRec(Model):
         "dropout": 0.4,
         "smoothing": 1.5,
         "trend": True,
+        "history_mean": 0.5,
+        "popularity_prior": 0.3,
     }
-    earlier_tuned_fields: ClassVar = {"periods": 4, "smoothing": None, "trend": False}
+    earlier_tuned_fields: ClassVar = {
+        "periods": 4,
+        "smoothing": None,
+        "trend": False,
+        "history_mean": 0.0,
+        "popularity_prior": 0.0,
+    }
     ablations: ClassVar = {
         "static embeddings only": {"model.dynamic": "off"},
         "free embeddings for each period": {"model.dynamic": "free"},
@@ -183,7 +195,7 @@ class HyperRec(Model):
         self.convolutions = [Linear(self.dim, use_bias=False) for _ in range(self.layers)]
         self.intent = Linear(self.dim, use_bias=False)
         self.positions = self.param("positions", nn.initializers.normal(0.02), (self.history, self.dim))
-        self.trend_weights = Linear(4, kernel_init=nn.initializers.zeros)
+        self.trend_weights = Linear(len(FADES), kernel_init=nn.initializers.zeros)
         self.attention = SelfAttention(self.heads)
         self.transformer = [TransformerBlock(self.heads, self.dropout) for _ in range(self.blocks)]
 
@@ -219,6 +231,18 @@ class HyperRec(Model):
         return Encoded(static, dynamic.joined(), intents.joined(), trends)
 
     def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
+        """Two plain guesses temper a preference that has memorised its training targets."""
+        vectors, history = self._trained_vectors(encoded, queries), recent_items(self, queries)
+        if self.history_mean:
+            items = self.item_vectors(encoded, history, _period(encoded, queries)[:, None])[..., : self.dim]
+            mean = mean_over(items, history >= 0, queries.weights)
+            vectors = vectors.at[:, : self.dim].add(self.history_mean * mean)
+        return vectors.at[:, self.dim :].add(self.popularity_prior / len(FADES) / _TREND_SCALE)
+
+    def batch_vectors(self, encoded: Encoded, batch: Batch) -> jax.Array:
+        return by_bucket(partial(self._trained_vectors, encoded), batch)
+
+    def _trained_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
         vectors = self._preference(encoded, queries)
         if not self.trend:
             return vectors

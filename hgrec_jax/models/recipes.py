@@ -10,6 +10,7 @@ from hgrec_jax.losses import softmax
 from hgrec_jax.optimizers import adam_cosine
 
 _LARGE_LOG = 900_000  # examples
+LARGE_CATALOGUE = 20_000  # items
 
 
 def softmax_recipe(
@@ -41,7 +42,7 @@ def softmax_recipe(
         batch_size = max(batch_size, -(-examples // graph_passes))
     recipe: dict[str, Any] = {
         "losses": {"rank": softmax} | (losses or {}),
-        "negatives": {"shared": 1024 if train.n_items < 20_000 else 2048},
+        "negatives": {"shared": 1024 if train.n_items < LARGE_CATALOGUE else 2048},
         "batch_size": batch_size,
         "optimizer": partial(adam_cosine, weight_decay=weight_decay),
         "learning_rate": 5e-3,

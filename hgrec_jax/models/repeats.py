@@ -13,14 +13,18 @@ from hgrec_jax.batching.batches import Batch
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.layers.arrays import dot_scores, for_each_row, steps_back
 from hgrec_jax.layers.modules import Linear
-from hgrec_jax.models.contract import Model, recent_items
+from hgrec_jax.models.contract import recent_items
+from hgrec_jax.models.priors import ModelWithPrior
 from hgrec_jax.models.terms import FixedCandidates, Term, ranking_term
 
 _GAIN = 10  # a short run's small steps could not otherwise reach a bonus of several logits
+# Training memorises a history's items, so their scores are higher there than for a new history. An own item
+# keeps only a share of its score's distance from a typical one, and is lifted once training is over.
+_KEPT_SHARE, _TYPICAL_SCORE, _LIFT = 0.3, 10, 1
 
 
 class RepeatBonus(nn.Module):
-    """A small network of an item's score, its count, its latest place, and the history's length."""
+    """A small network of an item's count and latest place, and of the history's length and variety."""
 
     @nn.compact
     def __call__(self, history: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -28,14 +32,14 @@ class RepeatBonus(nn.Module):
         real = history >= 0
         same, back = history[..., None] == history[:, None], steps_back(real)
         is_latest = real & ~jnp.triu(same, 1).any(axis=-1)
-        length = real.sum(axis=1, keepdims=True)
-        facts = scores / 10, back == 0, jnp.log1p(back), jnp.log(same.sum(axis=-1)), jnp.log1p(length)
+        length, distinct = (jnp.log1p(flags.sum(axis=1, keepdims=True)) for flags in (real, is_latest))
+        facts = distinct, back == 0, jnp.log1p(back), jnp.log(same.sum(axis=-1)), length
         hidden = jnp.tanh(Linear(16, name="hidden")(jnp.stack(jnp.broadcast_arrays(*facts), axis=-1)))
         bonus = _GAIN * Linear(1, kernel_init=nn.initializers.zeros, name="output")(hidden)[..., 0]
-        return jnp.where(is_latest, history, -1), bonus
+        return jnp.where(is_latest, history, -1), bonus + (1 - _KEPT_SHARE) * (_TYPICAL_SCORE - scores)
 
 
-class ModelWithRepeats(Model):
+class ModelWithRepeats(ModelWithPrior):
     """With `repeats`, its `setup` makes a `repeat_bonus`, which is added to the dot products."""
 
     repeats: bool = field(default=False, kw_only=True)
@@ -45,7 +49,8 @@ class ModelWithRepeats(Model):
             return super().score(encoded, queries, items)
         vectors, history = self.query_vectors(encoded, queries), recent_items(self, queries)
         own, bonus = self.repeat_bonus(history, dot_scores(vectors, self.candidate_vectors(encoded, history)))
-        return _with_bonus(dot_scores(vectors, self.candidate_vectors(encoded, items)), items, own, bonus)
+        scores = dot_scores(vectors, self.candidate_vectors(encoded, items))
+        return _with_bonus(scores, items, own, bonus + _LIFT)
 
     def rank_with_repeats(
         self, encoded: Any, batch: Batch, vectors: jax.Array, histories: Sequence[jax.Array], n_items: int

@@ -18,6 +18,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices, sizes
 from hgrec_jax.layers.arrays import lookup, scores_of_items
 from hgrec_jax.models.contract import CACHE, Graphs, Model
+from hgrec_jax.models.priors import PRIOR, with_prior
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -182,7 +183,7 @@ class ModelScorer(Scorer):
         return min(self.n_items, _CANDIDATE_COST * n_candidates) if has_vectors else self.n_items
 
     def _scores(self, histories: Histories, length: int, items: np.ndarray | None) -> jax.Array:
-        known = self._device_params, self.encoded, self.item_vectors, self.popularity
+        known = self._device_params, self.encoded, self.item_vectors, self.graphs.get(PRIOR), self.popularity
         queries = padded(histories, length, self.period_starts, self.model.reads_ages)
         return _score(self.model, self.devices, *known, queries, histories.cold, items)
 
@@ -238,6 +239,7 @@ def _score(
     params: Any,
     encoded: Any,
     item_vectors: Any,
+    prior: Any,
     popularity: Any,
     queries: Queries,
     cold: Any,
@@ -248,4 +250,5 @@ def _score(
     scores = None if items is None else score(devices.by_rows(items))
     if scores is None or scores.shape != items.shape:  # a model's own `score` may ignore its items
         scores = scores_of_items(score(), items)
+    scores = with_prior(scores, prior, items)
     return devices.by_rows(jnp.where(cold[:, None], lookup(popularity, items), scores))

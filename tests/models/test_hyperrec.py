@@ -53,7 +53,7 @@ class Reference:
                 intents = relu(degrees(h.T, -0.5) @ h.T @ d @ linear(p["intent"], x))
                 self.intents.append({user: intents[user] for user in users})
 
-    def scores(self, user, history, history_periods, period):
+    def scores(self, user, history, history_periods, period, in_training=False):
         model, p, events = self.model, self.p, []
         for item, t in list(zip(history, history_periods, strict=True))[-model.history :]:
             horizon = t + 1 if t < period else period
@@ -70,10 +70,14 @@ class Reference:
             items[item] += 0 if dynamic is None else dynamic
         if model.cosine:
             items, vector = (model.cosine**0.5 * unit(x) for x in (items, vector))
+        scores = items @ vector
+        if not in_training:
+            scores += model.history_mean * items @ items[history[-model.history :]].mean(axis=0)
         if not model.trend:
-            return items @ vector
+            return scores
         faded = np.array([[0], [0.5], [0.8], [1]]) ** np.arange(period)[::-1] @ self.counts[:period]
-        return items @ vector + linear(p["trend_weights"], vector) @ np.log1p(faded)
+        weights = linear(p["trend_weights"], vector) + (0 if in_training else model.popularity_prior / 4)
+        return scores + weights @ np.log1p(faded)
 
 
 @pytest.mark.parametrize(
@@ -83,8 +87,11 @@ class Reference:
         ({"blocks": 2, "heads": 2, "cosine": 4.0, "residual_gate": False, "layers": 1}, {"shared": 3}),
         ({"dynamic": "free", "fuse_dynamic": False}, 3),
         ({"fuse_intent": False, "score_dynamic": False, "layers": 1}, 3),
-        ({"smoothing": 1.5, "trend": True, "cosine": 4.0}, {"shared": 3}),
-        ({"dynamic": "off"}, {"shared": 3}),
+        (
+            {"smoothing": 1.5, "trend": True, "cosine": 4.0, "history_mean": 0.5, "popularity_prior": 2},
+            {"shared": 3},
+        ),
+        ({"dynamic": "off", "history_mean": 2}, {"shared": 3}),
     ],
     ids=str,
 )
@@ -109,7 +116,9 @@ def test_scores_and_loss_terms_match_the_equations(fields, negatives):
 
     def scores(row):
         periods = run.batch.queries.history_periods[row[2]]
-        return reference.scores(*row[:2], periods[periods >= 0], run.batch.queries.period[row[2]])
+        return reference.scores(
+            *row[:2], periods[periods >= 0], run.batch.queries.period[row[2]], in_training=True
+        )
 
     run.assert_terms(rank=np.logaddexp(0, -run.margins(scores)).mean(), l2=run.squared_norm)
 

@@ -16,17 +16,27 @@ import hgrec_jax as hg
     [("DHCN aaai", {"shared": 6, "popularity": 0.5}), ("DHCN aaai", "all"), ("SASRec", 3)],
 )
 def test_scores_and_the_loss_match_the_equations(name, negatives):
-    model = SMALL[name].clone(repeats=True, **({"hide_targets": False} if name != "SASRec" else {}))
+    model = SMALL[name].clone(
+        repeats=True, trend_prior=0, **({"hide_targets": False} if name != "SASRec" else {})
+    )
     run = Fitted(model, small_log(), negatives=negatives, exclude_seen=False)
     p, rows, n_items = run.numpy_params["repeat_bonus"], list(run.rows()), run.train.n_items
     queries = hg.Queries(history=padded([history for _, history, _ in rows]))
     expected = np.array(jax.jit(model.clone(repeats=False).apply)(run.params, run.graphs, queries), float)
-    for scores, (_, history, _) in zip(expected, rows, strict=True):
+    lift = np.zeros_like(expected)
+    for scores, lifted, (_, history, _) in zip(expected, lift, rows, strict=True):
         for item in set(history):
             back, count = list(history[::-1]).index(item), list(history).count(item)
-            facts = [scores[item] / 10, back == 0, np.log1p(back), np.log(count), np.log1p(len(history))]
-            scores[item] += 10 * linear(p["output"], np.tanh(linear(p["hidden"], np.array(facts))))[0]
-    run.assert_scores([(-1, history) for _, history, _ in rows], expected)
+            facts = [
+                np.log1p(len(set(history))),
+                back == 0,
+                np.log1p(back),
+                np.log(count),
+                np.log1p(len(history)),
+            ]
+            learned = 10 * linear(p["output"], np.tanh(linear(p["hidden"], np.array(facts))))[0]
+            scores[item], lifted[item] = 0.3 * scores[item] + 7 + learned, 1
+    run.assert_scores([(-1, history) for _, history, _ in rows], expected + lift)
 
     drawn, losses = run.batch.negatives, []
     assert any(run.batch.targets[row] in history for _, history, row in rows)

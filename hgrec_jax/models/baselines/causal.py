@@ -42,7 +42,8 @@ class CausalModel(ModelWithRepeats):
         return softmax_recipe(train, steps=1200)
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"counts": train.item_counts().astype(np.float32)} | item_features(train)
+        counts = train.item_counts().astype(np.float32)
+        return {"counts": counts} | item_features(train) | self.prior_graphs(train)
 
     def examples(self, train: Interactions) -> Sampler:
         return Streams(train, history=self.history)
