@@ -26,13 +26,13 @@ AS_DHCN = "model.dim=96 model.cosine=14 model.dropout=0.2 negatives.shared=2048 
 NO_TIMES = "model.decay=1 model.history=200"
 KNN_ON_GOWALLA = "model.shrink=0 model.to_power=0.3 model.user_power=0.5 model.neighbors=800"
 MF_ON_GOWALLA = "model.cosine=none loss_weights.l2=0.03 learning_rate=0.03 epochs=10"
-SHARED = "negatives.shared=128 negatives.groups=32 eval_negatives=none"
 # Each paper's model without our own changes to its equations, and with the sizes that suit it then.
 PLAIN = {
     "SelfGNN": "model.smoothing=none model.residual=false model.causal=false model.attention_layers=1 "
     "model.layers=3 model.heads=2 model.history=4 model.edge_dropout=0.4 model.dropout=0.3",
-    "DHCN": "model.repeats=false model.hide_targets=false model.history=16",
-    "HyperRec": "model.smoothing=none model.trend=false model.periods=4",
+    "DHCN": "model.repeats=false model.hide_targets=false model.history=16 model.trend_prior=0",
+    "HyperRec": "model.smoothing=none model.trend=false model.periods=4 model.dropout=0.4 "
+    "model.popularity_prior=0",
     "SHT": "model.hide_targets=false",
 }
 COUNTING = ("Transitions", "GraphFilter")
@@ -63,12 +63,12 @@ def beside_hgcl(experiment: str, batch_size: int, ranking: str = "") -> dict[str
     return {"HGCL": Row(experiment, ranking)} | rows | counts
 
 
-def with_large_log_recipe(model: str, batch_size: int, epochs: int) -> dict[str, Row]:
-    """A model's own recipe on Epinions, and the one that it would get if Epinions counted as a large log."""
+def with_large_log_recipe(model: str, batch_size: int, epochs: int, small: str = "") -> dict[str, Row]:
+    """A small log's recipe on Epinions, and the one that it would get if Epinions counted as a large log."""
     groups = -(-batch_size // 256)
     large = f"batch_size={batch_size} negatives.shared=256 negatives.groups={groups} epochs={epochs}"
     return {
-        model: Row("hgcl_epinions_tuned", "eval_negatives=none", model),
+        model: Row("hgcl_epinions_tuned", f"{small} eval_negatives=none".strip(), model),
         f"{model}, large-log recipe": Row("hgcl_epinions_tuned", f"{large} eval_negatives=none", model),
     }
 
@@ -150,17 +150,18 @@ TABLES = {
     "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_tuned", 8192)),
     "ciao_full": (
         AT_10,
-        {"HGCL, shared negatives": Row("hgcl_ciao_tuned", SHARED)}
+        {"HGCL, default recipe": Row("hgcl_ciao_tuned", "eval_negatives=none", "HGCL")}
         | beside_hgcl("hgcl_ciao_tuned", 8192, "eval_negatives=none"),
     ),
     "epinions": (AT_10, beside_hgcl("hgcl_epinions_tuned", 32768)),
     "large_log": (
         AT_10,
-        with_large_log_recipe("HGCL", 12910, 10) | with_large_log_recipe("MatrixFactorization", 4842, 5),
+        with_large_log_recipe("HGCL", 12910, 10, "batch_size=4096 negatives.shared=2048 epochs=3")
+        | with_large_log_recipe("MatrixFactorization", 4842, 5),
     ),
 }
 
-_ON_USERS = {"model.dropout": [0.3, 0.4, 0.55], "model.cosine": [8.0, 12.0], "model.history": [10, 20]}
+_ON_USERS = {"model.dropout": [0.3, 0.4], "model.cosine": [12.0, 15.0], "model.popularity_prior": [0.0, 0.3]}
 # For a row: the validation metric, the number of trials, and the space.
 SEARCHES = {
     "nyc/SASRec": ("ndcg@10", 8, _ON_USERS),
@@ -197,6 +198,8 @@ def searched(name: str, row: Row) -> Row:
     best, tuned = json.loads(file.read_text())["values"], vars(getattr(models, row.model).tuned())
     kept = [change for change in row.changes.split() if change.partition("=")[0] not in best]
     new = {key: value for key, value in best.items() if tuned.get(key.removeprefix("model.")) != value}
+    if best.get("model.repeats"):  # beside DHCN, it gets DHCN's prior too, which changes no training
+        new["model.trend_prior"] = models.DHCN.tuned().trend_prior
     return row._replace(changes=" ".join([*kept, as_changes(new)]).strip())
 
 
@@ -218,7 +221,7 @@ _TAKEN_OUT = {
     "HyperRec's hypergraphs": ("nyc/HyperRec", "model.dynamic=off"),
     "DHCN's hypergraph": ("tmall/S²-DHCN", "model.layers=0"),
     "SHT's graph": ("nyc/SHT", "model.local_layers=0"),
-    "HGCL's graphs": ("ciao_full/HGCL, shared negatives", "model.layers=0"),
+    "HGCL's graphs": ("ciao_full/HGCL, default recipe", "model.layers=0"),
     "SHT's transformer": ("nyc/SHT", "model.layers=0"),
     "HGCL's meta network": ("ciao/HGCL", "model.meta_network=false"),
 }
@@ -227,3 +230,11 @@ ROWS |= {
     for part, (row, changes) in _TAKEN_OUT.items()
 }
 ABLATIONS = {part: (row, f"ablations/{part}") for part, (row, _) in _TAKEN_OUT.items()}
+
+# For each model's page: the rows on which our additions are taken out, one field at a time.
+ADDITIONS = {
+    "SelfGNN": {"nyc/SelfGNN": ("smoothing", "residual", "causal")},
+    "HyperRec": {"nyc/HyperRec": ("smoothing", "trend", "popularity_prior")},
+    "DHCN": {"tmall/S²-DHCN": ("repeats", "hide_targets", "trend_prior")},
+    "SHT": {"nyc/SHT": ("hide_targets",)},
+}

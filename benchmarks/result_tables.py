@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from pages import ROOT, markdown_table, processor
-from result_rows import ABLATIONS, SEARCHES, TABLES, as_changes, search_file
+from result_rows import ABLATIONS, ADDITIONS, SEARCHES, TABLES, as_changes, search_file
 from speed_tables import TRAINED
 
 from hgrec_jax.studies.significance import half_interval
@@ -34,6 +34,18 @@ def markdown(table: str) -> str:
         "searches": _searches,
     }
     return markdown_table(others[table]() if table in others else _scores(table))
+
+
+def additions_markdown(model: str) -> str:
+    lines = [["Field", "On", "Metric", "Without it", "Gain from it"]]
+    for row in ADDITIONS[model]:
+        table = row.split("/")[0]
+        for run in saved(f"additions/{model} {table}"):
+            for field, gains in run["gains"].items():
+                without = ", ".join(f"{x['without']:.4f}" for x in gains.values())
+                gained = ", ".join(f"{x['gain']:+z.4f} ± {x['interval']:.4f}" for x in gains.values())
+                lines.append([f"`{field}`", f"`{table}`", ", ".join(gains), without, gained])
+    return markdown_table(lines)
 
 
 def _with_interval(form: str, by_seed: np.ndarray) -> str:

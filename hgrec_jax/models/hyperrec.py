@@ -32,7 +32,6 @@ from hgrec_jax.layers.arrays import (
     emphasized,
     lookup,
     masked_softmax,
-    mean_over,
     steps_back,
 )
 from hgrec_jax.layers.fast_forms import scores_by_period, scores_in_short_groups
@@ -106,7 +105,6 @@ class HyperRec(Model):
     smoothing: Positive | None = None
     trend: bool = False
     # Scoring only.
-    history_mean: Weight = 0.0
     popularity_prior: Weight = 0.0
 
     requires: ClassVar = frozenset({"time"})
@@ -119,17 +117,16 @@ class HyperRec(Model):
         "history": 10,
         "blocks": 1,
         "cosine": 12.0,
-        "dropout": 0.4,
+        "dropout": 0.35,
         "smoothing": 1.5,
         "trend": True,
-        "history_mean": 0.5,
         "popularity_prior": 0.3,
     }
     earlier_tuned_fields: ClassVar = {
         "periods": 4,
+        "dropout": 0.4,
         "smoothing": None,
         "trend": False,
-        "history_mean": 0.0,
         "popularity_prior": 0.0,
     }
     ablations: ClassVar = {
@@ -150,7 +147,8 @@ class HyperRec(Model):
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(
             train,
-            steps=600 if self.smoothing is None else 900,
+            steps=600 if self.smoothing is None else 750,
+            learning_rate=0.005 if self.smoothing is None else 0.01,
             graph_passes=96,
             losses={"l2": losses.squared_norm},
             loss_weights={"l2": 0.0},
@@ -231,12 +229,8 @@ class HyperRec(Model):
         return Encoded(static, dynamic.joined(), intents.joined(), trends)
 
     def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
-        """Two plain guesses temper a preference that has memorised its training targets."""
-        vectors, history = self._trained_vectors(encoded, queries), recent_items(self, queries)
-        if self.history_mean:
-            items = self.item_vectors(encoded, history, _period(encoded, queries)[:, None])[..., : self.dim]
-            mean = mean_over(items, history >= 0, queries.weights)
-            vectors = vectors.at[:, : self.dim].add(self.history_mean * mean)
+        """Training memorises rare targets, and so gives the trends too little weight."""
+        vectors = self._trained_vectors(encoded, queries)
         return vectors.at[:, self.dim :].add(self.popularity_prior / len(FADES) / _TREND_SCALE)
 
     def batch_vectors(self, encoded: Encoded, batch: Batch) -> jax.Array:

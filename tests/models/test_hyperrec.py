@@ -70,14 +70,11 @@ class Reference:
             items[item] += 0 if dynamic is None else dynamic
         if model.cosine:
             items, vector = (model.cosine**0.5 * unit(x) for x in (items, vector))
-        scores = items @ vector
-        if not in_training:
-            scores += model.history_mean * items @ items[history[-model.history :]].mean(axis=0)
         if not model.trend:
-            return scores
+            return items @ vector
         faded = np.array([[0], [0.5], [0.8], [1]]) ** np.arange(period)[::-1] @ self.counts[:period]
         weights = linear(p["trend_weights"], vector) + (0 if in_training else model.popularity_prior / 4)
-        return scores + weights @ np.log1p(faded)
+        return items @ vector + weights @ np.log1p(faded)
 
 
 @pytest.mark.parametrize(
@@ -88,10 +85,10 @@ class Reference:
         ({"dynamic": "free", "fuse_dynamic": False}, 3),
         ({"fuse_intent": False, "score_dynamic": False, "layers": 1}, 3),
         (
-            {"smoothing": 1.5, "trend": True, "cosine": 4.0, "history_mean": 0.5, "popularity_prior": 2},
+            {"smoothing": 1.5, "trend": True, "cosine": 4.0, "popularity_prior": 2},
             {"shared": 3},
         ),
-        ({"dynamic": "off", "history_mean": 2}, {"shared": 3}),
+        ({"dynamic": "off"}, {"shared": 3}),
     ],
     ids=str,
 )

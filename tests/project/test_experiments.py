@@ -58,6 +58,20 @@ def test_a_page_shows_the_saved_figures(name, benchmark_module):
     assert all(f"<!-- table {table} -->" in page for table in tables.TABLES)
 
 
+def test_a_models_page_shows_the_saved_gain_of_each_addition(benchmark_module):
+    for model, rows in benchmark_module("result_rows").ADDITIONS.items():
+        table = benchmark_module("result_tables").additions_markdown(model)
+        assert len(table.splitlines()) == 2 + sum(map(len, rows.values()))
+        assert table in (ROOT / f"docs/{model.lower()}.md").read_text("utf-8")
+
+
+def test_the_interval_of_a_gain_counts_a_users_queries_as_one(benchmark_module):
+    # Three users gain 0.1, 0.2 and 0.3 on each of their two queries, and 4.3027 × 0.1 / √3 = 0.2484.
+    having, users = np.repeat([0.6, 0.7, 0.8], 2), np.repeat(list("abc"), 2)
+    found = benchmark_module("additions").gain(having, np.full(6, 0.5), users)
+    assert found == pytest.approx({"without": 0.5, "gain": 0.2, "interval": 0.2484}, abs=1e-4)
+
+
 def test_every_row_has_a_run_of_its_own_settings(benchmark_module):
     for name, row in benchmark_module("result_rows").ROWS.items():
         runs = benchmark_module("result_tables").saved(name)

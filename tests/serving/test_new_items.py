@@ -11,6 +11,7 @@ from small_models import SMALL
 
 import hgrec_jax as hg
 from hgrec_jax.graphs.features import FEATURES, features_of
+from hgrec_jax.models.priors import PRIOR
 from hgrec_jax.training.earlier_model import EarlierModel
 
 TRAINED = [name for name, model in SMALL.items() if model.reads_features]
@@ -124,6 +125,8 @@ def test_in_every_model_a_hidden_item_scores_by_its_features_alone(name):
     shown = fitted.apply(fitted.params, fitted.graphs, queries)[0]
     assert shown[one] != pytest.approx(float(shown[four]), rel=1e-3)
     graphs = fitted.graphs | {FEATURES: fitted.graphs[FEATURES] | {"new": hidden}}
+    if PRIOR in graphs:  # it comes from an item's events, so a hidden item gets that of one with none
+        graphs[PRIOR] = np.where(hidden, graphs[PRIOR][new], graphs[PRIOR])
     scores = np.array(fitted.apply(fitted.params, graphs, queries)[0])
     np.testing.assert_allclose(scores[[one, four]], scores[new], rtol=1e-5)
     assert scores[two] != pytest.approx(scores[new], rel=1e-4)

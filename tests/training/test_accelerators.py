@@ -14,6 +14,7 @@ from hgrec_jax import devices
 from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.devices import Devices
+from hgrec_jax.models.priors import PRIOR
 from hgrec_jax.scoring import scorers
 from hgrec_jax.scoring.top_k import masked_top_k
 from hgrec_jax.training.step import State, make_steps
@@ -38,9 +39,8 @@ def test_the_step_and_the_scorer_lower_for_accelerators(name):
     @jax.jit
     def lists(params, graphs, queries):
         encoded = run.model.apply(params, graphs, method="encode")
-        score = partial(
-            scorers._score, run.model, Devices(), params, encoded, None, np.ones(run.train.n_items)
-        )
+        known = params, encoded, None, graphs.get(PRIOR), np.ones(run.train.n_items)
+        score = partial(scorers._score, run.model, Devices(), *known)
         return masked_top_k(
             score(queries, np.zeros(1, bool), None),
             np.zeros((1, 2), np.uint8),

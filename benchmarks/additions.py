@@ -1,0 +1,69 @@
+"""What each of our additions to a paper's model gains on validation, for the table on the model's page.
+
+    python benchmarks/additions.py         # every trial that has no summary yet
+    python benchmarks/additions.py DHCN    # only those whose names start so
+
+The tuned model is trained for all its epochs with seed 0, and then again with one field at its default. A
+field that only scoring reads needs no new training. The interval is over the users or sessions.
+"""
+
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+from measuring import hardware
+from pages import ROOT, rewrite
+from result_rows import ADDITIONS, ROWS, TABLES
+from result_tables import additions_markdown, summary_file
+from results import config_of
+
+from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.protocols.splits import VALIDATION
+from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.studies.significance import half_interval
+from hgrec_jax.training.config import resolve
+from hgrec_jax.training.loop import fit
+
+SCORING_ONLY = {"popularity_prior", "trend_prior"}
+
+
+def gain(having: np.ndarray, lacking: np.ndarray, users: np.ndarray) -> dict[str, float]:
+    """A user's queries are not independent, so their departures from the mean are summed first."""
+    differences = having - lacking
+    by_user = np.bincount(np.unique(users, return_inverse=True)[1], differences - differences.mean())
+    interval = half_interval(by_user) * len(by_user) / len(users)
+    return {"without": lacking.mean(), "gain": differences.mean(), "interval": interval}
+
+
+def run(row: str, fields: tuple[str, ...]) -> dict:
+    settings, metrics = resolve(config_of(ROWS[row])), TABLES[row.split("/")[0]][0]
+    train, gains = settings.data.train, {}
+    validation = Evaluator(settings, VALIDATION, train)
+    whole = fit(settings, train, None).scorer
+    having = validation.scores(whole, metrics).queries
+    for field in fields:
+        # The recipe stays the whole model's, so that only the field differs.
+        model = settings.model.clone(**{field: getattr(type(settings.model)(), field)})
+        if field in SCORING_ONLY:
+            scorer = replace(ModelScorer.untrained(model, train), params=whole.params)
+        else:
+            scorer = fit(replace(settings, model=model), train, None).scorer
+        lacking = validation.scores(scorer, metrics).queries
+        gains[field] = {
+            metric: gain(*(x[metric].to_numpy(float) for x in (having, lacking)), having["user"].to_numpy())
+            for metric in metrics
+        }
+    return {"gains": gains, "on": hardware()}
+
+
+if __name__ == "__main__":
+    for model, rows in ADDITIONS.items():
+        for row, fields in rows.items():
+            name = f"{model} {row.split('/')[0]}"
+            file = summary_file(f"additions/{name}")
+            if not file.exists() and name.startswith(tuple(sys.argv[1:]) or ""):
+                summary = run(row, fields)
+                file.parent.mkdir(exist_ok=True)
+                file.write_text(json.dumps(summary, indent=1) + "\n")
+                rewrite(ROOT / f"docs/{model.lower()}.md", additions_markdown)
