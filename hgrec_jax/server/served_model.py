@@ -79,13 +79,9 @@ class ServedModel:
     def _group_masks(self, group: str | None, user: str | None) -> list[Mask]:
         """Where there are allow lists, a named group needs one, or a slip would open up every item."""
         if group is None:
-            key = (
-                None
-                if user is None
-                else self._group_of.get(plain_spelling(user))
-                if self._group_of
-                else plain_spelling(user)
-            )
+            key = None if user is None else plain_spelling(user)
+            if key is not None and self._group_of:
+                key = self._group_of.get(key)
         elif (key := plain_spelling(group)) not in self._by_group.get("allow", [key]) or not self._by_group:
             raise HgrecError(f"the server has no list for the group {group!r}")
         return [self._mask(kind, lists[key]) for kind, lists in self._by_group.items() if key in lists]
