@@ -30,7 +30,9 @@ class ModelWithPrior(Model):
     def prior_graphs(self, train: Interactions) -> Graphs:
         if not self.popularity_prior and not self.trend_prior:
             return {}
-        prior = self.popularity_prior * np.log1p(train.item_counts()) + self.trend_prior * _trend(train)
+        prior = self.popularity_prior * np.log1p(train.item_counts())
+        if self.trend_prior:
+            prior += self.trend_prior * _trend(train)
         return {PRIOR: prior.astype(np.float32)}
 
     def __call__(self, graphs: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:

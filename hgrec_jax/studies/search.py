@@ -71,7 +71,8 @@ def search(
             if base.on_epoch is not None:
                 base.on_epoch(row)
             trial.report(row[select], int(row["epoch"]))
-            if trial.should_prune():
+            # A high learning rate or strong dropout lags at first, and may still end ahead.
+            if 2 * row["epoch"] >= settings.epochs and trial.should_prune():
                 raise optuna.TrialPruned
 
         settings = resolve(with_values(config, _suggest(trial, space)) | {"on_epoch": prune})

@@ -1,4 +1,6 @@
+import math
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 import hgrec_jax as hg
 from hgrec_jax.evaluation import evaluator
 from hgrec_jax.protocols.splits import VALIDATION
+from hgrec_jax.training.config import resolve
 
 
 def not_finite(scores, labels, where):
@@ -16,7 +19,10 @@ def test_a_search_finds_the_best_on_validation_alone_and_prunes(ring_config, mon
     parts, holdout = set(), evaluator.holdout
     monkeypatch.setattr(evaluator, "holdout", lambda *given: parts.add(given[1]) or holdout(*given))
     space = {"learning_rate": [1e-6, 0.05], "losses.rank": [hg.losses.softmax] * 5 + [not_finite]}
-    found = hg.search(ring_config, space, 12)
+    epochs = []
+    found = hg.search(ring_config | {"on_epoch": lambda row: epochs.append(row["epoch"])}, space, 12)
+    lengths = [epoch for epoch, following in pairwise([*epochs, 1]) if following == 1]
+    assert min(lengths) == math.ceil(resolve(ring_config).epochs / 2)
     assert parts == {VALIDATION} and set(found.trials["state"]) == {"complete", "pruned", "fail"}
     assert found.values == {"learning_rate": 0.05, "losses.rank": hg.losses.softmax}
     assert hg.train_and_eval(found.config).validation["ndcg@10"] == found.score
