@@ -141,8 +141,12 @@ TABLES = {
         TOP_N,
         blends("blend_gowalla")
         | {"GraphFilter": Row("graphfilter_gowalla")}
-        | and_plain("SHT", Row("sht_gowalla_tuned"))
-        | {"LightGCN": Row("lightgcn_gowalla_tuned")}
+        | {
+            "SHT": Row("sht_gowalla_tuned"),
+            "SHT, 64 wide": Row("sht_gowalla_tuned", "model.dim=64"),
+            "Plain SHT, 64 wide": Row("sht_gowalla_tuned", f"model.dim=64 {PLAIN['SHT']}"),
+            "LightGCN": Row("lightgcn_gowalla_tuned"),
+        }
         | beside("lightgcn_gowalla_tuned", "MatrixFactorization", changes=MF_ON_GOWALLA)
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
     ),
@@ -150,7 +154,10 @@ TABLES = {
     "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_tuned", 8192)),
     "ciao_full": (
         AT_10,
-        {"HGCL, default recipe": Row("hgcl_ciao_tuned", "eval_negatives=none", "HGCL")}
+        {
+            "HGCL, 64 wide": Row("hgcl_ciao_tuned", "model.dim=64 eval_negatives=none", "HGCL"),
+            "HGCL, default recipe": Row("hgcl_ciao_tuned", "eval_negatives=none", "HGCL"),
+        }
         | beside_hgcl("hgcl_ciao_tuned", 8192, "eval_negatives=none"),
     ),
     "epinions": (AT_10, beside_hgcl("hgcl_epinions_tuned", 32768)),
@@ -215,21 +222,25 @@ def _with_searched(table: str, rows: dict[str, Row]) -> dict[str, Row]:
 TABLES = {table: (metrics, _with_searched(table, rows)) for table, (metrics, rows) in TABLES.items()}
 ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label, row in rows.items()}
 
-# A part, with the row that has it and the changes that take it out.
+# A part, with the changes that take it out and the rows that have it.
 _TAKEN_OUT = {
-    "SelfGNN's graphs": ("nyc/SelfGNN", "model.smoothing=0"),
-    "HyperRec's hypergraphs": ("nyc/HyperRec", "model.dynamic=off"),
-    "DHCN's hypergraph": ("tmall/S²-DHCN", "model.layers=0"),
-    "SHT's graph": ("nyc/SHT", "model.local_layers=0"),
-    "HGCL's graphs": ("ciao_full/HGCL, default recipe", "model.layers=0"),
-    "SHT's transformer": ("nyc/SHT", "model.layers=0"),
-    "HGCL's meta network": ("ciao/HGCL", "model.meta_network=false"),
+    "SelfGNN's graphs": ("model.smoothing=0", ["nyc/SelfGNN"]),
+    "HyperRec's hypergraphs": ("model.dynamic=off", ["nyc/HyperRec"]),
+    "DHCN's hypergraph": ("model.layers=0", ["tmall/S²-DHCN"]),
+    "SHT's graph": ("model.local_layers=0", ["nyc/SHT"]),
+    "HGCL's graphs": ("model.layers=0", ["ciao_full/HGCL, default recipe"]),
+    "SHT's transformer": ("model.layers=0", ["nyc/SHT"]),
+    "HGCL's meta network": ("model.meta_network=false", ["ciao/HGCL"]),
 }
+ABLATIONS = [
+    (part, row, f"ablations/{part} on {row.split('/')[0]}")
+    for part, (_, rows) in _TAKEN_OUT.items()
+    for row in rows
+]
 ROWS |= {
-    f"ablations/{part}": ROWS[row]._replace(changes=f"{ROWS[row].changes} {changes}".strip())
-    for part, (row, changes) in _TAKEN_OUT.items()
+    ablated: ROWS[row]._replace(changes=f"{ROWS[row].changes} {_TAKEN_OUT[part][0]}".strip())
+    for part, row, ablated in ABLATIONS
 }
-ABLATIONS = {part: (row, f"ablations/{part}") for part, (row, _) in _TAKEN_OUT.items()}
 
 # For each model's page: the rows on which our additions are taken out, one field at a time.
 ADDITIONS = {
