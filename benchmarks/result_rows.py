@@ -146,6 +146,7 @@ TABLES = {
             "SHT, 64 wide": Row("sht_gowalla_tuned", "model.dim=64"),
             "Plain SHT, 64 wide": Row("sht_gowalla_tuned", f"model.dim=64 {PLAIN['SHT']}"),
             "LightGCN": Row("lightgcn_gowalla_tuned"),
+            "LightGCN, as SHT": Row("lightgcn_gowalla_tuned", "model.dim=128 model.hide_targets=true"),
         }
         | beside("lightgcn_gowalla_tuned", "MatrixFactorization", changes=MF_ON_GOWALLA)
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
