@@ -25,6 +25,7 @@ SEQUENCE_BASELINES = ("SASRec", "GRU4Rec", "ItemKNN")
 AS_DHCN = "model.dim=96 model.cosine=14 model.dropout=0.2 negatives.shared=2048 negatives.popularity=0.5"
 NO_TIMES = "model.decay=1 model.history=200"
 KNN_ON_GOWALLA = "model.shrink=0 model.to_power=0.3 model.user_power=0.5 model.neighbors=800"
+NARROW_SHT = "model.dim=64 epochs=120"
 MF_ON_GOWALLA = "model.cosine=none loss_weights.l2=0.03 learning_rate=0.03 epochs=10"
 # Each paper's model without our own changes to its equations, and with the sizes that suit it then.
 PLAIN = {
@@ -143,8 +144,8 @@ TABLES = {
         | {"GraphFilter": Row("graphfilter_gowalla")}
         | {
             "SHT": Row("sht_gowalla_tuned"),
-            "SHT, 64 wide": Row("sht_gowalla_tuned", "model.dim=64"),
-            "Plain SHT, 64 wide": Row("sht_gowalla_tuned", f"model.dim=64 {PLAIN['SHT']}"),
+            "SHT, 64 wide": Row("sht_gowalla_tuned", NARROW_SHT),
+            "Plain SHT, 64 wide": Row("sht_gowalla_tuned", f"{NARROW_SHT} {PLAIN['SHT']}"),
             "LightGCN": Row("lightgcn_gowalla_tuned"),
             "LightGCN, as SHT": Row("lightgcn_gowalla_tuned", "model.dim=128 model.hide_targets=true"),
         }

@@ -16,7 +16,7 @@ def data(path=None):
 config = {
     "data": data,
     "model": hg.models.SHT.tuned(dim=128),
-    "epochs": 120,
+    "epochs": 100,
     "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
     # The recipe was chosen on validation. Published scores train on all of train.txt.
     "select": None,
