@@ -224,25 +224,21 @@ def _with_searched(table: str, rows: dict[str, Row]) -> dict[str, Row]:
 TABLES = {table: (metrics, _with_searched(table, rows)) for table, (metrics, rows) in TABLES.items()}
 ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label, row in rows.items()}
 
-# A part, with the changes that take it out and the rows that have it.
+# A part, with the row that has it and the changes that take it out.
 _TAKEN_OUT = {
-    "SelfGNN's graphs": ("model.smoothing=0", ["nyc/SelfGNN"]),
-    "HyperRec's hypergraphs": ("model.dynamic=off", ["nyc/HyperRec"]),
-    "DHCN's hypergraph": ("model.layers=0", ["tmall/S²-DHCN"]),
-    "SHT's graph": ("model.local_layers=0", ["nyc/SHT"]),
-    "HGCL's graphs": ("model.layers=0", ["ciao_full/HGCL, default recipe"]),
-    "SHT's transformer": ("model.layers=0", ["nyc/SHT"]),
-    "HGCL's meta network": ("model.meta_network=false", ["ciao/HGCL"]),
+    "SelfGNN's graphs": ("nyc/SelfGNN", "model.smoothing=0"),
+    "HyperRec's hypergraphs": ("nyc/HyperRec", "model.dynamic=off"),
+    "DHCN's hypergraph": ("tmall/S²-DHCN", "model.layers=0"),
+    "SHT's graph": ("nyc/SHT", "model.local_layers=0"),
+    "HGCL's graphs": ("ciao_full/HGCL, default recipe", "model.layers=0"),
+    "SHT's transformer": ("nyc/SHT", "model.layers=0"),
+    "HGCL's meta network": ("ciao/HGCL", "model.meta_network=false"),
 }
-ABLATIONS = [
-    (part, row, f"ablations/{part} on {row.split('/')[0]}")
-    for part, (_, rows) in _TAKEN_OUT.items()
-    for row in rows
-]
 ROWS |= {
-    ablated: ROWS[row]._replace(changes=f"{ROWS[row].changes} {_TAKEN_OUT[part][0]}".strip())
-    for part, row, ablated in ABLATIONS
+    f"ablations/{part}": ROWS[row]._replace(changes=f"{ROWS[row].changes} {changes}".strip())
+    for part, (row, changes) in _TAKEN_OUT.items()
 }
+ABLATIONS = {part: (row, f"ablations/{part}") for part, (row, _) in _TAKEN_OUT.items()}
 
 # For each model's page: the rows on which our additions are taken out, one field at a time.
 ADDITIONS = {

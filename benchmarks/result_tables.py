@@ -79,7 +79,7 @@ def _scores(table: str) -> list[list[str]]:
 
 def _ablations() -> list[list[str]]:
     lines = [["Part", "On", "Metric", "Without it", "Gain from it", "Seeds"]]
-    for part, whole, ablated in ABLATIONS:
+    for part, (whole, ablated) in ABLATIONS.items():
         table = whole.split("/")[0]
         metric = TABLES[table][0][-1]
         if by_seed := list(zip(saved(whole), saved(ablated), strict=False)):

@@ -81,7 +81,7 @@ def test_every_row_has_a_run_of_its_own_settings(benchmark_module):
 def test_an_ablation_is_paired_by_seed(benchmark_module, monkeypatch):
     tables = benchmark_module("result_tables")
     scores = {"nyc/whole": [0.3, 0.5, 0.7], "ablations/ablated": [0.2, 0.3, 0.4]}
-    monkeypatch.setattr(tables, "ABLATIONS", [("part", *scores)])
+    monkeypatch.setattr(tables, "ABLATIONS", {"part": tuple(scores)})
     monkeypatch.setattr(tables, "saved", lambda row: [{"metrics": {"ndcg@10": x}} for x in scores[row]])
     # The gains are 0.1, 0.2 and 0.3, and 4.3027 × 0.1 / √3 = 0.2484.
     assert "| 0.3000 | +0.2000 ± 0.2484 | 3 |" in tables.markdown("ablations")
