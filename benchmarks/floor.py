@@ -69,8 +69,11 @@ def peak_rates() -> dict[str, float]:
 
         return 2 * 4 * size / min(seconds(run) for _ in range(6))
 
-    largest = 2048 if jax.default_backend() == "cpu" else 8192
+    # A CPU is fastest in its cache. An accelerator needs enough work to hide the cost of a call.
+    on_cpu = jax.default_backend() == "cpu"
+    sides = (1024, 2048) if on_cpu else (8192,)
+    powers = (20, 22, 24, 26) if on_cpu else (28,)
     return {
-        "operations": max(map(operations, (1024, largest))),
-        "bytes": max(moved(2**power) for power in (20, 22, 24, 26)),
+        "operations": max(map(operations, sides)),
+        "bytes": max(moved(2**power) for power in powers),
     }

@@ -55,7 +55,7 @@ def main() -> None:
     print(f"Device: {hardware()}")
     print(f"Medians of {REPEATS}; all forms give the same numbers")
     for name, times in zip(forms, zip(*rounds, strict=True), strict=True):
-        print(f"  {name}: {statistics.median(times) * 1000 / PRODUCTS:.1f} ms")
+        print(f"  {name}: {statistics.median(times) * 1000 / PRODUCTS:.3g} ms")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ from floor import peak_rates, work
 from measuring import hardware, measured, median_seconds
 from pages import ROOT
 from speed_tables import MODELS, TRAINED, TUNED, keep
-from tqdm import tqdm
 
 import hgrec_jax as hg
 from hgrec_jax.auto import defaults
@@ -65,12 +64,13 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
     settings = resolve(config)
     model, train = settings.model, settings.data.train
     scorer, sampler = ModelScorer.untrained(model, train), model.examples(train)
-    steps, timed = settings.steps_per_epoch or steps_per_pass(settings, sampler), sizes().steps
+    steps = settings.steps_per_epoch or steps_per_pass(settings, sampler)
+    timed = sizes().steps
     started = time.perf_counter()
     trainer = Trainer(replace(settings, steps_per_epoch=timed), scorer, train, sampler)
     trainer.check_memory()
     compiled = time.perf_counter()
-    step = median_seconds(partial(trainer.train_epoch, 1, tqdm(disable=True)), 3) / timed
+    step = median_seconds(partial(trainer.train_epoch, 1, on_steps=lambda _: None), 3) / timed
 
     evaluator, params = Evaluator(settings, VALIDATION, train), trainer.params()
     evaluation = median_seconds(
@@ -78,6 +78,8 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
     )
 
     times = {"compile": compiled - started, "step": step, "epoch": steps * step, "evaluation": evaluation}
+    if memory := jax.local_devices()[0].memory_stats():
+        times["device_bytes"] = memory["peak_bytes_in_use"]
     if not with_floor:
         return times
 

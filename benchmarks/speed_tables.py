@@ -40,15 +40,16 @@ def saved(folder: Path, table: str, names: list[str] = MODELS) -> dict[str, Run]
 
 
 def _time(seconds: float) -> str:
-    return (
-        f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
-        if seconds < 1
-        else f"{seconds:,.{int(seconds < 30)}f} s"
-    )
+    if seconds < 0.001:
+        return f"{1000 * seconds:.2f} ms"
+    if seconds < 1:
+        return f"{1000 * seconds:.{int(seconds < 0.01)}f} ms"
+    return f"{seconds:,.{int(seconds < 30)}f} s"
 
 
 def _memory(run: Run) -> str:
-    return f"{run['peak_bytes'] / 1e9:.1f} GB"
+    on_host = f"{run['peak_bytes'] / 1e9:.1f} GB"
+    return f"{on_host}; card {run['device_bytes'] / 1e9:.1f} GB" if "device_bytes" in run else on_host
 
 
 def _steps(folder: Path) -> Rows:
