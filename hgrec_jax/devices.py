@@ -23,6 +23,7 @@ class Sizes(NamedTuple):
 
     queries: int
     scores: int
+    scratch: int  # numbers that a scorer holds for those queries, the scores among them
     attention: int  # pairs of positions, over all the queries' histories
     steps: int
     batch_bytes: int  # over all those steps
@@ -31,10 +32,15 @@ class Sizes(NamedTuple):
 def sizes() -> Sizes:
     """A CPU wants blocks that stay in its cache. An accelerator wants few and large calls."""
     if (memory := accelerator_bytes()) is None:
-        return Sizes(queries=512, scores=2**21, attention=2**17, steps=8, batch_bytes=2**30)
+        return Sizes(queries=512, scores=2**21, scratch=2**26, attention=2**17, steps=8, batch_bytes=2**30)
     # Ranking holds a few copies of the scores at 4 bytes each, for two blocks at a time.
     return Sizes(
-        queries=8192, scores=memory // 64, attention=memory // 512, steps=32, batch_bytes=memory // 64
+        queries=8192,
+        scores=memory // 64,
+        scratch=memory // 64,
+        attention=memory // 512,
+        steps=32,
+        batch_bytes=memory // 64,
     )
 
 

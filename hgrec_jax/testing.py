@@ -193,10 +193,14 @@ def _scores(
     return np.asarray(_apply(model, *_untrained(model), Queries(users=users, history=history), items))
 
 
-_apply = jax.jit(lambda model, *arguments: model.apply(*arguments), static_argnums=0)
+@partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("float32")
+def _apply(model: Model, *arguments: Any) -> Any:
+    return model.apply(*arguments)
 
 
 @partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("float32")
 def _training_scores(model: Model, params: Any, graphs: Any, batch: Any) -> Any:
     """Each row's scores for all items, as the "rank" term has them. A model with no such term gives zeros."""
     terms: Any = model.apply(

@@ -97,6 +97,12 @@ def propagate(matrix: Matrix, x: jax.Array) -> jax.Array:
     return product.reshape(matrix.shape[0], *x.shape[1:])
 
 
+def scratch_rows(arrays: Any) -> int:
+    """The most rows that a product with any prepared matrix among `arrays` holds: its chunks' and its own."""
+    parts = jax.tree.leaves(arrays, is_leaf=lambda part: isinstance(part, _Chunks))
+    return max((len(part.values) + part.n_rows for part in parts if isinstance(part, _Chunks)), default=0)
+
+
 def edges(matrix: Matrix) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The stored entries as values, rows and columns, which broadcast together. Some may be padding."""
     if isinstance(matrix, Prepared):

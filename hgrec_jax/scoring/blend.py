@@ -68,6 +68,11 @@ class BlendScorer(Scorer):
     def params(self) -> dict[str, Any]:
         return {name: member.params for name, member in self.members.items()}
 
+    @property
+    def scratch(self) -> int:
+        """All the members' scores are held at once."""
+        return sum(member.n_items + member.scratch for member in self.models)
+
     def is_whole(self) -> bool:
         """Whether its own arrays are finite, and fit its members and its items."""
         trends, n_inputs = self.trends, MEMBER_INPUTS * len(self.members) + sum(SIGNALS.values())
@@ -188,6 +193,7 @@ def ranker_inputs(leads: Any, ranks: Any, signals: Any, spreads: Any) -> jax.Arr
     return jnp.dstack([jnp.stack(of_members, axis=-1).reshape(*leads.shape[:2], -1), signals])
 
 
+@jax.default_matmul_precision("float32")
 def ranker_scores(ranker: Ranker, inputs: jax.Array) -> jax.Array:
     """A weighted sum of the standardised inputs, plus one small hidden layer."""
     x = ((inputs - ranker["mean"]) * ranker["scale"]).clip(-10, 10)
@@ -195,7 +201,6 @@ def ranker_scores(ranker: Ranker, inputs: jax.Array) -> jax.Array:
 
 
 @jax.jit
-@jax.default_matmul_precision("float32")
 def _scores(
     ranker: Ranker, popularity: jax.Array, cold: jax.Array, scores: list[jax.Array], *more: Any
 ) -> Any:

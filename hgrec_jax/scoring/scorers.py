@@ -16,6 +16,7 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices, sizes
+from hgrec_jax.graphs.product import scratch_rows
 from hgrec_jax.layers.arrays import lookup, scores_of_items
 from hgrec_jax.models.contract import CACHE, Graphs, Model
 from hgrec_jax.models.priors import PRIOR, with_prior
@@ -46,6 +47,11 @@ class Scorer:
     def n_items(self) -> int:
         return len(self.popularity)
 
+    @property
+    def scratch(self) -> int:
+        """The numbers that one query takes while it is scored, beside its scores."""
+        return 0
+
     def scores(self, histories: Histories, length: int) -> jax.Array:
         """`[queries, items]`, from the last `length` events of each history."""
         raise NotImplementedError
@@ -65,6 +71,7 @@ class Scorer:
             n_scores: the room that one query's scores take. The default is one for each item.
         """
         longest, most = self.history_length, sizes()
+        n_scores = n_scores or self.n_items
         if len(histories) <= SMALL_REQUEST:  # few shapes, so that a warm-up can compile them all
             for start in range(0, len(histories), SMALL_BLOCKS[-1]):
                 rows = np.arange(start, min(start + SMALL_BLOCKS[-1], len(histories)))
@@ -78,7 +85,11 @@ class Scorer:
             if width < longest and fits.sum() * (longest - width) < _LEAST_SAVED_POSITIONS:
                 continue
             members, left = left[fits], left[~fits]
-            room = min(most.scores / (n_scores or self.n_items), most.attention / width**2)
+            room = min(
+                most.scores / n_scores,
+                most.scratch / (n_scores + self.scratch),
+                most.attention / width**2,
+            )
             size = int(np.clip(2 ** int(np.log2(room)), 16, most_queries)) * self.devices.count
             for start in range(0, len(members), size):
                 yield np.resize(members[start : start + size], size), width
@@ -169,6 +180,11 @@ class ModelScorer(Scorer):
         """Worked out once for all blocks of queries. None for a model that has no vectors."""
         return self.apply("item_vectors", self.encoded)
 
+    @property
+    def scratch(self) -> int:
+        """A model that keeps a sparse matrix for scoring passes each query through it, as one column."""
+        return scratch_rows(self.encoded)
+
     def scores(self, histories: Histories, length: int) -> jax.Array:
         return self._scores(histories, length, None)
 
@@ -208,6 +224,10 @@ class PopularFiller(Scorer):
     @classmethod
     def of(cls, model: ModelScorer) -> "PopularFiller":
         return cls(model=model, **{field.name: getattr(model, field.name) for field in fields(Scorer)})
+
+    @property
+    def scratch(self) -> int:
+        return self.n_items + self.model.scratch
 
     def scores(self, histories: Histories, length: int) -> jax.Array:
         no_evidence = self.model.scores(histories, length) == self.model.model.no_evidence

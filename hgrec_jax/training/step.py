@@ -60,6 +60,7 @@ def make_shares(settings: Settings, shapes: Any) -> Callable[[State, Graphs, Bat
     total = _weighted_sum(settings, shapes)
 
     @jax.jit
+    @jax.default_matmul_precision(settings.precision)
     def norm(weights: Any, state: State, graphs: Graphs, batch: Batch) -> jax.Array:
         key = jax.random.wrap_key_data(state.key)
         gradient, _ = jax.grad(total, has_aux=True)(

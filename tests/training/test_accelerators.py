@@ -1,21 +1,25 @@
 """The programs lower for GPUs and TPUs, and their sizes give a CPU's results."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
 import numpy as np
 import optax
 import pytest
+import two_habits
 from fitted import Fitted, small_log
 from small_models import SMALL
 
 import hgrec_jax as hg
-from hgrec_jax import devices
+from hgrec_jax import devices, testing
 from hgrec_jax.batching.batches import placeholder_batch
+from hgrec_jax.batching.queries import padded
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.devices import Devices
 from hgrec_jax.models.priors import PRIOR
 from hgrec_jax.scoring import scorers
+from hgrec_jax.scoring.blend import BlendScorer
 from hgrec_jax.scoring.top_k import masked_top_k
 from hgrec_jax.training.step import State, make_steps
 
@@ -65,6 +69,32 @@ def test_precision_reaches_the_matrix_products():
 
 
 @pytest.fixture
+def products(tmp_path):
+    """A function for the matrix products of all that was compiled, with JAX's own default precision."""
+    jax.clear_caches()
+    before = {name: jax.config.values[name] for name in ("jax_default_matmul_precision", "jax_dump_ir_to")}
+    jax.config.update("jax_default_matmul_precision", None)
+    jax.config.update("jax_dump_ir_to", str(tmp_path))
+    yield lambda: [
+        (file.name, line)
+        for file in tmp_path.glob("*.mlir")
+        for line in file.read_text().splitlines()
+        if "stablehlo.dot_general" in line
+    ]
+    for name, value in before.items():
+        jax.config.update(name, value)
+
+
+def test_no_product_is_left_to_a_gpus_default_precision(ring_config, products):
+    """That default is TensorFloat-32, which keeps three digits."""
+    hg.train_and_eval(ring_config | {"gradient_shares": True})
+    hg.blend(two_habits.members(), data=hg.split(hg.read_interactions(two_habits.two_habits())))
+    testing.queries_stand_alone(SMALL["MatrixFactorization"])
+    assert products()
+    assert {program for program, line in products() if "HIGHEST" not in line} == set()
+
+
+@pytest.fixture
 def small_card(monkeypatch):
     monkeypatch.setattr(devices, "accelerator_bytes", lambda: 6 * 10**9)  # what JAX takes of 8 GB
 
@@ -84,6 +114,45 @@ def test_gowallas_shape_takes_few_calls_on_an_accelerator(small_card):
     blocks = list(scorers.Scorer(popularity=np.ones(40_981), history_length=50).blocks(histories))
     assert len(blocks) <= 32
     assert set(np.concatenate([rows for rows, _ in blocks])) == set(range(29_858))
+
+
+def bytes_of_a_block(scorer, histories, length):
+    """By the compiler's own figures."""
+    known = scorer.params, scorer.encoded, scorer.item_vectors, None, scorer.popularity
+    asked = padded(histories, length), histories.cold, None
+    sizes = scorers._score.lower(scorer.model, Devices(), *known, *asked).compile().memory_analysis()
+    return sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+
+
+@pytest.fixture(scope="module")
+def many_users():
+    """A log whose sparse products are far larger than its scores."""
+    return small_log(relations=(), users=100_000, items=2000, events=1_000_000)
+
+
+def queries_of(log):
+    users = np.arange(10_000)
+    return Histories(users=users, starts=log.offsets[users], stops=log.offsets[users + 1], items=log.items)
+
+
+@pytest.mark.parametrize("gigabytes", [8, 16])
+def test_two_blocks_of_a_graph_filter_fit_the_card(gigabytes, many_users, monkeypatch):
+    memory = int(0.75 * gigabytes * 1e9)
+    monkeypatch.setattr(devices, "accelerator_bytes", lambda: memory)
+    scorer = scorers.ModelScorer.untrained(hg.models.GraphFilter(rank=4, history=8), many_users)
+    histories = queries_of(many_users)
+    rows, length = next(scorer.blocks(histories))
+    assert memory / 100 < 2 * bytes_of_a_block(scorer, histories.take(rows), length) < memory / 2
+
+
+def test_a_blends_blocks_leave_room_for_all_its_members_scores(many_users, small_card):
+    member = replace(
+        scorers.ModelScorer.untrained(SMALL["Popularity"], many_users), popularity=np.ones(10**5)
+    )
+    blend = BlendScorer.of(dict.fromkeys("abcdefghijklmnop", member), {}, {}, exclude_seen=True)
+    rows, _ = next(blend.blocks(queries_of(many_users)))
+    two_blocks = 2 * 4 * len(rows) * blend.n_items * len(blend.members)
+    assert two_blocks < devices.accelerator_bytes() / 2
 
 
 @pytest.mark.parametrize(("version", "warns"), [("0.10.1", False), ("0.10.2", True), ("0.11.0", True)])
