@@ -120,9 +120,8 @@ def trains_without_a_leak_and_saves(model: Model) -> None:
         loaded = load(folder, model=model)
     for users, histories in ((["1", "7", "stranger"], None), (None, [["3", "4"], ["5"] * 300])):
         lists = loaded.recommend(users, histories=histories)
-        assert lists.equals(result.recommender.recommend(users, histories=histories)), (
-            "saving changes the lists"
-        )
+        expected = result.recommender.recommend(users, histories=histories)
+        assert _are_same_lists(lists, expected), "saving changes the lists"
         assert np.isfinite(lists["score"]).all(), "a listed score is not finite"
 
 
@@ -140,6 +139,17 @@ def check_model(model: Model) -> None:
     """Run all of `CHECKS`."""
     for check in CHECKS:
         check(model)
+
+
+def _are_same_lists(found: pd.DataFrame, expected: pd.DataFrame) -> bool:
+    """An accelerator adds in no fixed order, so its scores differ by rounding, and near ties may swap."""
+    if jax.default_backend() == "cpu":
+        return found.equals(expected)
+    places = ["query", "rank", "source"]
+    rounding = 1e-5 * expected["score"].abs().max()
+    return found[places].equals(expected[places]) and np.allclose(
+        found["score"], expected["score"], 0, rounding
+    )
 
 
 @cache

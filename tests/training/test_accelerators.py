@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 import two_habits
 from fitted import Fitted, small_log
@@ -153,6 +154,20 @@ def test_a_blends_blocks_leave_room_for_all_its_members_scores(many_users, small
     rows, _ = next(blend.blocks(queries_of(many_users)))
     two_blocks = 2 * 4 * len(rows) * blend.n_items * len(blend.members)
     assert two_blocks < devices.accelerator_bytes() / 2
+
+
+@pytest.mark.parametrize(
+    ("platform", "change", "same"),
+    [("cpu", 0, True), ("cpu", 1e-6, False), ("gpu", 1e-6, True), ("gpu", 1e-3, False)],
+)
+def test_a_saved_models_scores_may_differ_by_rounding_only_on_an_accelerator(
+    monkeypatch, platform, change, same
+):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    lists = pd.DataFrame(
+        {"query": 0, "rank": [1, 2], "item": ["a", "b"], "score": [2.0, 1.0], "source": "model"}
+    )
+    assert testing._are_same_lists(lists.assign(score=lists["score"] + change), lists) == same
 
 
 @pytest.mark.parametrize(("version", "warns"), [("0.10.1", False), ("0.10.2", True), ("0.11.0", True)])
