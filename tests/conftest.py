@@ -37,6 +37,16 @@ def pytest_configure(config):
     if jax.__version__.startswith("0.10."):
         flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
         os.environ.setdefault("XLA_FLAGS", flags)
+    choose_the_device()
+
+
+def choose_the_device():
+    """The CPU, unless JAX_PLATFORMS names another: many tests expect two runs to give the same bits."""
+    jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
+    # Workers and their children share one card, and each would claim three quarters of it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # For the tests that apply a model themselves. test_accelerators.py checks that the package needs no help.
+    jax.config.update("jax_default_matmul_precision", "float32")
 
 
 def pytest_collection_modifyitems(items):
