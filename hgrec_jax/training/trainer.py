@@ -122,6 +122,7 @@ class Trainer:
 
 
 @partial(jax.jit, static_argnums=0)
+@jax.default_matmul_precision("float32")
 def _first_params(model: Model, seed: jax.Array, graphs: Graphs) -> tuple[Any, jax.Array]:
     """Random parameters, and the key that training goes on with."""
     for_params, for_training = jax.random.split(jax.random.key(seed))
