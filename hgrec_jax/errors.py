@@ -2,8 +2,12 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from typing import Any
+
+# With those that turn the direction of text round.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class HgrecError(ValueError):
@@ -28,6 +32,11 @@ class OutOfRoom(HgrecError):
 
 class GateRefused(HgrecError):
     exit_code = 6
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, since a terminal would obey them."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -4,25 +4,28 @@ import logging
 import time
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from hgrec_jax.auto.candidates import Candidate, candidates_for
 from hgrec_jax.auto.default_split import default_split
 from hgrec_jax.auto.defaults import MANY_REPEATS, baselines_for
+from hgrec_jax.auto.inspection import check_for_lists
+from hgrec_jax.auto.preparation import Preparation, prepared
 from hgrec_jax.auto.timed_blending import TimedBlending
 from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.sessions import sessions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.files import as_path
 from hgrec_jax.models import Popularity
 from hgrec_jax.protocols.holdout import holdout
 from hgrec_jax.protocols.splits import VALIDATION, Split
-from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import Table
 from hgrec_jax.scoring.blend import BlendScorer
+from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model
 from hgrec_jax.training.blend_config import BLEND_KEYS, resolve_blend
 from hgrec_jax.training.config import KEYS
@@ -32,6 +35,12 @@ from hgrec_jax.training.run import Gate, Workdir, run
 logger = logging.getLogger("hgrec_jax")
 
 MINUTES = 10
+
+
+class ReusedModel(NamedTuple):
+    members: dict[str, Candidate]
+    exclude_seen: bool
+    events: KnownEvents
 
 
 def auto(
@@ -48,7 +57,9 @@ def auto(
     Args:
         log: a log, a file or frame with the usual column names, or a split. A log is split as by
             `hgrec train`, and the recommender is trained on all of it after the test.
-        reuse: a saved model, whose members and their fields are taken with no search.
+            Ratings in the lower part of their scale are dislikes, except in a split.
+        reuse: a saved model, whose members and their fields are taken with no search. The log is read as
+            that model's was.
         workdir, restart: as for `train_and_eval`.
         config: any key of a blend's config, such as `metrics`, `select` or `exclude_seen`.
     """
@@ -56,9 +67,14 @@ def auto(
     check_value("minutes", minutes, Positive)
     if "data" in config:
         raise HgrecError("auto takes its log or split as the first argument; leave data out")
+    reused = reused_model(reuse, workdir)
     if not isinstance(log, Split):
-        log, config = default_split(read_interactions(log)), {"refit": "all"} | config
-    return auto_since(started, {"data": log} | config, minutes, workdir, reuse, restart)
+        log = prepared(log, {}, Preparation(), None if reused is None else reused.events).log
+        check_for_lists(log)
+        if (gap := Preparation.of(log.read_as).session_gap) is not None:
+            log = sessions(log, gap)
+        log, config = default_split(log), {"refit": "all"} | config
+    return auto_since(started, {"data": log} | config, minutes, workdir, reused, restart)
 
 
 def auto_since(
@@ -66,7 +82,7 @@ def auto_since(
     config: dict[str, Any],
     minutes: float,
     workdir: Workdir,
-    reuse: str | PathLike[str] | None,
+    reused: ReusedModel | None,
     restart: bool,
     gate: Gate = None,
 ) -> Result:
@@ -78,15 +94,15 @@ def auto_since(
             f"{key} belongs to one model, and auto chooses its own; leave it out, or name a --model"
         )
     data: Split = config["data"]
-    reused, exclude_seen = _reused(reuse, workdir) or (None, not _wants_repeats(data))
+    exclude_seen = not _wants_repeats(data) if reused is None else reused.exclude_seen
     defaults = {"exclude_seen": exclude_seen, "baselines": baselines_for("Blend", data.log)}
     # The other members are resolved as they are tried.
     settings = resolve_blend(
         {**defaults, **data.protocol} | config | {"members": {"popularity": {"model": Popularity()}}}
     )
-    candidates = reused or candidates_for(data.train, settings.exclude_seen)
+    candidates = candidates_for(data.train, settings.exclude_seen) if reused is None else reused.members
     training = partial(
-        TimedBlending, candidates=candidates, may_drop=not reused, started=started, seconds=60 * minutes
+        TimedBlending, candidates=candidates, may_drop=reused is None, started=started, seconds=60 * minutes
     )
     return run(training, settings, config, workdir, restart, started, gate)
 
@@ -98,13 +114,13 @@ def _wants_repeats(data: Split) -> bool:
     return bool(held.n_repeats.sum() > MANY_REPEATS * held.n_targets.sum())
 
 
-def _reused(reuse: str | PathLike[str] | None, workdir: Workdir) -> tuple[dict[str, Candidate], bool] | None:
+def reused_model(reuse: str | PathLike[str] | None, workdir: Workdir) -> ReusedModel | None:
     if reuse is None:
         return None
     is_own = workdir is not None and as_path(reuse).resolve() == as_path(workdir).resolve()
     if is_own and not (as_path(reuse) / MODEL_FILE).exists():
         logger.warning("%s has no choice to reuse yet, so this run makes one", reuse)
         return None
-    scorer, _, exclude_seen = read_model(model_file(reuse), None)
+    scorer, events, exclude_seen = read_model(model_file(reuse), None)
     members = scorer.members if isinstance(scorer, BlendScorer) else {scorer.name.lower(): scorer}
-    return {name: Candidate(own.model) for name, own in members.items()}, exclude_seen
+    return ReusedModel({name: Candidate(own.model) for name, own in members.items()}, exclude_seen, events)

@@ -27,9 +27,7 @@ class Candidate(NamedTuple):
 
 
 def candidates_for(train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
-    has_order = (train.times is not None or train.order is not None or train.anonymous) and not are_carts(
-        train
-    )
+    has_order = (train.has_order or train.anonymous) and not are_carts(train)
     no_order = not has_order and "the log's events have no order"
     no_users = train.anonymous and "the log has sessions, not users"
     no_sessions = not train.anonymous and "the log has users, not sessions"

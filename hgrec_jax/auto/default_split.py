@@ -38,7 +38,7 @@ def default_split(
             if _has_enough_queries(data):
                 return data
     if method is None:
-        has_order = any(column is not None for column in (log.times, log.baskets, log.order))
+        has_order = log.has_order or log.baskets is not None
         method = "last_basket" if has_order and len(_last_but_one(log, basket_starts(log))) else "random"
     if method in ("last_basket", "leave_last_out"):
         for name in options:
@@ -46,7 +46,8 @@ def default_split(
                 f"--{name.replace('_', '-')} does not apply to the {method} split; leave one out"
             )
         starts = basket_starts(log)
-        return _last_of_users(log, "leave_last_out" if starts.all() else "last_basket", starts, after)
+        one_by_one = starts.all() and (log.has_order or log.baskets is None)
+        return _last_of_users(log, "leave_last_out" if one_by_one else "last_basket", starts, after)
     if method != "time" and options.pop("each_event", False) and not log.anonymous:
         raise HgrecError(f"--each-event does not apply to the {method} split; leave one out")
     return _by_shares(log, method, _share(log), **options)

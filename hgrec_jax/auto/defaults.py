@@ -88,7 +88,7 @@ def baselines_for(model_name: str, log: Interactions) -> dict[str, Model]:
 
 
 def _for_log(model: Model, log: Interactions) -> Model:
-    return model.clone(**model.untimed_fields) if log.times is None else model
+    return model if log.has_order else model.clone(**model.untimed_fields)
 
 
 def warn_if_beaten(result: Result) -> None:

@@ -4,47 +4,57 @@ import logging
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hgrec_jax.auto.default_split import default_split
 from hgrec_jax.auto.defaults import MODELS
+from hgrec_jax.auto.preparation import Preparation
+from hgrec_jax.data.copies import are_copies
 from hgrec_jax.data.filters import first_visits, k_core
+from hgrec_jax.data.ids import are_guests
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.timestamps import DAY, iso
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import Split
-from hgrec_jax.reading.logs import Reading
+from hgrec_jax.reading.rows import Reading
 from hgrec_jax.training.config import resolve
 
 logger = logging.getLogger("hgrec_jax")
 
+_LARGE_SHARE = 0.2  # of all events
 
-def risks(reading: Reading) -> dict[str, Any]:
-    """Counts of what makes a score mislead, with a warning for each that is large enough to matter."""
-    log = reading.log
-    counts, owner = np.diff(log.offsets), "session" if log.anonymous else "user"
-    found: dict[str, Any] = {
-        "exact_copies": None,
-        "tied_share": None,
-        "largest_user_share": counts.max() / len(log),
-    }
-    if counts.max() > max(0.05 * len(log), 10 * np.median(counts), 50):
-        message = "%s %r has %.0f%% of all events; if that is a crawler or a shared id, remove its rows"
-        logger.warning(message, owner, log.user_ids[counts.argmax()], 100 * found["largest_user_share"])
-    if log.weights is not None and log.weights.max() > 100 * (usual := np.median(log.weights)):
-        message = "weights reach %g where the median is %g, so a few events outweigh the rest; cap them"
-        logger.warning(message, log.weights.max(), usual)
-    if log.times is None or "order" in reading.columns:  # an order tells events at one time apart
-        return found
+
+def check_for_lists(log: Interactions) -> None:
+    """Stop where one user would decide everyone's lists, and say how copies and ties are taken."""
+    if (doubt := _large_user(log)) is not None:
+        raise HgrecError(doubt)
+    _ties(log)
+
+
+def _large_user(log: Interactions) -> str | None:
+    counts = np.diff(log.offsets)
+    if Preparation.of(log.read_as).max_user_events is not None:
+        return None
+    if counts.max() <= max(_LARGE_SHARE * len(log), 10 * np.median(counts), 50):
+        return None
+    return (
+        f"{'session' if log.anonymous else 'user'} {log.user_ids[counts.argmax()]!r} has "
+        f"{counts.max() / len(log):.0%} of all events, as a crawler or an id for all guests would; "
+        f"--max-user-events {counts.max() - 1} leaves it out, and {counts.max()} or more keeps it"
+    )
+
+
+def _ties(log: Interactions) -> dict[str, Any]:
+    if log.times is None or log.order is not None:  # an order tells events at one time apart
+        return {"exact_copies": None, "tied_share": None}
+    owner = "session" if log.anonymous else "user"
     follows = (np.diff(log.users) == 0) & (np.diff(log.times) == 0)
     tied = np.append(follows, False) | np.append(False, follows)
-    moments = np.cumsum(np.append(True, ~follows))[tied]
-    copies = int(tied.sum()) - len(pd.unique(moments * log.n_items + log.items[tied]))
+    copies = int(are_copies(log, log.kinds).sum())
     if copies > 0.001 * len(log):
         logger.warning(
-            "%s of %s events are exact copies of another (same %s, item and time), which can put a "
-            "test event in its own history; remove duplicate rows, or use --first-visits",
+            "%s of %s events are exact copies of another (same %s, item and time); each counts, "
+            "and is held out with its original",
             *(f"{copies:,}", f"{len(log):,}", owner),
         )
     if tied.mean() > 0.2 and log.baskets is None:
@@ -53,17 +63,20 @@ def risks(reading: Reading) -> dict[str, Any]:
             "with no order; if they have one, give it with --order",
             *(100 * tied.mean(), owner),
         )
-    return found | {"exact_copies": copies, "tied_share": float(tied.mean())}
+    return {"exact_copies": copies, "tied_share": float(tied.mean())}
 
 
 def inspect(reading: Reading) -> dict[str, Any]:
     """Plain data. A count that does not apply is None, and so is the entry of a model that can be trained."""
     log, times = reading.log, reading.log.times
-    pairs = len(first_visits(log))
+    pairs, guests = len(first_visits(log)), int(are_guests(log.user_ids).sum())
+    if (doubt := _large_user(log)) is not None:
+        logger.warning("%s", doubt)
     facts = {
         "columns": reading.columns,
         "events": len(log),
-        "users": None if log.anonymous else log.n_users,
+        "users": None if log.anonymous else log.n_users - guests,
+        "guests": guests or None,
         "items": log.n_items,
         "sessions": sessions(log).n_users if log.anonymous or log.sessions is not None else None,
         "first_time": None if times is None else iso(times.min()),
@@ -71,7 +84,8 @@ def inspect(reading: Reading) -> dict[str, Any]:
         "days": None if times is None else float(np.ptp(times) / DAY),
         "density": pairs / (log.n_users * log.n_items),
         "repeat_share": 1 - pairs / len(log),
-        **risks(reading),
+        **_ties(log),
+        "largest_user_share": np.diff(log.offsets).max() / len(log),
         "median_history": float(np.median(np.diff(log.offsets))),
         "event_types": reading.event_types,
         "dropped": reading.dropped,
@@ -111,7 +125,7 @@ def as_text(facts: dict[str, Any]) -> str:
     owner = "a session" if facts["users"] is None else "a user"
     sizes = [
         f"{facts[name]:,} {name}"
-        for name in ("events", "users", "sessions", "items")
+        for name in ("events", "users", "guests", "sessions", "items")
         if facts[name] is not None
     ]
     span = (

@@ -8,6 +8,7 @@ from os import PathLike
 import numpy as np
 
 from hgrec_jax.auto.defaults import baselines_for
+from hgrec_jax.auto.preparation import Preparation
 from hgrec_jax.data.baskets import basket_starts, history_rule, shuffled_in_baskets
 from hgrec_jax.data.ids import NONE, find_in_either_spelling
 from hgrec_jax.data.interactions import Interactions, concatenate
@@ -20,7 +21,7 @@ from hgrec_jax.evaluation.report import Report, baseline_scores, report_fields
 from hgrec_jax.fields import check_value
 from hgrec_jax.protocols.protocol import Metric, Metrics, Protocol
 from hgrec_jax.protocols.splits import TEST, TRAIN, Split
-from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.logs import read_later
 from hgrec_jax.reading.opening import Table
 from hgrec_jax.serving.recommender import Recommender, load
 from hgrec_jax.storage.known_events import KnownEvents
@@ -40,7 +41,7 @@ def evaluate(
 
     Args:
         model: a saved model's folder, or a recommender.
-        events: a log, or a file or frame with the usual column names.
+        events: a log, or a file or frame, which is read as the model's own log was.
         each_event: every later event is a query, with the events before its basket as history. That
             always holds for sessions. Otherwise each user is asked once, as `recommend` would be.
         exclude_seen: whether lists leave out the items of a history. The default is the training run's.
@@ -50,12 +51,20 @@ def evaluate(
     check_value("exclude_seen", exclude_seen, bool | None)
     check_metrics(metrics)
     recommender = model if isinstance(model, Recommender) else load(model)
-    scorer, known, later = recommender._scorer, recommender._events, read_interactions(events)
-    past = known.as_log()
+    scorer, known = recommender._scorer, recommender._events
+    past, later = known.as_log(), read_later(events, known.read_as)
+    if len(later) == 0:
+        raise HgrecError("every one of these events is a dislike, so there is no target; give more of them")
     if past.anonymous and not later.anonymous:
-        later = sessions(later)
-    if overlapping := _overlapping(past, known.end, later):
+        later = sessions(later, Preparation.of(known.read_as).session_gap)
+    if (is_old := _overlapping(past, known.end, later)).all():
+        raise HgrecError(
+            "these events are no later than the model's own, so they cannot say how it predicts the future; "
+            "give the events that came after its log"
+        )
+    if overlapping := int(is_old.sum()):
         logger.warning("%s of the %s events %s", f"{overlapping:,}", f"{len(later):,}", OVERLAP)
+        later = later.select(~is_old)
 
     protocol = Protocol(
         data=_joined(past, known.end, later, each_event or later.anonymous),
@@ -110,19 +119,23 @@ def _evaluator(protocol: Protocol, known: KnownEvents, past: Interactions) -> Ev
     """One that makes the recommender's own lists."""
     data = protocol.data
     test = Evaluator(protocol, TEST, past if past.anonymous else replace(past, user_ids=known.model_user_ids))
-    hides_low_rated = protocol.exclude_seen and not data.log.anonymous
-    test.served_with = known.low_rated_masks(test.held.facts["user"]) if hides_low_rated else []
+    hides_disliked = protocol.exclude_seen and not data.log.anonymous
+    test.served_with = known.disliked_masks(test.held.facts["user"]) if hides_disliked else []
     if known.end is not None and not data.each_event:
         at = np.full(len(test.held.histories), known.end + 1)
         test.held = replace(test.held, histories=replace(test.held.histories, at=at))
     return test
 
 
-def _overlapping(past: Interactions, end: int | None, later: Interactions) -> int:
-    """How many events are no later than the model's last or, without times, are pairs that it holds."""
-    if end is not None and later.times is not None:
-        return int((later.times <= end).sum())
+def _overlapping(past: Interactions, end: int | None, later: Interactions) -> np.ndarray:
+    """A flag for each event from before the model's last, and for each that it may hold."""
     users = find_in_either_spelling(past.user_ids, later.user_ids)[later.users]
     items = find_in_either_spelling(past.item_ids, later.item_ids)[later.items]
-    pairs = (users.astype(np.int64) * past.n_items + items)[(users != NONE) & (items != NONE)]
-    return int(np.isin(pairs, past.pair_numbers()).sum())
+    pairs = np.where((users != NONE) & (items != NONE), users.astype(np.int64) * past.n_items + items, NONE)
+    if end is None or later.times is None:
+        # Sessions are often numbered anew in each file.
+        return np.isin(pairs, past.pair_numbers()) & (not past.anonymous)
+    # Where times are whole days, the model's last day may go on in these events.
+    return (later.times < end) | (
+        (later.times == end) & np.isin(pairs, past.pair_numbers()[past.times == end])
+    )

@@ -10,14 +10,19 @@ import jax
 
 from hgrec_jax.cli.arguments import parser
 from hgrec_jax.compiling import keep_compiled_programs
-from hgrec_jax.errors import HgrecError, OutOfRoom, is_out_of_memory
+from hgrec_jax.errors import HgrecError, OutOfRoom, is_out_of_memory, printable
 from hgrec_jax.files import NO_ROOM, cannot_write
+
+
+class _WarningLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"hgrec: warning: {printable(record.getMessage())}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     logger, handler = logging.getLogger("hgrec_jax"), logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("hgrec: warning: %(message)s"))
+    handler.setFormatter(_WarningLine())
     logger.addHandler(handler)
     logger.propagate = False  # or a handler that a dependency installs prints each warning again
     keep_compiled_programs()
@@ -52,5 +57,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(error: HgrecError) -> int:
-    print(f"hgrec: error: {error}", file=sys.stderr)
+    print(f"hgrec: error: {printable(str(error))}", file=sys.stderr)
     return error.exit_code

@@ -1,18 +1,25 @@
-"""What `hgrec serve` does with its arguments."""
+"""`hgrec serve`: its flags, and the files that it watches."""
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 import hgrec_jax as hg
-from hgrec_jax.cli.commands import groups_in, item_lists, with_items
+from hgrec_jax.cli import flags, inputs
 from hgrec_jax.errors import import_extra
-from hgrec_jax.files import as_path
-from hgrec_jax.serving.item_filters import group_labels
 from hgrec_jax.storage.saved_model import model_file
+
+
+def add_serve_flags(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("folder", metavar="DIR")
+    flag("--host", default="127.0.0.1", help="any but loopback needs HGREC_TOKEN to be set, or --open")
+    flag("--port", type=int, default=8000, help="0 takes any free one (default: 8000)")
+    flag("--open", action="store_true", help="let anyone who can reach the address ask, with no token")
+    inputs.add_rules(command)
+    flags.add_items(command)
+    flags.add_encoding(flag)
 
 
 def serve(args: Namespace) -> None:
@@ -21,8 +28,7 @@ def serve(args: Namespace) -> None:
     from hgrec_jax.server import listening
     from hgrec_jax.server.service import Service
 
-    given = (args.items, args.groups, args.allow, args.deny, args.allow_each, args.deny_each)
-    files = [model_file(args.folder), *(as_path(file) for file in given if file is not None)]
+    files = [model_file(args.folder), *flags.given(args, "items", *inputs.RULE_FILES).values()]
     token = os.environ.get(listening.TOKEN_VARIABLE) or None
     listening.serve(partial(Service, partial(_loaded, args), files), args.host, args.port, token, args.open)
 
@@ -30,16 +36,6 @@ def serve(args: Namespace) -> None:
 def _loaded(args: Namespace) -> Any:
     from hgrec_jax.server.served_model import ServedModel
 
-    recommender = with_items(hg.load(args.folder), args)
-    groups = groups_in(args, recommender.users)
-    keys = recommender.users if groups is None else group_labels(groups, groups[0].to_numpy())[0].tolist()
-    for_all: dict[str, Any] = {}
-    by_group: dict[str, Any] = {}
-    for kind in ("allow", "deny"):
-        if (lists := item_lists(kind, args, keys, recommender.items)) is None:
-            continue
-        # As for a nightly list, a file in which no item is known is refused.
-        ids: Any = {kind: lists if lists.ndim == 1 else lists[1]}
-        recommender.recommend(histories=[], **ids)
-        (for_all if lists.ndim == 1 else by_group)[kind] = np.asarray(lists, object)
-    return ServedModel(recommender, for_all, by_group, None if groups is None else groups.to_numpy())
+    recommender = inputs.with_items(hg.load(args.folder), args)
+    events = recommender._events
+    return ServedModel(recommender, inputs.rules_of(args, events.user_ids, events.item_ids))

@@ -19,7 +19,7 @@ def basket_starts(log: Interactions) -> np.ndarray:
 
 def are_carts(log: Interactions) -> bool:
     """Whether the log names baskets and no users, so that the task is to complete a basket."""
-    return log.anonymous and log.baskets is not None and basket_starts(log).sum() == log.n_users
+    return log.anonymous and log.baskets is not None and int(basket_starts(log).sum()) == log.n_users
 
 
 def history_rule(log: Interactions) -> str:

@@ -7,12 +7,20 @@ import numpy as np
 import pandas as pd
 
 NONE = -1  # the number of an id that is unknown, and of padding
+GUEST = "(guest) "  # before a session's or a basket's id, it stands for a visitor whom the log does not name
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(\.0+)?")
 
 
 def id_text(value: Any) -> str:
     """One missing value turns a column of whole numbers into floats, so 7.0 is the id "7"."""
-    return str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
+    if not isinstance(value, float | np.floating) or not value.is_integer():
+        return str(value)
+    # Where a float cannot hold every whole number, its digits must not pass for an exact id.
+    return str(int(value)) if np.spacing(np.abs(value)) <= 1 else f"{value:.17e}"
+
+
+def are_guests(user_ids: np.ndarray) -> np.ndarray:
+    return (user_ids >= GUEST) & (user_ids < f"{GUEST}\U0010ffff")
 
 
 def number_ids(column: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +39,7 @@ def find_ids(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 def respelled(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """`wanted`, with "7.0" as "7" and "7" as "7.0" wherever the sorted `ids` have only the other."""
     absent = np.flatnonzero(find_ids(ids, wanted) == NONE)
-    others = np.array([_other_spelling(text) for text in wanted[absent]], object)
+    others = np.array([other_spelling(text) for text in wanted[absent]], object)
     found, wanted = find_ids(ids, others) != NONE, wanted.copy()
     wanted[absent[found]] = others[found]
     return wanted
@@ -42,13 +50,7 @@ def find_in_either_spelling(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return find_ids(ids, respelled(wanted, ids))
 
 
-def plain_spelling(text: str) -> str:
-    """One spelling for both, so that "7.0" is "7"."""
-    number = _WHOLE_NUMBER.fullmatch(text)
-    return text if number is None else number[1]
-
-
-def _other_spelling(text: str) -> str:
+def other_spelling(text: str) -> str:
     number = _WHOLE_NUMBER.fullmatch(text)
     return text if number is None else number[1] + ("" if number[2] else ".0")
 

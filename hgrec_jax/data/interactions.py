@@ -12,10 +12,12 @@ import scipy.sparse
 from hgrec_jax.data.catalogue import Catalogue
 from hgrec_jax.data.ids import find_ids, number_ids, renumbered, respelled
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix
+from hgrec_jax.data.timestamps import HOUR
 from hgrec_jax.errors import HgrecError, check_index_range
 
 NO_EVENTS = "the log has no events; it needs at least one row of user and item"
 _COLUMN = {"column": True}
+_LONGEST_BASKET = HOUR
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -29,11 +31,14 @@ class Interactions:
         baskets: `[events]` int32 basket numbers, where the source names them. A basket's events are adjacent.
         order: `[events]` the source's numbers that break ties in time, if it has any.
         weights: `[events]` float32 above 0, or None where every event counts as 1.
+        ratings: `[events]` the source's ratings, until `without_low_ratings` has judged them.
+        kinds: `[events]` a number for each event's type, where the source has types.
         user_ids: the raw ids that occur, as sorted text.
         anonymous: each "user" is a session, so no query comes back under its id.
         relations: `[pairs, 2]` raw ids by name: "friends" (user, user), "categories" (item, category)
             and "related_items" (item, item).
-        low_rated: the events that a least rating left out. They train nothing, and lists count them as seen.
+        disliked: the dislikes, such as returns and low ratings. They train nothing, and count as seen.
+        read_as: how it was read, as plain data. A model keeps it, to read later files in the same way.
     """
 
     # A field marked as a column has a value for each event. Filters, splits and digests all carry it along.
@@ -44,12 +49,15 @@ class Interactions:
     baskets: np.ndarray | None = field(default=None, metadata=_COLUMN)
     order: np.ndarray | None = field(default=None, metadata=_COLUMN)
     weights: np.ndarray | None = field(default=None, metadata=_COLUMN)
+    ratings: np.ndarray | None = field(default=None, metadata=_COLUMN)
+    kinds: np.ndarray | None = field(default=None, metadata=_COLUMN)
 
     user_ids: np.ndarray
     catalogue: Catalogue
     anonymous: bool = False
     relations: Mapping[str, np.ndarray] = field(default_factory=dict)
-    low_rated: "Interactions | None" = None
+    disliked: "Interactions | None" = None
+    read_as: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -75,6 +83,15 @@ class Interactions:
         """The columns that this log has, by name."""
         names = [field.name for field in fields(self) if field.metadata == _COLUMN]
         return {name: column for name in names if (column := getattr(self, name)) is not None}
+
+    @property
+    def has_order(self) -> bool:
+        """Whether anything says in which order a user's events came."""
+        return self.times is not None or self.order is not None
+
+    def as_modelled(self) -> "Interactions":
+        """Without the columns that no model reads."""
+        return replace(self, ratings=None, kinds=None)
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -156,13 +173,36 @@ def from_columns(
     log = Interactions(user_ids=user_ids, catalogue=Catalogue(item_ids), anonymous=anonymous, **columns)
     keys = [log.users, log.times, log.order]
     if log.baskets is not None:
-        # Some logs count each user's baskets from 1. All of a basket takes its earliest time, so that no cut
-        # can part it.
-        baskets = pd.factorize(users.astype(np.int64) << 32 | log.baskets)[0].astype(np.int32)
+        baskets = _basket_numbers(users, log.baskets, log.times)
+        # All of a basket takes its earliest time, so that no cut can part it.
         log = replace(log, baskets=baskets, times=_least_in_basket(log.times, baskets))
         keys = [log.users, log.times, _least_in_basket(log.order, baskets), baskets, log.order]
     rows = np.lexsort([key for key in reversed(keys) if key is not None])
     return log.take(rows), rows
+
+
+def _basket_numbers(users: np.ndarray, named: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """One id may name many baskets: each user's may count from 1, and a till's may start again each day."""
+    baskets = pd.factorize(users.astype(np.int64) << 32 | named)[0]
+    if times is not None:
+        baskets = pd.factorize(baskets << 32 | returns_of_ids(baskets, times))[0]
+    return baskets.astype(np.int32)
+
+
+def returns_of_ids(baskets: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """For each row, how often its basket's id has come back after the time that one basket can take."""
+    counts = np.zeros(len(times), np.int64)
+    if (times - _least_in_basket(times, baskets)).max() <= _LONGEST_BASKET:
+        return counts
+    rows = np.lexsort((times, baskets))
+    baskets, times = baskets[rows], times[rows]
+    is_new_id = np.append(True, np.diff(baskets) != 0)
+    after_a_pause = is_new_id | np.append(True, np.diff(times) > _LONGEST_BASKET)
+    # Without a pause, an id that stays in use is cut by the clock.
+    periods = (times - times[after_a_pause][np.cumsum(after_a_pause) - 1]) // (_LONGEST_BASKET + 1)
+    starts = np.cumsum(after_a_pause | np.append(True, np.diff(periods) != 0))
+    counts[rows] = starts - starts[is_new_id][np.cumsum(is_new_id) - 1]
+    return counts
 
 
 def _least_in_basket(column: np.ndarray | None, baskets: np.ndarray) -> np.ndarray | None:
@@ -172,7 +212,7 @@ def _least_in_basket(column: np.ndarray | None, baskets: np.ndarray) -> np.ndarr
 def concatenate(logs: Sequence[Interactions]) -> tuple[Interactions, np.ndarray]:
     """One log of all their events, with the first's relations. Also returns each event's row among them."""
     # Each log counts its sessions and its order in its own way, so they are dropped.
-    tables = [replace(log, sessions=None, order=None).columns for log in logs]
+    tables = [replace(log.as_modelled(), sessions=None, order=None).columns for log in logs]
     for number, (table, log) in enumerate(zip(tables, logs, strict=True)):
         if log.baskets is not None:
             table["baskets"] = log.baskets.astype(np.int64) * len(logs) + number
@@ -185,6 +225,5 @@ def concatenate(logs: Sequence[Interactions]) -> tuple[Interactions, np.ndarray]
     columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
     whole, rows = from_columns(**columns, anonymous=logs[0].anonymous)
     catalogue = replace(logs[0].catalogue, ids=np.union1d(whole.item_ids, logs[0].catalogue.listed))
-    return replace(
-        whole.with_catalogue(catalogue), relations=logs[0].relations, low_rated=logs[0].low_rated
-    ), rows
+    kept = {name: getattr(logs[0], name) for name in ("relations", "disliked", "read_as")}
+    return replace(whole.with_catalogue(catalogue), **kept), rows

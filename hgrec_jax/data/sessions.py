@@ -40,7 +40,7 @@ def sessions(log: Interactions, gap: str | timedelta | None = None) -> Interacti
     owners = np.argsort(oldest_first).astype(np.int32)[key_numbers]
     relations = {name: pairs for name, pairs in log.relations.items() if name != "friends"}
     log = replace(log, users=owners, user_ids=session_ids(len(firsts)), sessions=None, relations=relations)
-    return replace(log.take(np.argsort(owners, kind="stable")), anonymous=True, low_rated=None)
+    return replace(log.take(np.argsort(owners, kind="stable")), anonymous=True, disliked=None)
 
 
 def session_ids(count: int) -> np.ndarray:

@@ -10,7 +10,8 @@ import pandas as pd
 from hgrec_jax.errors import HgrecError
 
 SECOND = 1_000_000
-DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 
 
 def microseconds(dates: Any) -> np.ndarray:

@@ -19,7 +19,7 @@ from hgrec_jax.scoring.scorers import Scorer
 # Not the run's seed: every model and every seed must meet the same negatives.
 _NEGATIVES_SEED = 0
 _LENGTH_FOR_FUNCTIONS = 20  # where no metric names a length
-OVERLAP = "overlap the model's own, so the scores do not say how it predicts the future"
+OVERLAP = "overlap the model's own, and are left out"
 
 
 class Scores(NamedTuple):

@@ -51,16 +51,15 @@ def features_of(train: Interactions) -> Features:
     tokens = [scipy.sparse.csr_array((train.n_items, 0))]
     scalars: dict[str, np.ndarray] = {}
     numbers: dict[str, np.ndarray] = {}
-    for name, cells in columns.items():
-        if cells.ndim == 2:
-            numbers |= {f"{name}[{n}]": x for n, x in enumerate(_standardized(cells, has_events).T)}
+    for name, column in columns.items():
+        if column.kind == "vectors":
+            numbers |= {f"{name}[{n}]": x for n, x in enumerate(_standardized(column.cells, has_events).T)}
             continue
-        values, filled = _as_numbers(cells), has_events & (cells != "")
-        is_number = bool(filled.any() and np.isfinite(values[filled]).mean() > 0.5)
+        cells, is_number = column.plain, column.kind == "numbers"
         if is_number:
-            scalars[name] = _ranks(values, has_events)
+            scalars[name] = _ranks(column.numbers, has_events)
             # A number can be a code, such as a brand's, so it is a token too.
-            cells = np.where(np.isfinite(values), np.char.mod("%.15g", values), cells)
+            cells = np.where(np.isfinite(column.numbers), np.char.mod("%.15g", column.numbers), cells)
         words, matrix = _tokens(cells, has_events, with_words=not is_number)
         token_names += [f"{name}={word}" for word in words]
         tokens.append(matrix)
@@ -91,20 +90,11 @@ def _tokens(cells: np.ndarray, has_events: np.ndarray, with_words: bool) -> tupl
     return words[kept], matrix
 
 
-def _as_numbers(cells: np.ndarray) -> np.ndarray:
-    """NaN for other text. Commas mark thousands if they all can, and otherwise decimals."""
-    texts = pd.Series(cells).str.normalize("NFKC").str.replace("[ $€£¥%]", "", regex=True)
-    with_comma = texts[texts.str.fullmatch(r"-?[\d.]*,[\d.,]*")]
-    if with_comma.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?").all():
-        texts = texts.str.replace(",", "")
-    else:
-        texts = texts.str.replace(r"\.(\d{3})\b", r"\1", regex=True).str.replace(",", ".")
-    return pd.to_numeric(texts, errors="coerce").to_numpy(float)
-
-
 def _ranks(values: np.ndarray, has_events: np.ndarray) -> np.ndarray:
     """From -1 to 1, so that neither the unit nor an outlier matters. A blank is 0."""
     known = np.sort(values[has_events & np.isfinite(values)])
+    if len(known) == 0:
+        return np.zeros(len(values))
     ranks = (np.searchsorted(known, values) + np.searchsorted(known, values, "right")) / len(known) - 1
     return np.where(np.isfinite(values), ranks, 0)
 

@@ -17,13 +17,13 @@ def data_digest(data: Split) -> str:
     # What format 1 lacks counts only where it is there, so that stored checkpoints still match.
     newer = [
         column
-        for column in replace(log, order=None).columns.values()
+        for column in replace(log.as_modelled(), order=None).columns.values()
         if not any(column is array for array in arrays)
     ]
     newer += [] if data.validation_in_history else ["no validation in history"]
     newer += ["whole baskets"] if data.whole_baskets else []
     if (table := log.catalogue.table) is not None:
-        newer += [table.ids, list(table.columns), *table.columns.values()]
+        newer += [table.ids, list(table.columns), *(column.cells for column in table.columns.values())]
     return digest(*arrays, data.test_negatives, *relations, log.anonymous, data.each_event, *newer)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hgrec_jax.data.baskets import basket_starts
+from hgrec_jax.data.copies import are_copies
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.interactions import Interactions
@@ -65,7 +66,9 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     offsets = np.searchsorted(owners, np.arange(log.n_users + 1))
 
     asked = np.flatnonzero(held_out)
-    if not split.each_event:
+    if split.each_event:
+        asked = asked[~are_copies(log)[events[asked]]]  # or the original would give its copy away
+    else:
         asked = asked[np.unique(owners[asked], return_index=True)[1]]
     cuts = _basket_firsts(log.take(events))[asked] if split.whole_baskets else asked
     n_users, has_history = len(np.unique(owners[asked])), cuts > offsets[owners[asked]]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hgrec_jax.data.baskets import basket_starts, history_rule, shuffled_in_baskets
+from hgrec_jax.data.copies import copies_together
 from hgrec_jax.data.interactions import Interactions, concatenate
 from hgrec_jax.data.timestamps import duration, is_duration, iso, microseconds
 from hgrec_jax.errors import HgrecError, unknown_name
@@ -97,9 +98,11 @@ def leave_last_out(
     Args:
         after: so do users whose last two events are not both later than this date.
     """
-    log.require_times("the leave_last_out split")
+    if not log.has_order:
+        log.require_times("the leave_last_out split, unless order= or --order gives their order,")
     rule = "leave-last-out for users with 3 or more events; ties in time keep file order"
-    return _last_groups(log, np.ones(len(log), bool), rule, max_users, after, seed)
+    log, is_original = copies_together(log)
+    return _last_groups(log, is_original, rule, max_users, after, seed)
 
 
 def last_basket(
@@ -272,9 +275,10 @@ def at_cutting_time(
         if not isinstance(least, Integral) or least < 0:
             raise HgrecError(f"{name} counts events, so it must be a whole number from 0, not {least!r}")
     start = start_of_latest(times, cut, len(times))
+    log, is_original = copies_together(log)
     keep = log.item_counts()[log.items] >= min_item_events
-    late = keep & (times >= start)
-    n_before, n_after = (np.bincount(log.users[side], minlength=log.n_users) for side in (keep & ~late, late))
+    early, late = (keep & is_original & side for side in (times < start, times >= start))
+    n_before, n_after = (np.bincount(log.users[side], minlength=log.n_users) for side in (early, late))
     active = (n_before >= min_before) & (n_after >= min_after)
     if not (active & (n_after >= 2)).any():
         raise HgrecError(

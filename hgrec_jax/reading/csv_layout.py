@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from hgrec_jax.errors import HgrecError
@@ -19,6 +19,8 @@ logger = logging.getLogger("hgrec_jax")
 SEPARATORS = ("\t", ";", "|", "::", ",")
 HEAD_LINES, LONGEST_ROW = 200, 2_000_000
 HEADER_FLAG = "header_line= or --header-line (0 for no header)"
+_DIGIT = re.compile(r"\d")
+_NUMBER_OR_DATE = re.compile(r"-?\d[-+\d.,:/TZ ]*")
 
 
 @dataclass(frozen=True)
@@ -137,27 +139,53 @@ def _header(rows: list[Row], width: int, asked: Asked) -> Row | None:
         return next(row for row in rows if len(row.cells) == width)
     if (header := _named_header(rows, asked)) is None:
         return _unnamed_header(rows, width, asked)
-    if any(row.filled >= header.filled and row.number < header.number for row in rows):
-        doubt = f"line {header.line} looks like the header, but the rows above it look like events"
-        if asked.known_ids is not None:
-            return None
-        if asked.positions:
-            raise HgrecError(f"{doubt}; say which line is the header with {HEADER_FLAG}")
-        logger.warning("%s; they are skipped, unless you set %s", doubt, HEADER_FLAG)
-    return header
+    above = [row for row in rows if row.number < header.number and not _has_names(row, asked)]
+    if not any(_is_like_rows_below(row, header, rows) for row in above):
+        return header
+    if asked.known_ids is not None:
+        return None
+    raise HgrecError(
+        f"line {header.line} looks like the header, but the rows above it look like events; "
+        f"say which line is the header with {HEADER_FLAG}"
+    )
+
+
+def _is_like_rows_below(row: Row, header: Row, rows: list[Row]) -> bool:
+    """Whether it is as full as the header, and has digits in each column where all those rows have."""
+    below = [other.cells for other in rows if other.number > header.number]
+    with_digits = [at for at, cells in enumerate(zip(*below, strict=False)) if all(map(_DIGIT.search, cells))]
+    return row.filled >= header.filled and all(
+        _DIGIT.search("".join(row.cells[at : at + 1])) for at in with_digits
+    )
+
+
+def _has_names(row: Row, asked: Asked) -> bool:
+    return count_names(row.cells, asked) >= 2 and not any(map(_NUMBER_OR_DATE.fullmatch, row.cells))
 
 
 def _named_header(rows: list[Row], asked: Asked) -> Row | None:
     """The first row with two known names. An event's cells can be such words, but then it has numbers too."""
     for number, row in enumerate(rows):
-        if count_names(row.cells, asked.columns) < 2:
-            continue
-        if not any(re.fullmatch(r"-?\d[-+\d.,:/TZ ]*", cell) for cell in row.cells):
-            return row
+        if _has_names(row, asked):
+            return _last_of_headers(rows[number:], asked)
         chosen = [cell for at, cell in enumerate(row.cells) if at in asked.positions or not asked.positions]
-        if count_names(chosen, asked.columns) and all(above.filled < row.filled for above in rows[:number]):
+        is_fullest = all(above.filled < row.filled for above in rows[:number])
+        if count_names(row.cells, asked) >= 2 and count_names(chosen, asked) and is_fullest:
             return row
     return None
+
+
+def _last_of_headers(rows: list[Row], asked: Asked) -> Row:
+    """A report may list its filters by name above the table, as in `User,Any,Item,Any`."""
+    without_numbers = list(takewhile(lambda row: not any(map(_NUMBER_OR_DATE.fullmatch, row.cells)), rows))
+    counts = [count_names(row.cells, asked) for row in without_numbers]
+    if counts[:2] == [max(counts)] * 2 and asked.known_ids is None:
+        first, second = rows[:2]
+        if set(map(str.lower, first.cells)) != set(map(str.lower, second.cells)):
+            raise HgrecError(
+                f"the header could be line {first.line} or line {second.line}; say which with {HEADER_FLAG}"
+            )
+    return rows[counts.index(max(counts))]
 
 
 def _unnamed_header(rows: list[Row], width: int, asked: Asked) -> Row | None:
@@ -165,14 +193,14 @@ def _unnamed_header(rows: list[Row], width: int, asked: Asked) -> Row | None:
     first, *below = [row for row in rows if len(row.cells) == width] or rows
     if any(re.match(r"-?\d", cell) for cell in first.cells):
         return None
-    if count_names(first.cells[:1], asked.columns):
+    if count_names(first.cells[:1], asked):
         return first
     word_above_digits = any(
         cell and not re.search(r"\d", cell) and all(re.search(r"\d|^$", row.cells[at]) for row in below)
         for at, cell in enumerate(first.cells[:width])
         if any(row.cells[at] for row in below)
     )
-    if not word_above_digits and not count_names(first.cells, asked.columns):
+    if not word_above_digits and not count_names(first.cells, asked):
         return None
     if asked.positions and asked.known_ids is None:  # otherwise the names must fit, or an error follows
         logger.warning(

@@ -1,50 +1,51 @@
-"""Warnings about a log that was read, where the file may not mean what it was taken to mean."""
+"""Times that a log should not be trusted with, and columns of times that it does not use."""
 
 import logging
 import re
 
 import numpy as np
-import pandas as pd
 
-from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.timestamps import DAY
+from hgrec_jax.data.strays import are_stray
+from hgrec_jax.data.timestamps import DAY, iso
+from hgrec_jax.reading.ids import AS_WRITTEN_FLAG
+from hgrec_jax.reading.row_filter import RowFilter
 from hgrec_jax.reading.text_table import TextTable
 
 logger = logging.getLogger("hgrec_jax")
 
-_PLACEHOLDERS = (
-    r"null|none|nil|na|n/a|#n/a|nan|<na>|\\n|undefined|unknown|anonymous|guest|\(not set\)|[-?.]|-1|#\w+[!?]"
-    r"|(grand |sub)?totals?:?|sum|summe|gesamt"
-)
-_WORD = r"[\w.-]*\d[\w.-]*"
-_LIST = rf"[\[{{].*[\]}}]|{_WORD}([ ,;|]+{_WORD})+|[^ ,;|]+([,;|][^ ,;|]+){{2,}}"
-# Each pattern, the share of the ids that may fit it by chance, and the doubt that it raises.
-_ODD_IDS = [
-    (_PLACEHOLDERS, 0, "look like placeholders or a row of totals; remove their rows, or they count as real"),
-    (r"\d([.,]\d+)?e\+\d+", 0, "look rounded by a spreadsheet, which merges ids; export the column as text"),
-    (_LIST, 0.25, "look like lists, and each is read as one id; give each event a row"),
-]
 _DATE = (
     r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ][A-Za-z]{3,}[- ]\d\d"
     r"|[A-Za-z ]{3,} \d\d?,? \d\d[\d:]|(20\d\d[01]\d[0-3]\d(\d{4}|\d{6})?|([6-9]|1\d)\d{8}(\d{3})*)(\.\d*)?$"
 )
+_ROWS_ABOVE = 50
+_YEAR = 365 * DAY
 
 
-def warn_about_ids(log: Interactions) -> None:
-    warn_about_odd_ids("session" if log.anonymous else "user", log.user_ids)
-    warn_about_odd_ids("item", log.item_ids)
+def without_strays(row_filter: RowFilter, times: np.ndarray) -> np.ndarray:
+    """A stray time that may be true counts as the nearest of the others. One that is years off is broken."""
+    stray = are_stray(times)
+    if not stray.any():
+        return times
+    first, last = times[~stray].min(), times[~stray].max()
+    nearest = times.clip(first, last)
+    is_broken = np.abs(times - nearest) > _YEAR
+    far = f"far from the others, which run from {iso(first)[:10]} to {iso(last)[:10]}"
+    row_filter.broken_values("time", is_broken, f"is {far} ({AS_WRITTEN_FLAG} keeps it)")
+    if moved := (stray & ~is_broken).sum():
+        message = "%s times are %s, and count as the nearer of those two; %s keeps them"
+        logger.warning(message, f"{moved:,}", far, AS_WRITTEN_FLAG)
+    return nearest[~is_broken]
 
 
-def warn_about_odd_ids(role: str, ids: np.ndarray) -> None:
-    texts = pd.Series(ids, dtype="string[pyarrow]")
-    for pattern, share, doubt in _ODD_IDS:
-        if len(odd := texts[texts.str.fullmatch(f"(?:{pattern})", case=False)]) > share * len(ids):
-            logger.warning("%s %s ids, such as %r, %s", f"{len(odd):,}", role, odd.iloc[0], doubt)
-    stems = texts[texts.str.endswith(".0")].str[:-2].to_numpy(object)
-    if len(both := stems[find_ids(ids, stems) != NONE]):
-        message = "%s %s ids have two spellings, as %r and %r, which count apart; export them in one way"
-        logger.warning(message, f"{len(both):,}", role, both[0], both[0] + ".0")
+def break_a_cut_last_row(row_filter: RowFilter) -> None:
+    """A last row that was cut short can still hold a valid time, such as 2024-03-2."""
+    statement = "SELECT rowid, regexp_replace(time, '\\d', '0', 'g') FROM events ORDER BY rowid DESC LIMIT ?"
+    (row, last), *above = row_filter.events.db.execute(statement, [1 + _ROWS_ABOVE]).fetchall()
+    usual, *others = {shape for _, shape in above} or {""}
+    # Epoch times may well lose their decimals, and ISO times their seconds.
+    if len(above) > 2 and not others and len(last) > 4 and usual.startswith(f"{last}0"):
+        row_filter.broken("rowid = ?", "ends in a time that is cut short, so the file may be cut off", row)
 
 
 def warn_about_unused_times(events: TextTable, log: Interactions) -> None:
@@ -61,28 +62,3 @@ def warn_about_unused_times(events: TextTable, log: Interactions) -> None:
             )
         elif log.times is None and re.match(_DATE, str(value)):
             logger.warning("column %r looks like times and is not used; name it with time= or --time", name)
-
-
-def warn_about_far_times(events: TextTable, times: np.ndarray) -> None:
-    """Times beyond a gap that is longer than three years, and than the run of times around the median."""
-    months = np.sort(pd.unique(times // (30 * DAY)))
-    runs = np.split(months, np.flatnonzero(np.diff(months) > 36) + 1)
-    if len(runs) == 1:
-        return
-    middle = np.quantile(times, 0.5, method="higher") // (30 * DAY)
-    bulk = next(run for run in runs if run[-1] >= middle)
-    far = np.abs(times // (30 * DAY) - (bulk[0] + bulk[-1]) / 2) > 1.5 * np.ptp(bulk) + 1
-    if far.any():
-        row = int(events.column("rowid")[far.argmax()])
-        message = "%s times are years away from the rest, first at %s: %r is read as %s; mend or remove them"
-        read_as = np.datetime64(int(times[far.argmax()]), "us").astype("datetime64[D]")
-        logger.warning(message, f"{far.sum():,}", events.place_of(row), events.cell("time", row), read_as)
-
-
-def warn_about_a_cut_time(events: TextTable) -> None:
-    """A last row that was cut short can still hold a valid time, such as 2024-03-2."""
-    rows = events.db.execute("SELECT rowid, time FROM events ORDER BY rowid DESC LIMIT 50").fetchall()
-    (row, last), lengths = rows[0], {len(text) for _, text in rows[1:]}
-    if len(rows) > 3 and len(lengths) == 1 and 4 < len(last) < min(lengths):
-        message = "%s: the last time, %r, is shorter than those above it; the file may be cut off"
-        logger.warning(message, events.place_of(row), last)

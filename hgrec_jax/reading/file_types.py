@@ -1,10 +1,12 @@
 """For each type of file or table, a function that copies its chosen columns into a `TextTable`."""
 
 import glob
-import logging
+import json
 import re
-from collections.abc import Sequence
-from itertools import islice, zip_longest
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from itertools import compress, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +18,10 @@ import pyarrow.dataset
 from hgrec_jax.data.ids import id_text
 from hgrec_jax.data.interactions import NO_EVENTS
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.columns import Asked, Column, has_time_name
+from hgrec_jax.reading.columns import OPTIONAL_ROLES, Asked, Column, has_time_name
 from hgrec_jax.reading.csv_layout import Layout, find_layout
 from hgrec_jax.reading.text_files import ENCODING_FIX, open_text
 from hgrec_jax.reading.text_table import TextTable
-
-logger = logging.getLogger("hgrec_jax")
-
-_ROWS_FOR_KEYS = 1000
 
 
 def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
@@ -31,10 +29,10 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
     chosen = asked.chosen(layout.header, layout.width)
     names = [f"c{at}" for at in range(layout.width)]
     cells = ", ".join(f"nullif(trim(c{at}), '') AS \"{role}\"" for role, at in chosen.items())
-    spans_lines = " OR ".join(f"contains({name}, chr(10))" for name in names)
+    spanning = " ".join(f"WHEN contains({name}, chr(10)) THEN {name}" for name in names)
     db.execute("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
     db.execute(
-        f"""CREATE TABLE events AS SELECT {cells}, {spans_lines} AS spans_lines
+        f"""CREATE TABLE events AS SELECT {cells}, CASE {spanning} END AS spanning
         FROM read_csv($path, delim = $separator, skip = $skip, columns = $columns, header = false,
             auto_detect = false, quote = '"', escape = '"', hive_partitioning = false, store_rejects = true)
         WHERE "item" IS NOT NULL OR trim(concat({", ".join(names)})) <> ''""",
@@ -45,14 +43,8 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
             "columns": dict.fromkeys(names, "VARCHAR"),
         },
     )
-    ((count, row),) = db.execute("SELECT count(*), min(rowid) FROM events WHERE spans_lines").fetchall()
-    if count:
-        logger.warning(
-            "%s rows have a quoted cell that spans lines, first at line %d; if a quote there is stray, "
-            "the events inside it are lost",
-            *(f"{count:,}", layout.line_of(row)),
-        )
-    db.execute("ALTER TABLE events DROP spans_lines")
+    _refuse_stray_quotes(db, layout)
+    db.execute("ALTER TABLE events DROP spanning")
     unparsed, first_unparsed = _rejected_rows(db, layout)
     return TextTable(
         db=db,
@@ -66,6 +58,28 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
         unparsed=unparsed,
         first_unparsed=first_unparsed,
     )
+
+
+def _refuse_stray_quotes(db: duckdb.DuckDBPyConnection, layout: Layout) -> None:
+    """Between two stray quotes, each line break comes with a row's separators. In prose that is rare."""
+    ((cells, like_rows, row),) = db.execute(
+        """SELECT count(*), count(*) FILTER (is_like_rows), min(number) FILTER (is_like_rows) FROM (
+            SELECT rowid AS number, len(split(spanning, $separator)) - 1
+                >= $separators * (len(regexp_split_to_array(spanning, '\n+')) - 1) AS is_like_rows
+            FROM (SELECT rowid, replace(spanning, $in_prose, '') AS spanning FROM events)
+            WHERE spanning IS NOT NULL
+        )""",
+        {
+            "separator": layout.separator,
+            "separators": max(1, layout.width - 1),
+            "in_prose": f"{layout.separator} " if layout.separator in ",;" else "",
+        },
+    ).fetchall()
+    if like_rows > cells / 2:
+        raise HgrecError(
+            f"line {layout.line_of(row)} has a stray quote, which swallows the rows below it; "
+            'remove it, or put the cell in quotes and write each " in it twice'
+        )
 
 
 def _rejected_rows(db: duckdb.DuckDBPyConnection, layout: Layout) -> tuple[int, str]:
@@ -91,52 +105,66 @@ def _rejected_rows(db: duckdb.DuckDBPyConnection, layout: Layout) -> tuple[int, 
     return count, f"line {line} {causes.get(kind, 'cannot be parsed')}"
 
 
-def copy_json_lines(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
-    """A line that is not a JSON object becomes a row with no cells."""
-    objects, file = (
-        "read_ndjson_objects($path, ignore_errors = true, hive_partitioning = false)",
-        {"path": _literal(path)},
-    )
-    rows = db.execute(
-        f"SELECT json_keys(json), json ->> '$.*' FROM {objects} LIMIT {_ROWS_FOR_KEYS}", file
-    ).fetchall()
-    keys = list(dict.fromkeys(key for row, _ in rows for key in row or []))
+def copy_json(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
+    """One object a line, or an array of objects. A line that is no object becomes a row with no cells."""
+    with open_text(path) as text:
+        is_array = re.match(r"\s*\[\s*\{", text.read(1000)) is not None
+    layout = "format = 'array'" if is_array else "format = 'newline_delimited', ignore_errors = true"
+    objects = f"read_json_objects($path, {layout}, hive_partitioning = false)"
+    file = {"path": _literal(path)}
+    first_row = db.execute(f"SELECT json_keys(json), json ->> '$.*' FROM {objects} LIMIT 1", file).fetchall()
+    first_keys, first_values = next(iter(first_row), (None, None))
+    all_keys = db.execute(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1", file)
+    keys = list(dict.fromkeys([*(first_keys or []), *(key for (key,) in all_keys.fetchall())]))
     if not keys:
-        raise HgrecError('it is not JSON lines; save one object a line, as in {"user": "a", "item": "b"}')
+        raise HgrecError('it holds no JSON objects; save one a line, as in {"user": "a", "item": "b"}')
     chosen = asked.chosen(keys, len(keys))
     pointers = ["/" + keys[at].replace("~", "~0").replace("/", "~1") for at in chosen.values()]
+    values = {role: f"texts[{number}]" for number, role in enumerate(chosen, start=1)}
+    rows = f"(SELECT json -> $pointers AS texts FROM {objects})"
     cells = ", ".join(
-        f'{_json_text(f"texts[{n}]", asked.every_column)} AS "{role}"'
-        for n, role in enumerate(chosen, start=1)
+        f'{_json_text(value, asked.every_column)} AS "{role}"' for role, value in values.items()
     )
-    db.execute(
-        f"CREATE TABLE events AS SELECT {cells} FROM (SELECT json -> $pointers AS texts FROM {objects})",
-        file | {"pointers": pointers},
-    )
+    db.execute(f"CREATE TABLE events AS SELECT {cells} FROM {rows}", file | {"pointers": pointers})
+    typed_numbers: frozenset[str] = frozenset()
+    if asked.every_column:
+        tests = ", ".join(f"bool_or(json_type({value}) = 'DOUBLE')" for value in values.values())
+        (found,) = db.execute(f"SELECT {tests} FROM {rows}", file | {"pointers": pointers}).fetchall()
+        typed_numbers = frozenset(compress(values, found))
 
     def place_of(row: int) -> str:
+        if is_array:
+            return f"object {row + 1}"
         with open_text(path, errors="replace") as lines:
             numbers = (number for number, line in enumerate(lines, start=1) if line.strip())
             return f"line {next(islice(numbers, row, None), row + 1)}"
 
-    columns: dict[str, Column] = {role: keys[at] for role, at in chosen.items()}
     return TextTable(
-        db=db, columns=columns, header=keys, width=len(keys), place_of=place_of, first_row=rows[0][1] or []
+        db=db,
+        columns={role: keys[at] for role, at in chosen.items()},
+        header=keys,
+        width=len(keys),
+        place_of=place_of,
+        first_row=first_values or [],
+        typed_numbers=typed_numbers,
     )
 
 
 def _json_text(value: str, with_lists: bool) -> str:
     """SQL for a JSON value as text. Without `with_lists`, a list or an object is no value."""
-    return f"""CASE WHEN json_type({value}) = 'DOUBLE' AND contains({value}::VARCHAR, '.')
-            THEN {_float_text(f"{value}::DOUBLE")}
+    return f"""CASE WHEN json_type({value}) = 'DOUBLE' AND regexp_matches({value}::VARCHAR, '[.eE]')
+            THEN {_float_text(f"{value}::DOUBLE", "double")}
         WHEN {with_lists} OR json_type({value}) NOT IN ('ARRAY', 'OBJECT')
             THEN nullif({value} ->> '$', '') END"""
 
 
-def _float_text(cell: str) -> str:
+def _float_text(cell: str, kind: str) -> str:
     """`id_text` in SQL, for the columns that Python never holds."""
-    whole = f"CASE WHEN {cell} = trunc({cell}) THEN TRY_CAST({cell} AS HUGEINT)::VARCHAR END"
-    return f"CASE WHEN NOT isnan({cell}) THEN coalesce({whole}, {cell}::VARCHAR) END"
+    exact = 2 ** {"float": 24, "double": 53}[kind]
+    return f"""CASE WHEN isnan({cell}) THEN NULL
+        WHEN isinf({cell}) OR {cell} <> trunc({cell}) THEN {cell}::VARCHAR
+        WHEN abs({cell}) < {exact} THEN {cell}::BIGINT::VARCHAR
+        ELSE printf('%.17e', {cell}::DOUBLE) END"""
 
 
 def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
@@ -158,7 +186,7 @@ def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Tex
 
 
 def copy_arrow(db: duckdb.DuckDBPyConnection, source: pyarrow.dataset.Dataset, asked: Asked) -> TextTable:
-    """A table in memory, or a folder of Parquet files."""
+    """A table in memory, or Parquet files of one schema."""
     header = source.schema.names
     chosen = asked.chosen(header, len(header))
     taken = source.to_table({role: pyarrow.dataset.field(at) for role, at in chosen.items()})
@@ -171,8 +199,20 @@ def copy_frame(db: duckdb.DuckDBPyConnection, frame: pd.DataFrame, asked: Asked)
     chosen = asked.chosen(header, len(header))
     if frame.empty:
         raise HgrecError("the table has no rows" if asked.every_column else NO_EVENTS)
-    columns = {role: _one_type(frame.iloc[:, at], asked.every_column) for role, at in chosen.items()}
-    return _copy_typed(db, db.from_df(pd.DataFrame(columns)), header, chosen, list(frame.iloc[0]), asked)
+    columns = {role: frame.iloc[:, at] for role, at in chosen.items()}
+    uniform = {role: _one_type(column, _may_hold_lists(role, asked)) for role, column in columns.items()}
+    table = _copy_typed(db, db.from_df(pd.DataFrame(uniform)), header, chosen, list(frame.iloc[0]), asked)
+    if not asked.every_column:
+        return table
+    return replace(table, typed_numbers=frozenset(role for role in columns if holds_floats(columns[role])))
+
+
+def holds_floats(cells: Iterable[object]) -> bool:
+    return any(isinstance(cell, float | np.floating | Decimal) and cell == cell for cell in cells)
+
+
+def _may_hold_lists(role: str, asked: Asked) -> bool:
+    return asked.every_column or role in OPTIONAL_ROLES
 
 
 def _copy_typed(
@@ -185,17 +225,19 @@ def _copy_typed(
 ) -> TextTable:
     """`table` holds the chosen columns alone, in their order."""
 
-    def as_text(at: int, role: str) -> str:
-        cell = f"#{at + 1}"
-        if table.types[at].id in ("list", "array", "struct", "map") and not asked.every_column:
-            raise HgrecError(f"column {header[chosen[role]]!r} holds lists or records; give each event a row")
-        return (
-            _float_text(cell) if table.types[at].id in ("float", "double") else f"nullif({cell}::VARCHAR, '')"
-        )
+    kinds = {role: kind.id for role, kind in zip(chosen, table.types, strict=True)}
 
-    table.project(", ".join(f'{as_text(at, role)} AS "{role}"' for at, role in enumerate(chosen))).create(
-        "events"
-    )
+    def as_text(cell: str, role: str) -> str:
+        if kinds[role] in ("float", "double"):
+            return _float_text(cell, kinds[role])
+        if kinds[role] not in ("list", "array", "struct", "map"):
+            return f"nullif({cell}::VARCHAR, '')"
+        if not _may_hold_lists(role, asked):
+            raise HgrecError(f"column {header[chosen[role]]!r} holds lists or records; give each event a row")
+        return f"to_json({cell})::VARCHAR"
+
+    cells = [f'{as_text(f"#{number}", role)} AS "{role}"' for number, role in enumerate(chosen, start=1)]
+    table.project(", ".join(cells)).create("events")
     columns: dict[str, Column] = {role: header[at] for role, at in chosen.items()}
     return TextTable(
         db=db,
@@ -204,6 +246,7 @@ def _copy_typed(
         width=len(header),
         place_of=lambda row: f"row {row} (from 0)",
         first_row=first_row,
+        typed_numbers=frozenset(role for role in kinds if kinds[role] in ("float", "double", "decimal")),
     )
 
 
@@ -212,8 +255,10 @@ def _one_type(column: pd.Series, with_lists: bool) -> pd.Series:
     column = column.reset_index(drop=True)
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         return column.dt.tz_convert(None)
-    if isinstance(column.dtype, np.dtype) and (column.dtype.kind in "iuM" or column.dtype == np.float64):
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuM":
         return column
+    if pd.api.types.is_float_dtype(column.dtype):
+        return column.astype(np.float64 if column.dtype.itemsize == 8 else np.float32)
     if with_lists:
         column = pd.Series([*map(_list_as_text, column)], dtype=object, name=column.name)
     try:
@@ -226,8 +271,12 @@ def _one_type(column: pd.Series, with_lists: bool) -> pd.Series:
 
 
 def _list_as_text(cell: Any) -> Any:
-    cell = cell.tolist() if isinstance(cell, np.ndarray) else cell
-    return f"[{', '.join(map(str, cell))}]" if isinstance(cell, list | tuple | set | dict) else cell
+    if not isinstance(cell, np.ndarray | list | tuple | set | dict):
+        return cell
+    cell = sorted(cell, key=str) if isinstance(cell, set) else cell
+    return json.dumps(
+        cell, ensure_ascii=False, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)
+    )
 
 
 def _literal(path: Path) -> str:

@@ -1,59 +1,31 @@
 """Read an event log from files, a table in memory or a sparse matrix."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
-from hgrec_jax.data.ids import number_ids
+from hgrec_jax.data.dislikes import without_lower_part
 from hgrec_jax.data.interactions import NO_EVENTS, Interactions, from_columns
 from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.fields import Count, check_value
 from hgrec_jax.files import as_path
 from hgrec_jax.reading.columns import Asked, Column
-from hgrec_jax.reading.doubts import (
-    warn_about_a_cut_time,
-    warn_about_far_times,
-    warn_about_ids,
-    warn_about_unused_times,
-)
+from hgrec_jax.reading.doubts import warn_about_unused_times
 from hgrec_jax.reading.opening import Table, opened
+from hgrec_jax.reading.options import ROLES, LogOptions, Remembered
 from hgrec_jax.reading.pickles import load_matrix
 from hgrec_jax.reading.row_filter import RowFilter
-from hgrec_jax.reading.text_table import TextTable, as_number
-from hgrec_jax.reading.time_column import join_date_and_clock, read_times
-from hgrec_jax.reading.weights import add_weights, read_weights
+from hgrec_jax.reading.rows import Reading, read_rows
+from hgrec_jax.reading.text_table import TextTable
+from hgrec_jax.reading.time_column import fits_format
 
-logger = logging.getLogger("hgrec_jax")
-
-ROLES = ("user", "item", "time", "clock", "session", "basket", "order", "event", "rating", "weight")
-OPTIONS = (
-    "time_format",
-    "keep_events",
-    "event_weights",
-    "min_rating",
-    "skip_broken",
-    "encoding",
-    "header_line",
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """A log, with the columns that it came from and the rows that did not become events, by reason."""
-
-    log: Interactions
-    columns: dict[str, Column] = field(default_factory=dict)
-    dropped: dict[str, int] = field(default_factory=dict)
-    event_types: dict[str, int] = field(default_factory=dict)
+# The column that each of these options reads.
+_NEEDS = {"keep_events": "event", "event_weights": "event", "dislike_events": "event", "min_rating": "rating"}
 
 
 def read_interactions(
@@ -69,11 +41,16 @@ def read_interactions(
     event: Column | None = None,
     rating: Column | None = None,
     weight: Column | None = None,
+    quantity: Column | None = None,
+    status: Column | None = None,
     time_format: str | None = None,
     keep_events: Iterable[str] | None = None,
     event_weights: Mapping[str, float] | None = None,
     min_rating: float | None = None,
-    skip_broken: bool = False,
+    dislike_events: Iterable[str] | None = None,
+    keep_dislikes: bool | None = None,
+    skip_broken: bool | None = None,
+    as_written: bool | None = None,
     encoding: str | None = None,
     header_line: int | None = None,
 ) -> Interactions:
@@ -89,59 +66,84 @@ def read_interactions(
         order: a column of numbers that breaks ties in time, in place of row order.
         event, rating: the columns that the filters read.
         weight, event_weights: a column of weights, and a weight for each event type. They multiply.
+        quantity, status: a column that is negative for a return, and one that says "refunded" or the like.
         time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
         keep_events, min_rating: keep only rows of these event types, and with at least this rating.
+        dislike_events: the event types that are dislikes. By default they are known by name, as "refund" is.
+        keep_dislikes: every row is a like, whatever its type, quantity, status or rating.
+        as_written: no id is a placeholder or a list, no time is stray, and no weight is too large.
         skip_broken: skip broken rows and count them in a warning, where the first would be an error.
         encoding: that of a text file, by Python's name for it. The default is UTF-8.
         header_line: the header's line, from 1, or 0 for none. By default it is found by its names.
     """
-    arguments = locals()
-    return read_log(source, **{name: arguments[name] for name in (*ROLES, *OPTIONS)}).log
+    return read_log(**locals()).likes()
 
 
-def read_log(source: Any, *, skip_broken: Any = False, **options: Any) -> Reading:
-    """`read_interactions`, with an account of what it did."""
+def read_later(source: Table | Interactions, read_as: Mapping[str, Any] | None, **told: Any) -> Interactions:
+    """Events that follow a model's own, read as those were unless `told` otherwise. All may be dislikes."""
+    earlier = Remembered.of(read_as)
+    log = read_log(source, earlier, **told).log
+    return log if earlier.rating_bar is None else without_lower_part(log, earlier.rating_bar)
+
+
+def read_log(source: Any, earlier: Remembered | None = None, **told: Any) -> Reading:
+    """`read_interactions`, with an account of what it did. What it is not `told` is as `earlier`."""
     if isinstance(source, Interactions):
         return Reading(log=source)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".pkl":
         source = load_matrix(as_path(source))
     if sparse.issparse(source) or any(kind.__name__ == "BCOO" for kind in type(source).__mro__):
-        if any(value is not None for value in options.values()):
+        if any(told.get(role) is not None for role in (*ROLES, *_NEEDS)):
             raise HgrecError("a matrix is users x items and has no columns to name; pass it alone")
-        return Reading(log=_from_matrix(source))
-    check_value("header_line", options.get("header_line"), Count | None)
-    asked = Asked(
-        {role: options.get(role) for role in ROLES}, options.get("encoding"), options.get("header_line")
-    )
+        return Reading(log=_from_matrix(source, bool(told.get("keep_dislikes"))))
+
+    earlier = earlier or Remembered()
+    given = LogOptions.checked(told)
+    options = given.over(earlier.options)
+    named = {role: told.get(role) for role in ROLES}
+    asked = Asked(named, options.encoding, options.header_line, remembered=earlier.columns or {})
     with opened(source, asked) as events:
-        row_filter = RowFilter(events, skip_broken)
+        row_filter = RowFilter(events, bool(options.skip_broken))
         if row_filter.rows == 0:
             raise HgrecError(NO_EVENTS)
-        event_types = row_filter.event_types()
-        if options.get("keep_events") is not None:
-            row_filter.keep_events(options["keep_events"])
-        if options.get("min_rating") is not None:
-            row_filter.keep_ratings(options["min_rating"])
-        if "weight" in events.columns or options.get("event_weights") is not None:
-            add_weights(row_filter, options.get("event_weights"))
-        if "clock" in events.columns:
-            join_date_and_clock(events, options.get("time_format"))
-        roles = _usable_roles(events, asked.columns)
-        log = _build(row_filter, roles, options.get("time_format"))
-        if row_filter.dropped.get("rating"):
-            log = replace(log, low_rated=_low_rated(events, _owner(roles)))
+        # Diginetica's timeframe counts within a session.
+        if named["order"] is None and "order" not in asked.remembered and "session" not in events.columns:
+            events.columns.pop("order", None)
+        columns, event_types = dict(events.columns), row_filter.event_types()
+        reading, day_first = read_rows(row_filter, _applicable(events, options, given), earlier)
         row_filter.warn()
-        warn_about_ids(log)
-        warn_about_unused_times(events, log)
-    columns = {
-        role: events.columns[role]
-        for role in ROLES
-        if role in {*roles, "event", "rating"} & events.columns.keys()
-    }
-    return Reading(log=log, columns=columns, dropped=row_filter.dropped, event_types=event_types)
+        warn_about_unused_times(events, reading.log)
+    settled = Remembered(options=options, columns=columns, day_first=day_first, event_types=[*event_types])
+    return replace(
+        reading,
+        log=replace(reading.log, read_as=settled.plain()),
+        columns={role: events.columns[role] for role in ROLES if role in events.columns},
+        event_types=event_types,
+    )
 
 
-def _from_matrix(matrix: Any) -> Interactions:
+def _applicable(events: TextTable, options: LogOptions, given: LogOptions) -> LogOptions:
+    """Without the remembered options that this table has no use for."""
+    has_other_columns = events.width > len(set(events.columns.values()))
+    for name, role in _NEEDS.items():
+        if getattr(options, name) is None or role in events.columns:
+            continue
+        fix = f"name it with {role}= or --{role}"
+        if getattr(given, name) is not None:
+            raise HgrecError(f"{name} needs the {role} column; {fix}")
+        if has_other_columns:
+            raise HgrecError(
+                f"the model's log was read with {name}, which needs the {role} column; {fix}, "
+                "or go by the flags alone with --forget-reading (in Python, use read_interactions)"
+            )
+        options = replace(options, **dict.fromkeys([name]))
+    if options.time_format is None or given.time_format is not None:
+        return options
+    fits = "time" in events.columns and fits_format(events, options.time_format)
+    return options if fits else replace(options, time_format=None)
+
+
+def _from_matrix(matrix: Any, keep_dislikes: bool) -> Interactions:
     if matrix.ndim != 2 or getattr(matrix, "n_sparse", 2) != 2:
         raise HgrecError(
             f"a matrix must be users x items and sparse on both axes; its shape is {matrix.shape}"
@@ -155,72 +157,9 @@ def _from_matrix(matrix: Any) -> Interactions:
         raise HgrecError("the matrix holds NaN or infinity; store 0 or nothing where there is no event")
     # A BCOO pads with indices beyond its shape.
     keep = (values != 0) & (rows < matrix.shape[0]) & (columns < matrix.shape[1])
-    return from_columns(*binary_matrix(rows[keep], columns[keep], matrix.shape).nonzero())[0]
-
-
-def _build(row_filter: RowFilter, roles: list[str], time_format: str | None) -> Interactions:
-    events = row_filter.events
-    if time_format is not None and "time" not in roles:
-        raise HgrecError("a time format is given but no time column was found; name it with time= or --time")
-    for role in roles:
-        row_filter.broken(f'"{role}" IS NULL', f"has no {role}")
-    if "order" in roles:
-        row_filter.broken_values(
-            "order", np.asarray(events.column(f"{as_number('order')} IS NULL")), "is not a number"
-        )
-    if events.count() == 0:
-        raise HgrecError(NO_EVENTS)
-    times = read_times(row_filter, time_format) if "time" in roles else None
-    if times is not None:
-        warn_about_far_times(events, times)
-        warn_about_a_cut_time(events)
-    owner = _owner(roles)
-    groups = [role for role in ("session", "basket") if role in roles and (role, owner) != ("session",) * 2]
-    owners, items, *grouped = _ids(events, "events", [owner, "item", *groups])
-    log, _ = from_columns(
-        owners,
-        items,
-        times,
-        order=np.asarray(events.column(as_number("order"))) if "order" in roles else None,
-        weights=read_weights(events),
-        anonymous=owner != "user",
-        **{f"{role}s": number_ids(ids)[0] for role, ids in zip(groups, grouped, strict=True)},
+    is_dislike = (values < 0) & (not keep_dislikes)
+    log, disliked = (
+        binary_matrix(rows[cells], columns[cells], matrix.shape).nonzero()
+        for cells in (keep & ~is_dislike, keep & is_dislike)
     )
-    return log
-
-
-def _owner(roles: list[str]) -> str:
-    return next(role for role in ("user", "session", "basket") if role in roles)
-
-
-def _low_rated(events: TextTable, owner: str) -> Interactions | None:
-    events.db.execute(f'DELETE FROM low_rated WHERE "{owner}" IS NULL OR item IS NULL')
-    owners, items = _ids(events, "low_rated", [owner, "item"])
-    return from_columns(owners, items)[0] if len(items) else None
-
-
-def _usable_roles(events: TextTable, asked: Mapping[str, Column | None]) -> list[str]:
-    """The roles that make the log. A user or session column that was guessed and has gaps is left out."""
-    roles = [role for role in events.columns if role not in ("event", "rating")]
-    # Diginetica's timeframe counts within a session.
-    if "order" in roles and asked["order"] is None and "session" not in roles:
-        roles.remove("order")
-    if "user" not in roles or "session" not in roles:
-        return roles
-    for role, other, outcome in (
-        ("user", "session", "the log is read as anonymous sessions"),
-        ("session", "user", "the session column is not used"),
-    ):
-        gap = events.first(f"coalesce(upper(\"{role}\"), '') IN ('', 'NA', 'N/A', 'NAN', 'NULL', '\\N')")
-        if asked[role] is None and gap is not None and events.first(f'"{other}" IS NULL') is None:
-            logger.warning("%s has no %s, so %s", events.place_of(gap), role, outcome)
-            roles.remove(role)
-            break
-    return roles
-
-
-def _ids(events: TextTable, table: str, roles: list[str]) -> list[pd.Series]:
-    """Columns as Categoricals, so that Python holds each id once."""
-    columns = events.db.table(table).select(*roles).to_arrow_table().columns
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(lambda column: column.dictionary_encode().to_pandas(), columns))
+    return replace(from_columns(*log)[0], disliked=from_columns(*disliked)[0] if len(disliked[0]) else None)

@@ -1,9 +1,9 @@
-"""From whatever names a table (a path, a pattern, a list of paths, a frame) to one `Events`."""
+"""From whatever names a table (a path, a pattern, a list of paths, a frame) to one `TextTable`."""
 
 import bisect
 import csv
 import glob
-import logging
+import itertools
 import os
 import re
 import tempfile
@@ -13,10 +13,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset
@@ -24,9 +23,10 @@ import pyarrow.dataset
 from hgrec_jax.errors import HgrecError, OutOfRoom
 from hgrec_jax.files import NO_ROOM, as_path, cannot_write
 from hgrec_jax.reading import file_types
-from hgrec_jax.reading.columns import Asked, choose_columns
+from hgrec_jax.reading.columns import OPTIONAL_ROLES, Asked, choose_columns
 from hgrec_jax.reading.text_files import ENCODING_FIX, plain_copy
 from hgrec_jax.reading.text_table import TextTable, connect
+from hgrec_jax.reading.workbooks import copy_workbook
 
 
 class ArrowTable(Protocol):
@@ -35,8 +35,6 @@ class ArrowTable(Protocol):
 
 Table: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame | ArrowTable
 MOVIELENS_RATINGS = ("u.data", "ratings.dat", "ratings.csv")
-
-logger = logging.getLogger("hgrec_jax")
 
 
 @contextmanager
@@ -50,11 +48,11 @@ def opened(source: Table, asked: Asked) -> Iterator[TextTable]:
             with naming("the table"):
                 events = file_types.copy_arrow(db, pyarrow.dataset.dataset(pa.table(source)), asked)
             yield events
-        elif len(paths := paths_of(source)) == 1:
-            with naming(paths[0], asked.encoding):
-                yield _copy_file(db, paths[0], asked, stack)
+        elif len(parts := [part for path in paths_of(source) for part in _parts_of(path)]) == 1:
+            with naming(parts[0].path, asked.encoding):
+                yield _copy_part(db, parts[0], asked, stack)
         else:
-            yield _copy_files(db, paths, asked, stack)
+            yield _copy_parts(db, parts, asked, stack)
 
 
 def paths_of(source: Any) -> list[Path]:
@@ -101,96 +99,92 @@ def naming(source: object, encoding: str | None = None) -> Iterator[None]:
         raise HgrecError(f"{source}: cannot be read: {cause}") from error
 
 
-def _copy_file(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked, stack: ExitStack) -> TextTable:
-    if not path.exists():
+class _Part(NamedTuple):
+    """A file, or those of a folder's Parquet files that share a schema."""
+
+    path: Path
+    dataset: pyarrow.dataset.Dataset | None = None
+
+
+def _parts_of(path: Path) -> list[_Part]:
+    with naming(path):
+        if not path.is_dir():
+            return [_Part(path)]
+        if not any(path.rglob("*.parquet")):
+            next(path.iterdir(), None)  # which fails for a folder that cannot be entered
+            raise HgrecError(f"this is a folder; name the file in it, or a pattern such as '{path}/*.csv'")
+        whole = pyarrow.dataset.dataset(path, partitioning="hive")
+        by_schema = itertools.groupby(whole.get_fragments(), lambda file: file.physical_schema)
+        alike = [[file.path for file in files] for _, files in by_schema]
+        if len(alike) <= 1:
+            return [_Part(path, whole)]
+        # A data set would force its first file's columns and types on the others.
+        folders = {"partitioning": "hive", "partition_base_dir": str(path)}
+        return [_Part(Path(files[0]), pyarrow.dataset.dataset(files, **folders)) for files in alike]
+
+
+def _copy_part(db: duckdb.DuckDBPyConnection, part: _Part, asked: Asked, stack: ExitStack) -> TextTable:
+    if part.dataset is not None:
+        return file_types.copy_arrow(db, part.dataset, asked)
+    if not (path := part.path).exists():
         raise HgrecError("no such file")
-    if path.is_dir() and not any(path.rglob("*.parquet")):
-        next(path.iterdir(), None)  # which fails for a folder that cannot be entered
-        raise HgrecError(f"this is a folder; name the file in it, or a pattern such as '{path}/*.csv'")
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     if path.suffix.lower() == ".zip":
         path = unzipped(path, str(scratch))
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if path.is_dir():
-        return file_types.copy_arrow(db, pyarrow.dataset.dataset(path, partitioning="hive"), asked)
     if kind in (".parquet", ".pq"):
         return file_types.copy_parquet(db, path, asked)
     if kind in (".xls", ".ods"):
         raise HgrecError("this kind of workbook is not read; save it as .xlsx or CSV")
     if kind in (".jsonl", ".ndjson", ".json"):
-        return file_types.copy_json_lines(db, plain_copy(path, scratch, asked.encoding, "strict"), asked)
+        return file_types.copy_json(db, plain_copy(path, scratch, asked.encoding, "strict"), asked)
+    if kind == ".xlsx":
+        return copy_workbook(db, path, scratch, asked)
     # With no encoding given, a bad byte is passed on, so that the error can name its line.
-    errors = "strict" if asked.encoding else "surrogateescape"
-    plain = (
-        _sheet_as_text(path, scratch)
-        if kind == ".xlsx"
-        else plain_copy(path, scratch, asked.encoding, errors)
-    )
+    plain = plain_copy(path, scratch, asked.encoding, "strict" if asked.encoding else "surrogateescape")
     return file_types.copy_text(
         db, plain, _typed_names(plain, asked) if kind == ".inter" and not asked.every_column else asked
     )
 
 
-def _sheet_as_text(path: Path, folder: Path) -> Path:
-    """So that titles and headers follow the rules of a CSV."""
-    try:
-        sheets = pd.read_excel(
-            path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
-        )
-    except (KeyError, ValueError, SyntaxError) as error:  # a missing part, or broken XML
-        raise HgrecError("this is not a whole .xlsx workbook; save it again") from error
-    first, *others = [name for name, sheet in sheets.items() if not sheet.empty] or sheets
-    if others:
-        logger.warning("%s: only the sheet %r is read, and not %s", path, first, ", ".join(map(repr, others)))
-    sheets[first].to_csv(folder / "sheet.txt", header=False, index=False, lineterminator="\n")
-    return folder / "sheet.txt"
-
-
-def _copy_files(
-    db: duckdb.DuckDBPyConnection, paths: list[Path], asked: Asked, stack: ExitStack
+def _copy_parts(
+    db: duckdb.DuckDBPyConnection, parts: list[_Part], asked: Asked, stack: ExitStack
 ) -> TextTable:
-    """Each file has a layout of its own, and all must have the same roles."""
-    parts: list[TextTable] = []
+    """Each has a layout of its own, and all must have the same roles."""
+    tables: list[TextTable] = []
     starts = [0]
-    for path in paths:
-        with naming(path, asked.encoding):
-            parts.append(part := _copy_file(db, path, asked, stack))
-            if odd := sorted(part.columns.keys() ^ parts[0].columns.keys()):
-                raise HgrecError(f"only one of it and {paths[0]} has a {odd[0]} column; read them apart")
-            starts.append(starts[-1] + part.count())
-            db.execute("CREATE TABLE IF NOT EXISTS joined AS FROM events LIMIT 0")
-            db.execute("INSERT INTO joined BY NAME FROM events; DROP TABLE events")
-    db.execute("ALTER TABLE joined RENAME TO events")
-    for role in parts[0].columns.keys() & {"user", "item", "session", "basket"}:
-        _join_spellings(db, role, starts)
+    for number, part in enumerate(parts):
+        with naming(part.path, asked.encoding):
+            tables.append(table := _copy_part(db, part, asked, stack))
+            if odd := sorted((table.columns.keys() ^ tables[0].columns.keys()) - OPTIONAL_ROLES):
+                what = "other columns" if asked.every_column else f"a {odd[0]} column"
+                raise HgrecError(f"only one of it and {parts[0].path} has {what}; read them apart")
+            if asked.every_column and table.columns != tables[0].columns:
+                raise HgrecError(f"its columns are not those of {parts[0].path}; give all files the same")
+            starts.append(starts[-1] + table.count())
+            db.execute(f"ALTER TABLE events RENAME TO part_{number}")
+    columns = {role: column for table in reversed(tables) for role, column in table.columns.items()}
+    db.execute("CREATE TABLE events (" + ", ".join(f'"{role}" VARCHAR' for role in columns) + ")")
+    for number in range(len(parts)):
+        db.execute(f"INSERT INTO events BY NAME FROM part_{number}; DROP TABLE part_{number}")
 
     def place_of(row: int) -> str:
         number = bisect.bisect_right(starts, row) - 1
-        return f"{paths[number]}: {parts[number].place_of(row - starts[number])}"
+        return f"{parts[number].path}: {tables[number].place_of(row - starts[number])}"
 
     broken = [
-        f"{path}: {part.first_unparsed}" for path, part in zip(paths, parts, strict=True) if part.unparsed
+        f"{part.path}: {table.first_unparsed}"
+        for part, table in zip(parts, tables, strict=True)
+        if table.unparsed
     ]
     return replace(
-        parts[0],
+        tables[0],
+        columns=tables[0].columns | columns,
         place_of=place_of,
-        title_rows=sum(part.title_rows for part in parts),
-        unparsed=sum(part.unparsed for part in parts),
+        title_rows=sum(table.title_rows for table in tables),
+        unparsed=sum(table.unparsed for table in tables),
         first_unparsed=next(iter(broken), ""),
     )
-
-
-def _join_spellings(db: duckdb.DuckDBPyConnection, role: str, starts: list[int]) -> None:
-    """Where one file writes its ids as 7 and another as 7.0, both become 7."""
-
-    def files_with(pattern: str) -> set[int]:
-        rows = db.execute(f'SELECT rowid FROM events WHERE regexp_full_match("{role}", ?)', [pattern])
-        return set(np.unique(np.searchsorted(starts, rows.fetchnumpy()["rowid"], "right") - 1).tolist())
-
-    if (floats := files_with(r"-?\d+\.0")) and (whole := files_with(r"-?\d+")):
-        update = f"""UPDATE events SET "{role}" = regexp_replace("{role}", '^(-?\\d+)\\.0$', '\\1')"""
-        for file in floats - whole:
-            db.execute(f"{update} WHERE rowid >= ? AND rowid < ?", starts[file : file + 2])
 
 
 def unzipped(path: Path, folder: str) -> Path:

@@ -1,14 +1,12 @@
 """The rows that do not become events: those that a filter drops, and broken ones. All are counted."""
 
 import logging
-from collections.abc import Iterable
-from numbers import Real
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.text_table import TextTable, as_number
+from hgrec_jax.reading.text_table import TextTable
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -36,6 +34,11 @@ class RowFilter:
             is_header = " AND ".join(f'list_contains($1, lower("{role}"))' for role in events.columns)
             names = [name.lower() for name in events.header]
             self.broken(is_header, "repeats the header", names)
+
+    def drop(self, reason: str, condition: str, *parameters: object) -> int:
+        if count := self.events.delete(condition, *parameters):
+            self.dropped[reason] = self.dropped.get(reason, 0) + count
+        return count
 
     def broken(self, condition: str, problem: str, *parameters: object) -> None:
         if (row := self.events.first(condition, *parameters)) is not None:
@@ -66,39 +69,19 @@ class RowFilter:
         counts = """SELECT coalesce(event, ''), count(*) FROM events GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 20"""
         return dict(self.events.db.execute(counts).fetchall())
 
-    def keep_events(self, kinds: Any) -> None:
-        self.require("event", "keep_events")
-        kinds = [str(kind) for kind in (kinds if _is_list(kinds) else [kinds])]
+    def keep_events(self, kinds: Sequence[str], dislikes: Sequence[str], must_occur: bool) -> None:
+        """The `dislikes` stay too, since they cancel events of the other `kinds`."""
         absent = [kind for kind in kinds if self.events.first("lower(event) = lower(?)", kind) is None]
         message = (
             f"column {self.events.columns['event']!r} has no event of type {', '.join(map(repr, absent))}; "
             f"its types are {', '.join(map(repr, self.event_types()))}"
         )
-        if len(absent) == len(kinds):
+        if len(absent) == len(kinds) and must_occur:
             raise HgrecError(message)
         if absent:
             logger.warning("%s", message)
-        wanted = ", ".join(["lower(?)"] * len(kinds))
-        self.dropped["event type"] = self.events.delete(
-            f"event IS NULL OR lower(event) NOT IN ({wanted})", *kinds
-        )
-
-    def keep_ratings(self, least: Any) -> None:
-        """The rows under the bar move to the table `low_rated`."""
-        if not isinstance(least, Real) or not np.isfinite(float(least)):
-            raise HgrecError(f"min_rating must be a number, not {least!r}")
-        self.require("rating", "min_rating")
-        rating = as_number("rating")
-        unreadable = self.events.column(f"rating IS NOT NULL AND NOT coalesce(isfinite({rating}), false)")
-        self.broken_values("rating", np.asarray(unreadable), "is not a number")
-        self.events.db.execute(f"CREATE TABLE low_rated AS FROM events WHERE {rating} < ?", [float(least)])
-        self.dropped["rating"] = self.events.delete(f"rating IS NULL OR {rating} < ?", float(least))
-        if self.events.count() == 0:
-            raise HgrecError(f"no row has a rating of {least:g} or more; lower min_rating= or --min-rating")
-
-    def require(self, role: str, needed_by: str) -> None:
-        if role not in self.events.columns:
-            raise HgrecError(f"{needed_by} needs the {role} column; name it with {role}= or --{role}")
+        is_wanted = "lower(event) IN (SELECT lower(unnest(?::VARCHAR[])))"
+        self.drop("event type", f"event IS NULL OR NOT {is_wanted}", [*kinds, *dislikes])
 
     def warn(self) -> None:
         if count := self.dropped.get("broken"):
@@ -108,7 +91,3 @@ class RowFilter:
                 f"{self.rows:,}",
                 self._first_broken,
             )
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)

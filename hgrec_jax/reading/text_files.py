@@ -8,7 +8,10 @@ from typing import Any, TextIO
 
 from hgrec_jax.errors import HgrecError
 
-ENCODING_FIX = "give its encoding with encoding= or --encoding, such as cp1252 or utf-16"
+ENCODING_FIX = (
+    "give its encoding, such as cp1252 or utf-16, with encoding= or --encoding, "
+    "or with the file's own flag such as --items-encoding"
+)
 _FIRST_BYTES = {
     rb"SQLite format 3\0": "an SQLite database",
     rb".{8}DUCK.{0,16}\0": "a DuckDB database",

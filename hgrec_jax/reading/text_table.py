@@ -9,6 +9,7 @@ from typing import Any
 
 import duckdb
 import numpy as np
+import pandas as pd
 
 from hgrec_jax.reading.columns import Column
 
@@ -23,6 +24,7 @@ class TextTable:
         first_row: an early value of each of the source's columns.
         title_rows: how many rows above the table were skipped.
         place_of: a row's place in the source, from its `rowid`.
+        typed_numbers: the roles whose source holds numbers as such, so that a point marks their decimals.
         unparsed, first_unparsed: how many rows never reached the table, and what is wrong with the first.
     """
 
@@ -34,6 +36,7 @@ class TextTable:
     first_row: Sequence[Any]
     header_is_guessed: bool = False
     title_rows: int = 0
+    typed_numbers: frozenset[str] = frozenset()
     unparsed: int = 0
     first_unparsed: str = ""
 
@@ -55,6 +58,15 @@ class TextTable:
         """An SQL expression for every row, masked where it is NULL."""
         result = self.db.execute(f"SELECT {expression} AS result FROM events", parameters).fetchnumpy()
         return np.ma.asarray(result["result"])
+
+    def distinct(self, role: str) -> list[str | None]:
+        statement = f'SELECT DISTINCT "{role}" FROM events ORDER BY 1'
+        return [cell for (cell,) in self.db.execute(statement).fetchall()]
+
+    def categories(self, role: str) -> pd.Categorical:
+        """A column in which Python holds each distinct text once."""
+        column = self.db.cursor().table("events").select(f'"{role}"').to_arrow_table().column(0)
+        return column.dictionary_encode().to_pandas().array
 
     def _value(self, statement: str, parameters: Sequence[object]) -> Any:
         return self.db.execute(statement, parameters).fetchall()[0][0]

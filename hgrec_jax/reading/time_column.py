@@ -27,14 +27,19 @@ LARGEST_EPOCH_SECONDS = 1e11
 YEAR = 365 * DAY
 
 
-def read_times(row_filter: RowFilter, time_format: str | None) -> np.ndarray:
-    """One int64 for each row that is not broken. The commonest form of time decides how all are read."""
+def read_times(
+    row_filter: RowFilter, time_format: str | None, day_first: bool | None
+) -> tuple[np.ndarray, bool | None]:
+    """One int64 for each row that is not broken, and `day_first` as `from_dates` settles it.
+
+    The commonest form of time decides how all are read.
+    """
     events, problem = row_filter.events, f"cannot be read (give its format with {FORMAT_FLAG})"
     sample = _sample(events, "time")
     if time_format not in (None, "%s"):
         times, problem = from_format(events, time_format), f"does not fit the format {time_format!r}"
     elif time_format is None and not _mostly(sample, NUMBER):
-        times = from_dates(events)
+        times, day_first = from_dates(events, day_first)
     elif time_format is None and _mostly(sample, COMPACT_DATE):
         dates = "epoch_us(try_strptime(regexp_extract(time, ?, 1), ?))"
         times = events.column(dates, f"^{COMPACT_DATE}$", COMPACT_FORMATS)
@@ -45,7 +50,14 @@ def read_times(row_filter: RowFilter, time_format: str | None) -> np.ndarray:
             _check_epoch(events, sample, times, unit)
     unread = np.ma.getmaskarray(times)
     row_filter.broken_values("time", unread, problem)
-    return np.asarray(times)[~unread].astype(np.int64)
+    return np.asarray(times)[~unread].astype(np.int64), day_first
+
+
+def fits_format(events: TextTable, time_format: str) -> bool:
+    """Whether any time has this format. A later file may hold real times where the log had text."""
+    if time_format == "%s":
+        return _mostly(_sample(events, "time"), NUMBER)
+    return "clock" in events.columns or np.ma.count(from_format(events, time_format)) > 0
 
 
 def join_date_and_clock(events: TextTable, time_format: str | None) -> None:

@@ -31,12 +31,13 @@ def from_format(events: TextTable, time_format: str) -> np.ndarray:
     return times
 
 
-def from_dates(events: TextTable) -> np.ndarray:
+def from_dates(events: TextTable, day_first: bool | None = None) -> tuple[np.ndarray, bool | None]:
+    """The times, and whether the day comes before the month. `day_first` holds where no row settles that."""
     # Plain ISO, the usual case, needs none of the rewriting below.
     plain = rf"regexp_full_match(time, '{YEAR_FIRST}[-+:.\d TZ]*( UTC)?')"
     times = events.column(f"CASE WHEN {plain} THEN epoch_us(TRY_CAST(time AS TIMESTAMPTZ)) END")
     if not np.ma.is_masked(times):
-        return times
+        return times, day_first
     # With a year of two digits, only the month can be told to come first: 25/04/19 may be in 2025.
     short_year = r"^(\d\d?)/(\d\d?)/(\d\d)\b"
     text = "trim(time)"
@@ -44,7 +45,8 @@ def from_dates(events: TextTable) -> np.ndarray:
     if day_second is not None and events.first(f"regexp_matches({text}, '{YEAR_LAST}')") is None:
         text = rf"regexp_replace({text}, '^(\d\d?/\d\d?/)([0-6]\d)\b', '\120\2')"
         text = rf"regexp_replace({text}, '{short_year}', '\1/\2/19\3')"
-    order = r"\3-\2-\1" if _day_comes_first(events, text) else r"\3-\1-\2"
+    day_first = _day_comes_first(events, text, day_first)
+    order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
     text = f"regexp_replace({_with_offset(events, text)}, '{YEAR_LAST}', '{order}')"
     text = rf"regexp_replace({text}, '{YEAR_FIRST}', '\1-\2-\3')"
     text = rf"regexp_replace({text}, ' ([-+]\d\d:?\d\d)$', '\1')"
@@ -52,7 +54,7 @@ def from_dates(events: TextTable) -> np.ndarray:
     # %Y also takes two digits, and would put 03-04-05 in the year 3.
     worded = rf"CASE WHEN regexp_matches({text}, '\d{{4}}') THEN try_strptime({text}, ?) END"
     formats = [date + clock for date in DATES for clock in CLOCKS]
-    return events.column(f"coalesce(epoch_us({iso}), epoch_us({worded}))", formats)
+    return events.column(f"coalesce(epoch_us({iso}), epoch_us({worded}))", formats), day_first
 
 
 def _with_offset(events: TextTable, text: str) -> str:
@@ -67,16 +69,18 @@ def _with_offset(events: TextTable, text: str) -> str:
     return text
 
 
-def _day_comes_first(events: TextTable, text: str) -> bool:
+def _day_comes_first(events: TextTable, text: str, otherwise: bool | None) -> bool | None:
     left, right = (f"TRY_CAST(regexp_extract({text}, '{YEAR_LAST}', {group}) AS INT)" for group in (1, 2))
     day_first, month_first = events.first(f"{left} > 12"), events.first(f"{right} > 12")
     if day_first is not None and month_first is not None:
         earlier, later = sorted((day_first, month_first))
         raise refusal(events, later, f"has day and month the other way round from {events.place_of(earlier)}")
-    if day_first is None and month_first is None and (row := events.first(f"{left} <> {right}")) is not None:
+    if day_first is not None or month_first is not None:
+        return day_first is not None
+    if otherwise is None and (row := events.first(f"{left} <> {right}")) is not None:
         fix = f"say which with {FORMAT_FLAG}, a strptime format such as '%d/%m/%Y' or '%m/%d/%Y %H:%M'"
         raise refusal(events, row, f"could be day-first or month-first; {fix}")
-    return day_first is not None
+    return otherwise
 
 
 def refusal(events: TextTable, row: int, problem: str) -> HgrecError:

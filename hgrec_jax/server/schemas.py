@@ -16,7 +16,7 @@ _Id = Annotated[
 ]
 
 
-class Rules(BaseModel):
+class _ForAList(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     k: int = Field(10, ge=1, le=USUAL_K, description="The length of the list.")
@@ -28,7 +28,7 @@ class Rules(BaseModel):
     columns: list[_Text] = Field([], max_length=_MOST_RULES, description="Columns of the item table to add.")
 
 
-class _ForSomeone(Rules):
+class _ForSomeone(_ForAList):
     exclude_seen: bool | None = Field(None, description="The default is the training run's.")
     because: bool = Field(False, description="Add the history item that adds most to each score.")
 
@@ -42,7 +42,7 @@ class ForHistory(_ForSomeone):
     user: _Id | None = Field(None, description="With a user, the history holds their newer events.")
 
 
-class ForItem(Rules):
+class ForItem(_ForAList):
     item: _Id
 
 

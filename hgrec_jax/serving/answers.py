@@ -10,7 +10,7 @@ import numpy as np
 from hgrec_jax.data.histories import joined
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.scoring.lists import USUAL_K, Mask, Ranking
-from hgrec_jax.serving.item_rules import Cap
+from hgrec_jax.serving.conditions import Cap
 from hgrec_jax.serving.reasons import reasons
 
 Lists = tuple[np.ndarray, np.ndarray, np.ndarray]  # as `Ranking.served_items` gives them
@@ -89,25 +89,22 @@ class Request:
         closed = np.zeros(self.ranking.scorer.n_items, bool)
         closed[chosen := chosen[chosen != NONE]] = True
         for categories, most in self.caps:
-            used, counts = np.unique(categories[chosen], return_counts=True)
-            closed |= np.isin(categories, used[(counts >= most) & (used != NONE)])
+            closed |= categories @ (categories[chosen].sum(axis=0) >= most)
         return np.packbits(closed)
 
 
 def _within_caps(caps: Sequence[Cap], chosen: np.ndarray, offered: np.ndarray, k: int) -> list[int]:
     """The places of the offered items that a list takes, in order, after those that it has."""
-    counts = [Counter(cap.categories[chosen].tolist()) for cap in caps]
+    counts = [Counter(category for item in chosen for category in cap.of(item)) for cap in caps]
     places: list[int] = []
-    offered = offered[offered != NONE]
-    for place, own in enumerate(zip(*(cap.categories[offered].tolist() for cap in caps), strict=True)):
+    for place, item in enumerate(offered[offered != NONE].tolist()):
         if len(chosen) + len(places) == k:
             break
-        if all(
-            name == NONE or count[name] < cap.most for cap, count, name in zip(caps, counts, own, strict=True)
-        ):
+        needed = [(count, cap.of(item), cap.most) for count, cap in zip(counts, caps, strict=True)]
+        if all(count[category] < most for count, categories, most in needed for category in categories):
             places.append(place)
-            for count, name in zip(counts, own, strict=True):
-                count[name] += 1
+            for count, categories, _ in needed:
+                count.update(categories)
     return places
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.ids import NONE, find_ids
-from hgrec_jax.data.item_table import ItemTable
+from hgrec_jax.data.item_table import ItemColumn, ItemTable
 from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.reading.items import check_matches
 from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.scoring.new_items import widening
 from hgrec_jax.scoring.scorers import ModelScorer
@@ -24,11 +25,14 @@ _LIST_COLUMNS = ("query", "rank", "item", "score", "source")
 def with_table(
     scorer: TrainedScorer, events: KnownEvents, table: ItemTable
 ) -> tuple[TrainedScorer, KnownEvents]:
-    """An item with training events keeps its features, since its id's vector was trained beside them."""
-    text, train = table.without_vectors(), events.trained_on
-    events = replace(events, table=text if events.table is None else events.table.updated(text))
+    """Rules and lists go by the new table alone.
+
+    An item with training events keeps its features, since its id's vector was trained beside them.
+    """
+    events, train = replace(events, table=table.without_vectors()), events.trained_on
     numbers = find_ids(events.item_ids, table.ids)
     if train is None or train.catalogue.table is None:
+        check_matches(table, events.item_ids)
         if (numbers == NONE).any():
             logger.warning(
                 "%d items of the table are new, and this %s cannot rank them; "
@@ -41,14 +45,13 @@ def with_table(
     missing = [name for name in features.columns if name not in table.columns]
     if missing and (numbers == NONE).any():
         raise HgrecError(
-            f"the item table has new items and no column {missing[0]!r}; "
-            f"the model was trained with the columns {', '.join(map(repr, features.columns))}"
+            f"the item table has new items and no column {missing[0]!r}; the model was trained with the "
+            f"columns {', '.join(map(repr, features.columns))}. If they are not new, check id= or --item-id"
         )
     if len(untrained) == 0:
         return scorer, events
-    newer = ItemTable(table.ids, {name: x for name, x in table.columns.items() if name in features.columns})
     catalogue = replace(
-        train.catalogue.with_listed(untrained), table=features.updated(newer.rows_of(untrained))
+        train.catalogue.with_listed(untrained), table=features.with_rows(table.rows_of(untrained))
     )
     train = train.with_catalogue(catalogue)
     wider = [
@@ -74,7 +77,7 @@ def check_columns(table: ItemTable | None, names: Iterable[str]) -> ItemTable:
 
 def labelled_columns(
     table: ItemTable, names: Iterable[str], taken: Iterable[str] = ()
-) -> dict[str, np.ndarray]:
+) -> dict[str, ItemColumn]:
     """A name that a list uses itself gets "item_" in front."""
     return {"item_" * (name in (*_LIST_COLUMNS, *taken)) + name: table.columns[name] for name in names}
 
@@ -86,5 +89,6 @@ def column_adder(
     if not (names := as_list(names, "columns")):
         return lambda lists: lists
     labelled = labelled_columns(table := check_columns(table, names), names, taken)
-    columns = pd.DataFrame(labelled, pd.Index(table.ids, dtype=object))
+    cells = {name: column.cells for name, column in labelled.items()}
+    columns = pd.DataFrame(cells, pd.Index(table.ids, dtype=object))
     return lambda lists: lists.join(columns.reindex(lists["item"], fill_value="").set_axis(lists.index))

@@ -1,8 +1,9 @@
-"""Writing tables to CSV or Parquet, one part at a time."""
+"""Writing tables to CSV, to Parquet or to a terminal, one part at a time."""
 
 import codecs
 import csv
 import itertools
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
@@ -11,10 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hgrec_jax.errors import HgrecError
+from hgrec_jax.errors import HgrecError, printable
 from hgrec_jax.files import cannot_write, replacing
 
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+logger = logging.getLogger("hgrec_jax")
+
+_FORMULA = r"\s*[=+\-@＝＋－＠]|[\t\r]"
+_PLAIN_NUMBER = r"[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
 
 
 def check_name(path: Path, *, spreadsheet: bool) -> None:
@@ -47,21 +51,40 @@ def write_file(path: Path, parts: Iterable[pd.DataFrame], *, excel: bool, escape
 
 def write_csv(file: BinaryIO, parts: Iterable[pd.DataFrame], *, excel: bool, escape_formulas: bool) -> None:
     """UTF-8, whatever the locale. Excel needs a byte-order mark to see that."""
-    file.write(codecs.BOM_UTF8 * excel)
+    escaped = 0
     for number, part in enumerate(map(_as_text, parts)):
-        ids = _text_columns(part)
+        ids, header = _text_columns(part), pd.Series(part.columns, dtype="string")
         # Before Python 3.13 the writer leaves a lone carriage return unquoted, and readers end the row there.
         # And where a spreadsheet splits at semicolons or tabs, a formula could start after one.
         risky = r"[\r;\t]" if escape_formulas else r"\r"
-        quote_all = (
-            any(part[name].str.contains(risky).any() for name in ids)
-            or part.columns.str.contains(risky).any()
-        )
+        quote_all = any(texts.str.contains(risky).any() for texts in (header, *(part[name] for name in ids)))
         if escape_formulas:
-            part = part.assign(**{name: part[name].str.replace(_FORMULA, r"'\1", regex=True) for name in ids})
-            part.columns = part.columns.str.replace(_FORMULA, r"'\1", regex=True)
+            escaped += sum(_escape_in_place(part, name) for name in ids)
+            names = header.to_frame("name")
+            escaped += _escape_in_place(names, "name") * (number == 0)
+            part.columns = names["name"].tolist()
         quoting = csv.QUOTE_NONNUMERIC if quote_all else csv.QUOTE_MINIMAL
-        file.write(part.to_csv(index=False, header=number == 0, quoting=quoting).encode())
+        text = part.to_csv(index=False, header=number == 0, quoting=quoting)
+        file.write(codecs.BOM_UTF8 * (excel and number == 0) + text.encode())
+    if escaped:
+        logger.warning(
+            "%s cells start with a ' so that a spreadsheet does not run them as formulas; "
+            "--no-escape-formulas or a .parquet file keeps them exact",
+            f"{escaped:,}",
+        )
+
+
+def for_a_terminal(part: pd.DataFrame) -> str:
+    shown = part.assign(**{name: part[name].astype(str).map(printable) for name in _text_columns(part)})
+    return shown.rename(columns=printable).to_string(index=False)
+
+
+def _escape_in_place(part: pd.DataFrame, name: str) -> int:
+    """Returns the number of cells that it changed."""
+    texts = part[name]
+    is_formula = (texts.str.match(f"(?:{_FORMULA})") & ~texts.str.fullmatch(_PLAIN_NUMBER)).fillna(False)
+    part[name] = texts.mask(is_formula, "'" + texts)
+    return int(is_formula.sum())
 
 
 def _text_columns(part: pd.DataFrame) -> list[str]:

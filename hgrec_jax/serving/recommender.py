@@ -14,7 +14,7 @@ import pandas as pd
 
 from hgrec_jax import models
 from hgrec_jax.data.histories import Histories, continued
-from hgrec_jax.data.ids import NONE
+from hgrec_jax.data.ids import NONE, are_guests
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.timestamps import microseconds
 from hgrec_jax.devices import Devices
@@ -24,17 +24,19 @@ from hgrec_jax.files import as_path
 from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.models import Popularity
 from hgrec_jax.models.contract import Model, Trained
+from hgrec_jax.reading.item_columns import Decimal
 from hgrec_jax.reading.items import read_items
-from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.reading.logs import read_later
 from hgrec_jax.reading.opening import Table
 from hgrec_jax.scoring.blend import TrainedScorer
 from hgrec_jax.scoring.lists import Ranking, compile_small_requests
 from hgrec_jax.scoring.scorers import SMALL_REQUEST, ItemCosine, ModelScorer, Scorer
 from hgrec_jax.serving.answers import Request
-from hgrec_jax.serving.item_filters import ItemLists, ItemMask, group_labels
-from hgrec_jax.serving.item_rules import ItemRules
+from hgrec_jax.serving.conditions import ItemValues
+from hgrec_jax.serving.item_lists import ItemLists
 from hgrec_jax.serving.item_tables import column_adder, with_table
 from hgrec_jax.serving.requests import as_ids, as_list, is_list, visitor_queries
+from hgrec_jax.serving.rules import BoundRules, Groups, Rules
 from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model, write_model
 
@@ -50,15 +52,15 @@ class Recommender:
     def __init__(self, scorer: TrainedScorer, events: KnownEvents, exclude_seen: bool) -> None:
         _check_not_forked()
         self._scorer, self._events, self._exclude_seen = scorer, events, exclude_seen
-        self._rules = ItemRules(events)
+        self._values = ItemValues(events)
 
     def __repr__(self) -> str:
         return f"Recommender({self._scorer.name}, {len(self.users):,} users, {len(self.items):,} items)"
 
     @property
     def users(self) -> list[str]:
-        """The users, or sessions, whose history it holds."""
-        return self._events.user_ids.tolist()
+        """The users, or sessions, whose history it holds. Guests are not among them."""
+        return self._events.user_ids[~are_guests(self._events.user_ids)].tolist()
 
     @property
     def items(self) -> list[str]:
@@ -92,7 +94,7 @@ class Recommender:
         deny: ItemLists | None = None,
         unknown: Unknown = "popular",
         columns: Iterable[str] = (),
-        groups: Any = None,
+        groups: Groups | None = None,
         where: str | Iterable[str] = (),
         most_per: Mapping[str, int] | None = None,
         because: bool = False,
@@ -107,6 +109,7 @@ class Recommender:
             at: when the lists are for: one time, or one for each query. The default is the end of the data.
             exclude_seen: leave out the items of a query's history. The default is the training run's.
             allow, deny: item ids for all queries, a list of them for each, or a dict or table by query.
+                A query with no allow list, where others have one, gets no items.
             unknown: whether a query that the model knows nothing about gets popular items, or is an error.
             columns: columns of the item table to add to each row, such as the name.
             groups: each query's group, such as its store. The lists of `allow` and `deny` are then by group.
@@ -116,8 +119,9 @@ class Recommender:
         """
         request = self._for_queries(users, histories, times, at, exclude_seen)
         possible = None if users is None else self._events.user_ids
-        request = self._with_lists(request, possible, allow, deny, groups)
-        return self._tables(self._with_rules(request, k, where, most_per, because), unknown, columns)
+        rules = Rules(allow=allow, deny=deny, groups=groups, where=where, most_per=most_per)
+        request = self._under(rules, replace(request, k=k, because=bool(because)), possible)
+        return self._tables(request, unknown, columns)
 
     def similar_items(
         self,
@@ -128,13 +132,14 @@ class Recommender:
         deny: ItemLists | None = None,
         unknown: Unknown = "popular",
         columns: Iterable[str] = (),
-        groups: Any = None,
+        groups: Groups | None = None,
         where: str | Iterable[str] = (),
         most_per: Mapping[str, int] | None = None,
     ) -> pd.DataFrame:
         """The `k` items most like each of `items`, in the table of `recommend`."""
-        request = self._with_lists(self._for_items(items), self._events.item_ids, allow, deny, groups)
-        return _joined(self._tables(self._with_rules(request, k, where, most_per), unknown, columns))
+        rules = Rules(allow=allow, deny=deny, groups=groups, where=where, most_per=most_per)
+        request = self._under(rules, replace(self._for_items(items), k=k), self._events.item_ids)
+        return _joined(self._tables(request, unknown, columns))
 
     def warm_up(self) -> None:
         """Compile now all that a call with up to 64 queries and a `k` of up to 100 could need."""
@@ -144,17 +149,31 @@ class Recommender:
             compile_small_requests(self._similarity, query)
 
     def with_events(self, events: Interactions | Table) -> "Recommender":
-        """A copy that also knows these events, as history and as seen. Nothing is trained."""
-        events = self._events.with_events(read_interactions(events))
-        return Recommender(self._scorer, events, self._exclude_seen)
+        """A copy that also knows these events, as history and as seen. Nothing is trained.
 
-    def with_items(self, table: Table, *, encoding: str | None = None) -> "Recommender":
-        """A copy that can also recommend the new items of `table`, by their features. Nothing is trained.
-
-        The model must have been trained with an item table. Any other takes only the columns for its lists.
+        A file or a frame is read as the model's own log was.
         """
-        items = read_items(table, self._events.item_ids, encoding)
-        return Recommender(*with_table(self._scorer, self._events, items), self._exclude_seen)
+        later = read_later(events, self._events.read_as)
+        return Recommender(self._scorer, self._events.with_events(later), self._exclude_seen)
+
+    def with_items(
+        self,
+        table: Table,
+        *,
+        id: str | None = None,
+        decimal: Decimal | None = None,
+        encoding: str | None = None,
+    ) -> "Recommender":
+        """A copy whose rules and lists go by `table`, in place of the one that it had. Nothing is trained.
+
+        A model that was trained with an item table can also recommend its new items, by their features.
+        The arguments are those of `hg.with_items`, and `id` and `decimal` default to the earlier table's.
+        """
+        known = self._events
+        items = read_items(
+            table, known.item_ids, id=id, decimal=decimal, encoding=encoding, earlier=known.table
+        )
+        return Recommender(*with_table(self._scorer, known, items), self._exclude_seen)
 
     def item_vectors(self) -> pd.DataFrame:
         """A row for each item, by id. A score is the dot product of a user's row and an item's."""
@@ -164,7 +183,7 @@ class Recommender:
         """A row for each user that the model knows anything about, by id, as of the end of the data."""
         scorer = self._with_vectors()
         queries = self._at(self._events.of_users(self._events.user_ids), None)
-        known = np.flatnonzero(~queries.cold)
+        known = np.flatnonzero(~queries.cold & ~are_guests(self._events.user_ids))
         return _vector_table(scorer.query_vectors(queries.take(known)), self._events.user_ids[known], "user")
 
     def item_drift(self, items: Iterable[Any]) -> pd.DataFrame:
@@ -230,7 +249,7 @@ class Recommender:
             if histories is not None:
                 queries = continued(queries, visitor_queries(self._events, histories, times))
         exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
-        masks = self._events.low_rated_masks(labels) if exclude_seen and users is not None else []
+        masks = self._events.disliked_masks(labels) if exclude_seen and users is not None else []
         _check_not_forked()
         return Request(Ranking(self._scorer, self._at(queries, at), exclude_seen, masks), labels)
 
@@ -240,23 +259,14 @@ class Recommender:
         _check_not_forked()
         return Request(Ranking(self._similarity, queries, True), labels)
 
-    def _with_lists(self, request: Request, possible: Any, allow: Any, deny: Any, groups: Any) -> Request:
-        given = {kind: lists for kind, lists in (("allow", allow), ("deny", deny)) if lists is not None}
-        labels = request.labels
-        if groups is not None:
-            labels, possible = group_labels(groups, labels)
-            if not any(isinstance(lists, Mapping | pd.DataFrame) for lists in given.values()):
-                raise HgrecError("groups need lists by group; give allow or deny as a dict or a table")
-        return request.masked(
-            ItemMask(kind, lists, labels, possible, self._events) for kind, lists in given.items()
-        )
+    def _bound(self, rules: Rules) -> BoundRules:
+        return BoundRules(rules, self._events, self._values)
 
-    def _with_rules(
-        self, request: Request, k: int, where: Any, most_per: Any, because: bool = False
-    ) -> Request:
-        check_value("k", k, Size)
-        caps = [] if most_per is None else self._rules.caps(most_per)
-        return replace(request.masked(self._rules.masks(where)), k=k, caps=caps, because=bool(because))
+    def _under(self, rules: Rules, request: Request, possible_queries: np.ndarray | None) -> Request:
+        check_value("k", request.k, Size)
+        bound = self._bound(rules)
+        bound.check_keys(request.labels, possible_queries)
+        return bound.applied(request, request.labels)
 
     def _tables(self, request: Request, unknown: Unknown, columns: Iterable[str]) -> Iterator[pd.DataFrame]:
         """Everything is checked before the first part is made."""

@@ -1,6 +1,7 @@
 """The events that a saved model keeps: everyone's history, with the raw ids."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, cast
@@ -13,8 +14,10 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_ids, find_in_either_spelling, respelled
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import to_bits
-from hgrec_jax.data.item_table import ItemTable
+from hgrec_jax.data.item_table import ItemColumn, ItemTable
+from hgrec_jax.data.strays import are_stray
 from hgrec_jax.scoring.lists import Mask
+from hgrec_jax.storage import migrations
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -24,10 +27,11 @@ class KnownEvents:
     """The owner `user_ids[u]` has the model's number `users[u]`, or NONE. See docs/saved-format.md.
 
     Attributes:
-        low_rated: more events of the same kind, which count as seen and are no part of a history.
-        table: the text of the latest item table, for lists to carry.
+        disliked: more events of the same kind, which count as seen and are no part of a history.
+        table: the latest item table without its vectors, for rules and for lists to carry.
         trained_on: for a model that reads features, its training events with their item table. New items
             need its graphs to be built again.
+        read_as: how the log was read.
     """
 
     user_ids: np.ndarray
@@ -38,9 +42,10 @@ class KnownEvents:
     times: np.ndarray | None
     end: int | None
     weights: np.ndarray | None = None
-    low_rated: "KnownEvents | None" = None
+    disliked: "KnownEvents | None" = None
     table: ItemTable | None = None
     trained_on: Interactions | None = None
+    read_as: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, log: Interactions, train: Interactions, reads_features: bool = False) -> "KnownEvents":
@@ -56,9 +61,10 @@ class KnownEvents:
             times=None if log.times is None else log.times[known],
             weights=None if log.weights is None else log.weights[known],
             end=None if log.times is None else int(log.times.max()),
-            low_rated=None if log.low_rated is None else cls.of(log.low_rated, train),
+            disliked=None if log.disliked is None else cls.of(log.disliked, train),
             table=None if table is None else table.without_vectors(),
             trained_on=train if table is not None and reads_features else None,
+            read_as=log.read_as or None,
         )
 
     def stored(self) -> dict[str, Any]:
@@ -69,6 +75,7 @@ class KnownEvents:
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "KnownEvents":
+        stored = migrations.memory(stored)
         return cls(**stored | {name: _NESTED[name][1](stored[name]) for name in _NESTED if name in stored})
 
     def as_log(self) -> Interactions:
@@ -88,7 +95,7 @@ class KnownEvents:
             self,
             item_ids=item_ids,
             items=find_ids(item_ids, self.item_ids)[self.items],
-            low_rated=None if self.low_rated is None else self.low_rated.in_catalogue(item_ids),
+            disliked=None if self.disliked is None else self.disliked.in_catalogue(item_ids),
         )
 
     def is_whole(self, has_all_users: bool = True) -> bool:
@@ -102,7 +109,7 @@ class KnownEvents:
             and self.offsets[-1] == len(self.items) == len(self.items if self.times is None else self.times)
             and (self.weights is None or (len(self.weights) == len(self.items) and (self.weights > 0).all()))
             and ((self.items >= 0) & (self.items < len(self.item_ids))).all()
-            and (self.low_rated is None or self.low_rated.is_whole(has_all_users=False))
+            and (self.disliked is None or self.disliked.is_whole(has_all_users=False))
         )
 
     @property
@@ -134,15 +141,42 @@ class KnownEvents:
             weights=self.weights,
         )
 
-    def low_rated_masks(self, user_ids: np.ndarray) -> list[Mask]:
-        """For queries by these users, what leaves out the items that they rated low."""
-        if self.low_rated is None:
+    def disliked_masks(self, user_ids: np.ndarray) -> list[Mask]:
+        """For queries by these users, what leaves out the items that they disliked."""
+        if self.disliked is None:
             return []
-        rated = self.low_rated.of_users(user_ids)
-        return [lambda rows: to_bits(rated.take(rows).seen(len(self.item_ids)))]
+        disliked = self.disliked.of_users(user_ids)
+        return [lambda rows: to_bits(disliked.take(rows).seen(len(self.item_ids)))]
 
     def with_events(self, log: Interactions) -> "KnownEvents":
         """A copy that also has those events of `log` that this does not hold yet."""
+        if log.disliked is None:
+            return self._with_likes(log)
+        disliked = self._no_events() if self.disliked is None else self.disliked
+        earlier_pairs = disliked._pairs()
+        disliked = disliked._with_likes(log.disliked)
+        new_pairs = disliked._pairs().difference(earlier_pairs)
+        return replace(self._without_latest(new_pairs)._with_likes(log), disliked=disliked)
+
+    def _pairs(self) -> pd.MultiIndex:
+        """Each event's raw user id and item number."""
+        return pd.MultiIndex.from_arrays([np.repeat(self.user_ids, np.diff(self.offsets)), self.items])
+
+    def _without_latest(self, pairs: pd.MultiIndex) -> "KnownEvents":
+        """A return cancels its purchase."""
+        own = self._pairs()
+        keep = ~own.isin(pairs) | own.duplicated(keep="last")
+        return replace(
+            self,
+            offsets=np.concatenate([[0], np.cumsum(keep)])[self.offsets],
+            items=self.items[keep],
+            times=None if self.times is None else self.times[keep],
+            weights=None if self.weights is None else self.weights[keep],
+        )
+
+    def _with_likes(self, log: Interactions) -> "KnownEvents":
+        if len(log) == 0:
+            return self
         new_ids = respelled(log.user_ids, self.user_ids)
         user_ids = np.union1d(self.user_ids, new_ids)
         places = find_ids(user_ids, self.user_ids)
@@ -151,8 +185,9 @@ class KnownEvents:
         new["item"] = self.item_numbers(log.item_ids, "items of the new events")[log.items]
         end = self.end
         if end is not None:
-            old["time"], new["time"] = self.times, log.require_times("a model that was trained with times")
-            end = max(end, int(new["time"].max()))
+            times = log.require_times("a model that was trained with times")
+            end = _end_of(np.concatenate([old_times := cast(np.ndarray, self.times), [end], times]), end)
+            old["time"], new["time"] = old_times, np.minimum(times, end)
         held = pd.MultiIndex.from_frame(new).isin(pd.MultiIndex.from_frame(old))
         keys = list(old.columns.drop("item"))
         if self.weights is not None:
@@ -169,30 +204,56 @@ class KnownEvents:
             times=None if end is None else events["time"].to_numpy(),
             weights=None if self.weights is None else events["weight"].to_numpy(),
             end=end,
-            low_rated=self.low_rated
-            if log.low_rated is None
-            else self._low_rated().with_events(log.low_rated),
         )
 
-    def _low_rated(self) -> "KnownEvents":
-        empty = {"offsets": np.zeros_like(self.offsets), "items": self.items[:0], "times": None, "end": None}
-        return self.low_rated or replace(self, **cast(Any, empty), weights=None, table=None, trained_on=None)
+    def _no_events(self) -> "KnownEvents":
+        return KnownEvents(
+            user_ids=self.user_ids,
+            item_ids=self.item_ids,
+            users=self.users,
+            offsets=np.zeros_like(self.offsets),
+            items=self.items[:0],
+            times=None,
+            end=None,
+        )
+
+
+def _end_of(times: np.ndarray, least: int) -> int:
+    """A few stray times never set "now"."""
+    return max(least, int(times[~are_stray(times)].max()))
+
+
+def _stored_table(table: ItemTable) -> dict[str, Any]:
+    """Text is its own plain spelling, and neither it nor a vector has numbers."""
+
+    def stored(column: ItemColumn) -> dict[str, Any]:
+        is_parsed = column.kind not in ("text", "vectors")
+        return vars(column) if is_parsed else {"kind": column.kind, "cells": column.cells}
+
+    return vars(table) | {"columns": {name: stored(column) for name, column in table.columns.items()}}
+
+
+def _restored_table(stored: dict[str, Any]) -> ItemTable:
+    columns = {name: ItemColumn.of(**column) for name, column in stored["columns"].items()}
+    return replace(ItemTable(**stored), columns=columns)
 
 
 def _stored_log(log: Interactions) -> dict[str, Any]:
+    assert log.catalogue.table is not None
     others = {"user_ids": log.user_ids, "anonymous": log.anonymous, "relations": log.relations}
-    return log.columns | others | {"item_ids": log.item_ids, "table": vars(log.catalogue.table)}
+    catalogue = {"item_ids": log.item_ids, "table": _stored_table(log.catalogue.table)}
+    return log.as_modelled().columns | others | catalogue
 
 
 def _restored_log(stored: dict[str, Any]) -> Interactions:
     stored = dict(stored)
-    catalogue = Catalogue(stored.pop("item_ids"), table=ItemTable(**stored.pop("table")))
+    catalogue = Catalogue(stored.pop("item_ids"), table=_restored_table(stored.pop("table")))
     return Interactions(**stored, catalogue=catalogue)
 
 
 # How each part that is not plain data is stored, and restored.
 _NESTED: dict[str, tuple[Any, Any]] = {
-    "low_rated": (KnownEvents.stored, KnownEvents.restored),
-    "table": (vars, lambda stored: ItemTable(**stored)),
+    "disliked": (KnownEvents.stored, KnownEvents.restored),
+    "table": (_stored_table, _restored_table),
     "trained_on": (_stored_log, _restored_log),
 }

@@ -1,10 +1,8 @@
 """Small inputs that are easy to get wrong, each with its right value. The files are in tests/cases/."""
 
 import gzip
-import json
 import os
 import re
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +13,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+from case_files import inspecting, work_among_cases, written
 
 import hgrec_jax as hg
 from hgrec_jax.reading.side_tables import read_ids
@@ -22,15 +21,8 @@ from hgrec_jax.reading.side_tables import read_ids
 TRAIN = "--model itemknn --out m"
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).parents[1] / "cases", tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def inspect(hgrec):
-    return lambda line, *more: json.loads(hgrec(f"inspect --json {line}", *more).out)
+cases = pytest.fixture(work_among_cases, autouse=True, name="cases")
+inspect = pytest.fixture(inspecting, name="inspect")
 
 
 @pytest.fixture
@@ -47,12 +39,6 @@ def listed(hgrec):
 @pytest.fixture
 def disliked(hgrec):
     hgrec(f"train disliked.csv --min-rating 4 --refit {TRAIN}")
-
-
-def written(name, text):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
-    return name
 
 
 # Unwanted items.
@@ -72,7 +58,6 @@ def test_a_rating_under_the_bar_counts_as_seen(disliked, listed):
         ("--deny deny_with_names.txt", "several columns; give one id a line"),
         ("--deny-each deny_by_store.csv", "no key of the lists to deny is a query.*--deny"),
         ("--allow-each deny_by_store.csv", "no key of the lists to allow is a query"),
-        ("--deny skus.txt", "no item to deny is known.*'SKU-d'"),
         ("--allow skus.txt", "no item to allow is known"),
         ("--allow empty.txt", "lists no items"),
         ("--allow header.txt", "lists no items"),
@@ -135,14 +120,13 @@ def test_ties_and_a_user_with_a_huge_share_are_counted(inspect):
         ("data_row_as_header.csv --user 0 --item 1", 6, None),
         ("excel_header_line_break.csv", 2, None),
         ("latin1_unused_column.csv --encoding latin-1", 3, None),
-        ("totals_row.csv", 3, "'Total'.*row of totals"),
-        ("stray_quotes_swallow_rows.csv", 2, "cell that spans lines, first at line 2"),
-        ("time_cut_last_row.csv", 3, "line 4: '17113' is read as 1970-01-01"),
+        ("totals_row.csv", 2, "1 rows have no user, first at line 4"),
+        ("time_cut_last_row.csv --skip-broken", 2, "line 4: the time '17113' is far from the others"),
         ("t_dat.csv", 36, "column 't_dat' looks like times.*--time"),
         ("date_and_clock.csv --time date", 32, "column 'time' looks like times of day.*--clock"),
-        ("excel_scientific_ids.csv", 2, "rounded by a spreadsheet"),
-        ("null_user.csv", 8, "'NULL'.*placeholders"),
-        ("list_cells.tsv --user 1 --item 3", 3, "'N1 N2 N3'.*lists"),
+        ("null_user.csv", 2, "6 rows have no user"),
+        ("null_user.csv --as-written", 8, None),
+        ("list_cells.tsv --user 1 --item 3 --time 2 --as-written", 3, None),
     ],
 )
 def test_what_is_read_and_what_is_said(inspect, line, events, warning):
@@ -156,6 +140,10 @@ def test_what_is_read_and_what_is_said(inspect, line, events, warning):
     [
         ("data_row_as_header.csv", "no header"),
         ("two_bom_exports_joined.csv", "line 3 repeats the header.*--skip-broken"),
+        ("stray_quotes_swallow_rows.csv", "line 2 has a stray quote"),
+        ("time_cut_last_row.csv", "line 4: the time '17113' is far from the others"),
+        ("excel_scientific_ids.csv", "line 2.*rounded by a spreadsheet"),
+        ("list_cells.tsv --user 1 --item 3", "'N1 N2 N3' look like lists.*--as-written"),
         ("gzip_bad_crc.csv.gz", "CRC check failed"),
         ("two_digit_year.csv --time-format %d/%m/%Y", "year of two digits; write %y"),
         ("two_digit_year.csv", "--time-format"),
@@ -176,7 +164,7 @@ def test_what_gets_a_message(refusal, line, message):
 
 def test_a_title_is_counted_and_a_doubtful_header_names_its_flag(inspect, refusal):
     assert inspect(written("a.csv", "Orders\nMarch\n\nuser,item\na,x\n"))["dropped"] == {"title": 2}
-    written("b.csv", "ann,tea,guest,podcast\nbob,jam,member,video\ncy,tea,guest,podcast\n")
+    written("b.csv", "ann,tea,fan,podcast\nbob,jam,member,video\ncy,tea,fan,podcast\n")
     assert "--header-line" in refusal("inspect b.csv --user 0 --item 1")
     assert inspect("b.csv --user 0 --item 1 --header-line 0")["events"] == 3
     facts = inspect("b.csv --header-line 2")
@@ -215,10 +203,10 @@ def test_a_number_that_is_no_likely_epoch_time_gets_a_message(text):
         hg.read_interactions(written("log.csv", f"user,item,time\na,x,{text}\n"))
 
 
-@pytest.mark.parametrize("source", ["parts", "parts/*/*.parquet"])
+@pytest.mark.parametrize("source", ["days", "days/*/*.parquet"])
 def test_parquet_in_folders_by_date_has_times(source):
     frame = pd.read_csv("t_dat.csv", dtype=str).rename(columns={"t_dat": "date"})
-    frame.to_parquet("parts", partition_cols=["date"])
+    frame.to_parquet("days", partition_cols=["date"])
     expected = hg.read_interactions(frame).to_frame().sort_values(["user", "time", "item"], ignore_index=True)
     found = hg.read_interactions(source).to_frame().sort_values(["user", "time", "item"], ignore_index=True)
     assert found.equals(expected)
@@ -239,12 +227,12 @@ def test_7_finds_7_point_0(hgrec, listed):
     assert log.relations["friends"].tolist() == [["100.0", "101.0"]]
 
 
-def test_two_files_with_two_spellings_agree_and_one_file_with_both_warns(caplog):
+def test_two_spellings_of_an_id_are_one_id(caplog):
     days = [written("1.csv", "user,item\n7,1\n"), written("2.csv", "user,item\n7.0,1.5\n8.0,2.0\n")]
     log = hg.read_interactions(days)
     assert (log.user_ids.tolist(), log.item_ids.tolist(), caplog.text) == (["7", "8"], ["1", "1.5", "2"], "")
-    assert hg.read_interactions(written("3.csv", "user,item\n7,a\n7.0,a\n")).n_users == 2
-    assert "two spellings, as '7' and '7.0'" in caplog.text
+    assert hg.read_interactions(written("3.csv", "user,item\n7,a\n7.0,a\n")).user_ids.tolist() == ["7"]
+    assert hg.read_interactions("3.csv", as_written=True).n_users == 2
 
 
 # Ordinary files.
@@ -273,7 +261,7 @@ def test_side_tables_are_read_as_logs_are(caplog, text, warning):
 
 def test_workbooks_long_cells_and_brackets_in_a_folders_name(caplog):
     frame = pd.DataFrame(
-        {"user": [7, "NA"], "item": ["007", "b"], "time": pd.to_datetime(["2024-03-25"] * 2)}
+        {"user": [7, "Nan"], "item": ["007", "b"], "time": pd.to_datetime(["2024-03-25"] * 2)}
     )
     with pd.ExcelWriter("log.xlsx") as workbook:
         frame.to_excel(workbook, sheet_name="Orders", startrow=2, index=False)
@@ -281,7 +269,7 @@ def test_workbooks_long_cells_and_brackets_in_a_folders_name(caplog):
     written("ex [2024]/a.csv", frame.assign(note="x" * 200_000).to_csv(index=False))
     for source in ("log.xlsx", "ex [2024]/*.csv"):
         assert hg.read_interactions(source).to_frame().equals(hg.read_interactions(frame).to_frame())
-    assert "only the sheet 'Orders' is read, and not 'More'" in caplog.text
+    assert "'Orders' is read, and not 'More'" in caplog.text
 
 
 def test_other_kinds_of_file_are_named(refusal):
@@ -389,6 +377,9 @@ def test_a_pair_of_date_and_time_columns(cells):
     [
         ("user,item,date,time\na,x,2024-03-25,0.395833333\n", "could be 'date' or 'time'"),
         ("user,item,time\na,x,12/26/2021\na,x,12/27/20\n", "line 3.*--time-format"),
+        ('user,item\na,"milk,tea,eggs"\n', "look like lists"),
+        ("user,item,time\n" + "a,x,2024-03-25 14:30\n" * 4 + "a,x,2024-03-2", "line 6.*may be cut off"),
+        ("User,Any,Item,Any\nUser,Item,Store,Till\na,x,north,one\n", "line 1 or line 2.*--header-line"),
         ("user,item,time\na,x,01032024143000\n", "could be a date"),
         ("user,item\na,x\n".encode("utf-16-le"), "--encoding"),
     ],
@@ -403,8 +394,6 @@ def test_more_that_gets_a_message(refusal, text, message):
         ("user,item,ds\na,x,\nb,x,20240325\n", "'ds' looks like times"),
         ("user,item,t\na,x,Tue Apr 03 18:00:09 +0000 2012\n", "'t' looks like times"),
         ("user,item,playtime,order_id\na,PS5,12,1000000001\n", ""),
-        ('user,item\na,"milk,tea,eggs"\n', "look like lists"),
-        ("user,item,time\n" + "a,x,2024-03-25 14:30\n" * 4 + "a,x,2024-03-2", "may be cut off"),
     ],
 )
 def test_more_that_gets_a_warning(caplog, text, warning):

@@ -20,7 +20,7 @@ def data(path=None):
 
 config = {"data": data, "model": hg.models.Popularity()}
 """
-ODD_IDS = ["=1+1", "+1", "-1", "@A1", " =1", "007", "a,b", 'a"b', "a\nb", "a\r=1", "NA", "é☃"]
+ODD_IDS = ["=1+1", "+A1", "-1+2", "@A1", " =1", "-1", "007", "a,b", 'a"b', "a\nb", "a\r=1", "NA", "é☃"]
 
 
 @pytest.fixture(autouse=True)
@@ -88,11 +88,11 @@ def test_ids_come_back_exactly_unless_formulas_are_escaped(hgrec, ring_events):
     ids = set(hg.load("odd").items) & {*ODD_IDS}
     assert ids == {*ODD_IDS}
 
-    piped = hgrec('recommend odd -k 30 --users "=a,b"').out
-    hgrec('recommend odd -k 30 --users "=a,b" --out lists.csv')
+    piped = hgrec('recommend odd -k 30 --users "=a,b" --no-escape-formulas').out
+    hgrec('recommend odd -k 30 --users "=a,b" --no-escape-formulas --out lists.csv')
     assert Path("lists.csv").read_bytes().decode() == piped
     assert ids <= {row["item"] for row in rows(piped)}
-    escaped = rows(hgrec('recommend odd -k 30 --users "=a,b" --escape-formulas').out)
+    escaped = rows(hgrec('recommend odd -k 30 --users "=a,b"').out)
     for before, after in zip(rows(piped), escaped, strict=True):
         item = "'" * (before["item"] in ODD_IDS[:5]) + before["item"]
         assert after == before | {"query": "'=a,b", "item": item, "source": "model"}

@@ -190,7 +190,12 @@ def test_goodreads_events_are_timed_by_date_added_with_its_offset(tmp_path, name
         ("diginetica", "views.csv", VIEWS, "no events"),
         ("yoochoose1_64", "yoochoose-buys.dat", "1,2014-04-07T10:54:09.868Z,5,99,1\n", "not a click log"),
         ("hyperrec_amazon", "a_all.txt", "1\t5\t1514764800\t0\n1\t6\tlater\t0\n", "line 2"),
-        ("goodreads_poetry", "books.json", '{"book_id": "1"}\n', r"books\.json: row 0 .* has no user"),
+        (
+            "goodreads_poetry",
+            "books.json",
+            '{"book_id": "1"}\n',
+            r"books\.json: column 'user_id' names no user",
+        ),
         ("goodreads_poetry", "a.json", shelved("1", "May"), "'May' does not fit"),
         ("goodreads_poetry", "a.json.gz", shelved("1", "May")[:20], "not a whole Goodreads"),
         ("goodreads_poetry", "a.json.gz", "", "no events"),

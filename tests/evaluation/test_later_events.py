@@ -76,9 +76,14 @@ def test_items_with_no_events_are_no_targets():
 
 
 @pytest.mark.parametrize("columns", [["user", "item", "time"], ["user", "item"]])
-def test_it_says_when_events_overlap_the_models_own(knn, caplog, columns):
-    report = hg.evaluate(knn, EARLIER[columns][:40])
-    assert "40 of the events overlap" in repr(report) and "40 of the 40 events overlap" in caplog.text
+def test_events_that_overlap_the_models_own_are_left_out(knn, caplog, columns):
+    pairs = ["user", "item"]
+    new = LATER[~pd.MultiIndex.from_frame(LATER[pairs]).isin(pd.MultiIndex.from_frame(EARLIER[pairs]))]
+    report = hg.evaluate(knn, pd.concat([EARLIER[:40], new])[columns])
+    assert "40 of the events overlap" in repr(report) and "events overlap" in caplog.text
+    assert report.metrics == hg.evaluate(knn, new[columns]).metrics
+    with pytest.raises(hg.HgrecError, match="no later than the model's own"):
+        hg.evaluate(knn, EARLIER[columns])
 
 
 @pytest.mark.parametrize("column", ["user", "item"])

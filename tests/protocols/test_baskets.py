@@ -51,9 +51,19 @@ def test_each_event_is_a_query_whose_history_stops_before_its_basket():
 
 
 def test_no_cut_parts_a_named_basket():
-    events = SHOP.assign(order_id=[1, 1, 2, 3, 3, 4, 1, 1, 1, 2])  # a's third spans two days
+    events = SHOP.assign(order_id=[1, 1, 2, 3, 3, 4, 1, 1, 1, 2])
+    events.loc[[3, 4], "time"] = "2024-01-02 23:50", "2024-01-03 00:10"  # a's third spans midnight
     log = hg.read_interactions(events, basket="order_id")
     assert queries(hg.split(log, "time", validation="2024-01-02", test="2024-01-03"))[0] == ("ppqrs", "r")
+
+
+@pytest.mark.parametrize("owner", [["user"], []])
+def test_a_basket_id_that_comes_back_moves_no_event(owner):
+    times = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta([0, 5, 180, 1440, 1441, 50_000], "min")
+    events = pd.DataFrame({"user": "a", "item": list("pqrstu"), "time": times, "till": 7})
+    found = hg.read_interactions(events[[*owner, "item", "time", "till"]], basket="till").to_frame()
+    assert found["time"].tolist() == times[[0, 0, 2, 3, 3, 5]].tolist()
+    assert found["basket"].nunique() == 4 and (owner or found["session"].nunique() == 4)
 
 
 def test_an_order_column_is_a_real_order():

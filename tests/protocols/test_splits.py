@@ -137,13 +137,16 @@ def test_cutting_time_matches_a_loop_over_users(seed):
     counts, expected = Counter(log.items), [[], [], []]
     for user in range(log.n_users):
         events = [at for at in np.flatnonzero(log.users == user) if counts[log.items[at]] >= 4]
+        copies = {}
+        for at in events:
+            copies.setdefault((log.times[at], log.items[at]), []).append(at)
         before, after = (
-            [at for at in events if log.times[at] < cut],
-            [at for at in events if log.times[at] >= cut],
+            [own for (time, _), own in copies.items() if time < cut],
+            [own for (time, _), own in copies.items() if time >= cut],
         )
         if len(before) >= 5 and len(after) >= 2:
             for part, chosen in zip(expected, (before, after[:1], after[1:2]), strict=True):
-                part += chosen
+                part += sum(chosen, [])
     data = split(log, "cutting_time", cut="1970-01-31", min_item_events=4)
     assert parts_of(data) == [" ".join(pairs(log, part)) for part in expected]
 

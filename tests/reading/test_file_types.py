@@ -5,12 +5,12 @@ import gzip
 import io
 import json
 import zipfile
-from pathlib import Path
 
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from case_files import written
 from real_data import real
 
 import hgrec_jax as hg
@@ -36,11 +36,6 @@ def events(source, **options):
 
 def pairs(log):
     return sorted(zip(log.user_ids[log.users], log.item_ids[log.items], strict=True))
-
-
-def written(name, content):
-    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return name
 
 
 @pytest.mark.parametrize(
@@ -69,8 +64,8 @@ def test_a_pattern_joins_files_of_different_layouts():
     written("day2.csv", "user,item,time\nbob,7,10\nann,NA,20\n")
     assert events("day*.csv") == events(["day2.csv", "day1.csv"]) == EVENTS
 
-    written("day3.csv", "user,item,time\nbob,7,10\n\n,7,11\n")
-    with pytest.raises(hg.HgrecError, match=r"day3\.csv: line 4 has no user"):
+    written("day3.csv", "user,item,time\nbob,7,10\n\nbob,,11\n")
+    with pytest.raises(hg.HgrecError, match=r"day3\.csv: line 4 has no item"):
         events("day*.csv")
     written("day3.csv", "user,item\nbob,7\n")
     with pytest.raises(hg.HgrecError, match="has a time column"):
@@ -96,10 +91,10 @@ def test_filters_keep_the_rows_worked_out_by_hand_and_count_the_rest(options, ke
 )
 def test_a_filter_that_keeps_nothing_says_why(options, message):
     with pytest.raises(hg.HgrecError, match=message):
-        read_log(written("shop.csv", SHOP), **options)
+        hg.read_interactions(written("shop.csv", SHOP), **options)
 
 
-@pytest.mark.parametrize("row", ["cy,9", "cy,9,5,5", ",9,5", "cy,,5", "cy,9,soon", "user,item,time"])
+@pytest.mark.parametrize("row", ["cy,9", "cy,9,5,5", "cy,NULL,5", "cy,,5", "cy,9,soon", "user,item,time"])
 def test_a_broken_row_is_refused_by_line_or_skipped_and_counted(row, caplog):
     name = written("log.csv", f"user,item,time\nann,007,30\n\nbob,7,10\n{row}\nann,NA,20\n")
     with pytest.raises(hg.HgrecError, match=r"line 5\b.*--skip-broken"):
@@ -134,7 +129,11 @@ def test_diginetica_sessions_follow_the_timeframe():
     with (path := real("samples/diginetica_item_views.csv")).open() as file:
         rows = list(csv.DictReader(file, delimiter=";"))
     rows.sort(key=lambda row: (row["session_id"], row["eventdate"], int(row["timeframe"])))
-    assert [event[:2] for event in events(path)] == [(row["session_id"], row["item_id"]) for row in rows]
+    found = events(path, user="session_id", order="timeframe")
+    assert [event[:2] for event in found] == [(row["session_id"], row["item_id"]) for row in rows]
+    log = hg.read_interactions(path)
+    assert len(log) == len(rows) and {row["user_id"] for row in rows} - set(log.user_ids) == {"NA"}
+    assert log.order is not None and not log.anonymous
 
 
 def test_inspect_gives_the_counts_worked_out_by_hand(hgrec):

@@ -129,9 +129,8 @@ def test_vectors_may_be_arrow_lists(tmp_path):
     pd.testing.assert_frame_equal(dense(frame), dense(TABLE))
 
 
-def test_a_row_of_totals_is_doubted(caplog):
-    dense(TABLE.replace({"product_id": {11: "Total"}}))
-    assert "1 new item ids, such as 'Total'" in caplog.text
+def test_a_row_of_totals_is_no_item():
+    pd.testing.assert_frame_equal(dense(TABLE.replace({"product_id": {11: "Total"}})), dense(TABLE[:4]))
 
 
 def test_items_with_no_row_are_counted(caplog):

@@ -202,11 +202,11 @@ def test_users_and_sessions_are_both_kept(read):
     assert not log.anonymous and log.sessions.tolist() == [0, 1, 0]
 
 
-def test_gaps_in_a_guessed_user_column_mean_anonymous_sessions(read, caplog):
-    text = "session,user,item\ns1,ann,a\ns2,NA,b\n"
-    assert read(text).user_ids.tolist() == ["s1", "s2"]
-    assert "line 3 has no user" in caplog.text
-    assert read(text, user="user").user_ids.tolist() == ["NA", "ann"]
+def test_a_row_with_no_user_goes_by_its_session(read, caplog):
+    log = read("session,user,item\ns1,,a\ns1,ann,b\ns2,NA,c\n,,d\n,bob,e\n")
+    assert events(log) == [("(guest) s2", "c"), ("ann", "a"), ("ann", "b"), ("bob", "e")]
+    assert "3 rows have no user, first at line 2; 2 go by their session and 1 are left out" in caplog.text
+    assert read("session,user,item\ns1,NA,a\ns2,,b\n").anonymous
 
 
 @pytest.mark.parametrize(
@@ -250,13 +250,13 @@ def test_a_log_passes_through(read):
 @pytest.mark.parametrize(
     ("name", "options", "separator", "owner", "item"),
     [
-        ("diginetica_item_views.csv", {}, ";", 0, 2),
+        ("diginetica_item_views.csv", {"user": "session_id"}, ";", 0, 2),
         ("yoochoose_clicks.tsv", {}, "\t", 0, 1),
         ("amazon2018_magazines.csv", {"user": 1, "item": 0, "time": 3}, ",", 1, 0),
     ],
 )
 def test_real_samples_match_a_plain_split_of_their_lines(name, options, separator, owner, item):
     path = real(f"samples/{name}")
-    rows = [line.split(separator) for line in path.read_text().splitlines()[0 if options else 1 :]]
+    rows = [line.split(separator) for line in path.read_text().splitlines()[0 if "time" in options else 1 :]]
     found = sorted(event[:2] for event in events(read_interactions(path, **options)))
     assert found == sorted((row[owner], row[item]) for row in rows)

@@ -66,8 +66,15 @@ def shop(tmp_path_factory, ring_events):
 
 @pytest.fixture(scope="module")
 def client(shop):
-    lists = ["--allow-each", shop / "stock.csv", "--groups", shop / "stores.csv"]
-    with served(shop / "ItemKNN", *lists) as client:
+    with served(shop / "ItemKNN") as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def stores(shop):
+    with served(
+        shop / "ItemKNN", "--allow-each", shop / "stock.csv", "--groups", shop / "stores.csv"
+    ) as client:
         yield client
 
 
@@ -80,13 +87,17 @@ def test_a_requests_rules_give_the_recommenders_list(client, shop):
     assert len(expected) == 4 and items(client.post(history=["028"], allow=[ODD_ID])) == [ODD_ID]
 
 
-def test_a_store_has_its_own_list(client):
-    assert sorted(items(client.get("/recommend", user="u0"))) == ["010", "011"]
-    assert items(client.get("/recommend", user="u0", group="south")) == ["012"]
-    assert client.post(history=["001"], group="west") == (
-        422,
-        {"detail": "the server has no list for the group 'west'"},
-    )
+def test_a_store_has_its_own_list(stores):
+    assert sorted(items(stores.get("/recommend", user="u0"))) == ["010", "011"]
+    assert items(stores.get("/recommend", user="u0", group="south")) == ["012"]
+    for asked, cause in (
+        ({"history": ["001"], "group": "west"}, "no allow list for 'west'"),
+        ({"history": ["001"]}, "no allow list for a query that is in no group"),
+        ({"user": "u1"}, "no allow list"),
+        ({"user": "u0", "allow": ["gone"]}, "no item to allow is known"),
+    ):
+        status, answer = stores.post(**asked)
+        assert status == 422 and cause in answer["detail"]
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,9 @@ def test_lists_for_all_queries_and_lists_that_run_out(recommender, caplog):
     )
     assert lists["u0"] == ["020"] and sorted(lists["u1"]) == ["001", "020"]  # u0 has seen 001
     assert "1 of 5 items to allow are unknown" in caplog.text
-    assert recommender.recommend(["u0"], allow=[]).empty
+    assert recommender.recommend(["u0"], allow=["001"]).empty
+    with pytest.raises(hg.HgrecError, match="lists no items"):
+        recommender.recommend(["u0"], allow=[])
 
 
 def test_an_unknown_user_is_an_error_on_request(recommender):

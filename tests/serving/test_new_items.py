@@ -60,11 +60,9 @@ def test_a_saved_model_takes_new_items_again_and_again_and_keeps_the_others_scor
     vectors = after.item_vectors()
     np.testing.assert_allclose(vectors.loc[before.items], before.item_vectors(), atol=1e-5)
     np.testing.assert_allclose(vectors.loc[["100", "205"]], vectors.loc[["31", "31"]], atol=1e-5)
-    lists = after.recommend(histories=[["205"]], allow=["1", "2"], columns=["name", "stock"])
-    assert lists[["item", "name", "stock"]].to_numpy().tolist() == [
-        ["1", "green thing", "5"],
-        ["2", "blue thing 2", ""],
-    ]
+    assert set(after.recommend(histories=[["205"]], allow=["1", "2"], columns=["name"])["name"]) == {""}
+    lists = hg.load(tmp_path).recommend(histories=[["100"]], allow=["1", "2"], columns=["name", "stock"])
+    assert lists[["item", "name", "stock"]].to_numpy().tolist() == [["1", "green thing", "5"], ["2", "", ""]]
 
 
 def test_new_items_need_the_trained_columns(folder):

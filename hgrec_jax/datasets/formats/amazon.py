@@ -4,10 +4,9 @@ from pathlib import Path
 
 from hgrec_jax.data.filters import k_core
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.datasets.formats.files import find_file, holds_ratings, layout_of, wrong_format
+from hgrec_jax.datasets.formats.files import find_file, holds_ratings, layout_of, read_published, wrong_format
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading.columns import choose_columns
-from hgrec_jax.reading.logs import read_interactions
 
 EXPECTED = "an Amazon ratings file (user, item, rating, time; or a header that names user, item and time)"
 FILES = ("reviews.csv.gz", "ratings_*.csv", "ratings_*.csv.gz")
@@ -28,12 +27,12 @@ def read_amazon(source: Path) -> Interactions:
             choose_columns(layout.header, layout.width, {})
         except HgrecError as error:
             raise wrong_format(path, EXPECTED) from error
-        return read_interactions(path)
+        return read_published(path)
     if not holds_ratings(layout):
         raise wrong_format(path, EXPECTED)
     # The 2018 files put the item first. Reviewers' ids start with A, and product codes with B or a digit.
     item_first = all(row[1].startswith("A") and not row[0].startswith("A") for row in layout.first_rows)
-    return read_interactions(path, user=int(item_first), item=int(not item_first), time=3)
+    return read_published(path, user=int(item_first), item=int(not item_first), time=3)
 
 
 def read_amazon_beauty(source: Path) -> Interactions:

@@ -5,6 +5,7 @@ import re
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import Split, given
 from hgrec_jax.reading.columns import Asked
 from hgrec_jax.reading.csv_layout import Layout, find_layout
+from hgrec_jax.reading.logs import read_interactions
+
+
+def read_published(source: Any, as_written: bool = True, **columns: Any) -> Interactions:
+    """By the papers' convention, every row is an event, whatever its rating, type or quantity."""
+    return read_interactions(source, keep_dislikes=True, as_written=as_written, **columns)
 
 
 def first_match(folder: Path, *patterns: str) -> Path | None:

@@ -7,9 +7,8 @@ from pathlib import Path
 import duckdb
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.datasets.formats.files import find_file, wrong_format
+from hgrec_jax.datasets.formats.files import find_file, read_published, wrong_format
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.text_table import connect
 
 EXPECTED = "a whole Goodreads interactions file (a JSON object a line, with user_id, book_id and date_added)"
@@ -28,6 +27,6 @@ def read_goodreads(source: Path) -> Interactions:
         except duckdb.Error as error:
             raise wrong_format(path, EXPECTED) from error
         try:
-            return read_interactions(table, user=0, item=1, time=2, time_format="%a %b %d %H:%M:%S %z %Y")
+            return read_published(table, user=0, item=1, time=2, time_format="%a %b %d %H:%M:%S %z %Y")
         except HgrecError as error:
             raise HgrecError(str(error).replace(table, str(path))) from None

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.relations import COLUMNS
-from hgrec_jax.datasets.formats.files import find_file, first_match, layout_of, wrong_format
-from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.datasets.formats.files import find_file, first_match, layout_of, read_published, wrong_format
 from hgrec_jax.reading.relations import attach
 from hgrec_jax.reading.side_tables import read_pairs
 
@@ -17,7 +16,7 @@ def read_gowalla(source: Path) -> Interactions:
     layout = layout_of(path, EXPECTED)
     if layout.header is not None or layout.width != 5 or ":" not in layout.first_rows[0][1]:
         raise wrong_format(path, EXPECTED)
-    log = read_interactions(path, user=0, time=1, item=4)
+    log = read_published(path, user=0, time=1, item=4)
     friends_path = first_match(path.parent, "friends.tsv", "loc-gowalla_edges.txt.gz", "*owalla_edges.txt")
     if friends_path is None:
         return log

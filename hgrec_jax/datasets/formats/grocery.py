@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.datasets.formats.files import find_file
-from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.datasets.formats.files import find_file, read_published
 
 FILE = "transactions.parquet"
 
 
 def read_grocery(source: Path) -> Interactions:
-    return read_interactions(find_file(source, FILE), basket="basket_id")
+    return read_published(find_file(source, FILE), basket="basket_id")

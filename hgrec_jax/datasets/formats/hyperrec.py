@@ -12,10 +12,9 @@ import numpy as np
 
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.datasets.formats.files import first_match, holds_ratings, layout_of
+from hgrec_jax.datasets.formats.files import first_match, holds_ratings, layout_of, read_published
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import TEST, Split, leave_last_out
-from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.side_tables import read_pairs
 
 RULE = (
@@ -30,7 +29,7 @@ def read_hyperrec(source: Path, read_raw: Callable[[Path], Interactions]) -> Int
     if path is not None:
         layout = layout_of(path, "a HyperRec log (user, item, epoch seconds, an unused column)")
         if (layout.header, layout.separator, layout.width) == (None, "\t", 4) and not holds_ratings(layout):
-            return read_interactions(path, user=0, item=1, time=2, time_format="%s")
+            return read_published(path, user=0, item=1, time=2, time_format="%s")
     return read_raw(source)
 
 

@@ -5,10 +5,9 @@ from pathlib import Path
 from scipy import sparse
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.datasets.formats.files import published_split
+from hgrec_jax.datasets.formats.files import published_split, read_published
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import Split
-from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import naming
 from hgrec_jax.reading.pickles import load_matrix
 
@@ -39,4 +38,4 @@ def read_matrices(source: Path) -> Interactions | Split:
 
 def _to_log(path: Path, matrix: sparse.sparray) -> Interactions:
     with naming(path):
-        return read_interactions(matrix)
+        return read_published(matrix)

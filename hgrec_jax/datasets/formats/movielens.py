@@ -4,9 +4,8 @@ import tempfile
 from pathlib import Path
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.datasets.formats.files import find_file, holds_ratings, layout_of, wrong_format
+from hgrec_jax.datasets.formats.files import find_file, holds_ratings, layout_of, read_published, wrong_format
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.opening import MOVIELENS_RATINGS, naming, unzipped
 
 EXPECTED = "a MovieLens zip or its ratings file (user, movie, rating, time)"
@@ -28,4 +27,4 @@ def read_movielens(source: Path) -> Interactions:
 def _read_ratings(path: Path) -> Interactions:
     if not holds_ratings(layout_of(path, EXPECTED)):
         raise wrong_format(path, EXPECTED)
-    return read_interactions(path, user=0, item=1, time=3)
+    return read_published(path, user=0, item=1, time=3)

@@ -1,0 +1,112 @@
+"""`hgrec recommend` and `hgrec vectors`: tables from a saved model."""
+
+import argparse
+import io
+import itertools
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import hgrec_jax as hg
+from hgrec_jax.cli import flags, inputs
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.files import as_path
+from hgrec_jax.serving import output
+
+
+def add_recommend_flags(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("folder", metavar="DIR")
+    who = command.add_mutually_exclusive_group(required=True).add_argument
+    who("--users", type=flags.id_list, metavar="A,B", help="user ids; quote one that holds a comma")
+    who("--history", type=flags.id_list, metavar="X,Y", help="one visitor's item ids, oldest first")
+    who("--all-users", action="store_true", help="every user that the model knows")
+    who("--similar-to", type=flags.id_list, metavar="X,Y", help="the items most like each of these")
+    flag("-k", type=int, default=20, help="the length of a list (default: 20)")
+    flags.add_seen(command, "as in training")
+    inputs.add_rules(command).add_argument("--group", metavar="NAME", help="the one group of all the queries")
+    flag("--because", action="store_true", help="add the history item that adds most to each score")
+    flag("--unknown", choices=["popular", "error"], default="popular", help="what an unknown user gets")
+    flag("--events", nargs="+", metavar="FILE", help="newer events to count, with no retraining")
+    flags.add_items(command)
+    flag("--columns", type=flags.id_list, default=[], metavar="A,B", help="columns of the item table to add")
+    flag("--mesh", metavar="N|all", help="share the queries among this many devices")
+    _add_output(command)
+    flags.add_remembered_reading(command)
+
+
+def recommend(args: Namespace) -> None:
+    _check_output(args)
+    if args.similar_to is not None and args.because:
+        raise HgrecError("--because explains a user's or a history's list; leave it out with --similar-to")
+    recommender = hg.load(args.folder, mesh=int(args.mesh) if (args.mesh or "").isdecimal() else args.mesh)
+    recommender = inputs.with_items(recommender, args)
+    if args.events:
+        recommender = recommender.with_events(inputs.later_events(args.events, recommender, args))
+    elif flags.reading_options(args).keys() - {"encoding"}:
+        raise HgrecError("column flags describe a file; give it with --events FILE")
+
+    queries = recommender.users if args.all_users else args.users or args.similar_to or ["0"]
+    rules = inputs.rules_of(args, np.array(queries, object), recommender._events.item_ids, args.group)
+    options = vars(rules) | {"k": args.k, "unknown": args.unknown, "columns": args.columns}
+    if args.similar_to is not None:
+        parts: Iterable[pd.DataFrame] = [recommender.similar_items(queries, **options)]
+    else:
+        options |= {"users": queries} if args.history is None else {"histories": [args.history]}
+        parts = recommender.stream(exclude_seen=args.exclude_seen, because=args.because, **options)
+    _write(_unless_all_empty(parts), args)
+
+
+def _unless_all_empty(parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    filled = (part for part in parts if len(part))
+    if (first := next(filled, None)) is None:
+        raise HgrecError(
+            "every list is empty, so nothing is written; loosen --where, --allow or --deny, "
+            "or let lists hold seen items with --keep-seen"
+        )
+    return itertools.chain([first], filled)
+
+
+def add_vectors_flags(command: ArgumentParser) -> None:
+    command.add_argument("folder", metavar="DIR")
+    command.add_argument("of", choices=["users", "items"])
+    _add_output(command)
+
+
+def vectors(args: Namespace) -> None:
+    _check_output(args)
+    recommender = hg.load(args.folder)
+    table = recommender.user_vectors() if args.of == "users" else recommender.item_vectors()
+    _write([table.reset_index()], args)
+
+
+def _add_output(command: ArgumentParser) -> None:
+    flag = command.add_argument_group("output").add_argument
+    flag("--out", type=as_path, metavar="FILE", help="a .csv or .parquet file (default: standard output)")
+    flag("--excel", action="store_true", help="start the CSV with a byte-order mark, which Excel needs")
+    about = "in CSV, put ' before text that a spreadsheet would run, such as =A1 (default: yes)"
+    flag("--escape-formulas", action=argparse.BooleanOptionalAction, help=about)
+
+
+def _check_output(args: Namespace) -> None:
+    if args.out is not None:
+        output.check_name(args.out, spreadsheet=args.excel or bool(args.escape_formulas))
+
+
+def _write(parts: Iterable[pd.DataFrame], args: Namespace) -> None:
+    escape = args.escape_formulas is not False
+    if args.out is not None:
+        output.write_file(args.out, parts, excel=args.excel, escape_formulas=escape)
+    elif sys.stdout.isatty():
+        for part in parts:
+            print(output.for_a_terminal(part))
+    else:
+        stream: Any = sys.stdout.buffer
+        if isinstance(stream, io.RawIOBase):  # under python -u, whose writes can be cut short with no error
+            stream = io.BufferedWriter(io.FileIO(stream.fileno(), "w", closefd=False))
+        output.write_csv(stream, parts, excel=args.excel, escape_formulas=escape)
+        stream.flush()
