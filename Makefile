@@ -16,7 +16,7 @@ BY_HAND := $(basename $(notdir $(shell grep -l 'fetched by hand' experiments/*.p
 TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: help exp demo cuda cuda12 card-hint check-device quick test lint bench
+.PHONY: help exp demo cuda cuda12 card-hint check-device quick test test-lowest lint bench
 
 help:
 	@echo 'make demo    train SelfGNN on a generated log and print recommendations'
@@ -27,6 +27,7 @@ help:
 	@echo 'make bench   time each model, and rewrite the tables of docs/performance.md'
 	@echo 'make quick   run the tests that are not slow'
 	@echo 'make test    run all the tests'
+	@echo 'make test-lowest    run the quick tests on the lowest versions that pyproject.toml allows'
 	@echo 'make lint    run ruff and mypy'
 
 ifeq ($(NAME),)
@@ -63,6 +64,9 @@ quick: $(READY)
 
 test: $(READY)
 	$(PYTEST)
+
+test-lowest:
+	PYTHON=$(PYTHON) .ci/lowest
 
 bench: $(READY) card-hint
 	$(BIN)/python benchmarks/speed.py

@@ -1,15 +1,14 @@
 """Ways to wait less for the compiler."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache, wraps
 from typing import Any
 
 import jax
-import pooch
-from jax.experimental.compilation_cache import compilation_cache
 
-_MOST_BYTES = 2**30
 _MOST_PROGRAMS = 8
 # With fewer numbers than this, optimising a program takes longer than a hundred runs of it could save.
 _FEW_NUMBERS = 2**20
@@ -21,15 +20,39 @@ if jax.__version__.startswith("0.10."):  # an option that XLA no longer knows wo
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 
-def keep_compiled_programs() -> None:
-    """Turn on JAX's own cache, unless the user has set it up or turned it off."""
-    if (
-        jax.config.values["jax_enable_compilation_cache"]
-        and jax.config.values["jax_compilation_cache_dir"] is None
-    ):
-        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
-        compilation_cache.set_cache_dir(str(pooch.os_cache("hgrec_jax") / "compiled"))
-        compilation_cache.reset_cache()  # JAX decides at its first compilation whether there is a cache
+class Programs:
+    """Compiled programs that are freed together. JAX keeps a function's for as long as the function lives."""
+
+    def __init__(self) -> None:
+        self.functions: dict[object, Callable[..., Any]] = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """In this thread, `jit` compiles into them."""
+        token = _IN_USE.set(self)
+        try:
+            yield
+        finally:
+            _IN_USE.reset(token)
+
+
+_IN_USE: ContextVar[Programs | None] = ContextVar("programs", default=None)
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` for what makes lists, so that a server can free each model's `Programs` with it."""
+    for_the_process = jax.jit(function, **options)
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if (programs := _IN_USE.get()) is None:
+            return for_the_process(*arguments, **keywords)
+        if call not in programs.functions:
+            twin = wraps(function)(lambda *arguments, **keywords: function(*arguments, **keywords))
+            programs.functions[call] = jax.jit(twin, **options)
+        return programs.functions[call](*arguments, **keywords)
+
+    return call
 
 
 def options_for_few_runs(arrays: Any) -> dict[str, Any] | None:
@@ -39,10 +62,8 @@ def options_for_few_runs(arrays: Any) -> dict[str, Any] | None:
 
 
 def jit_for_few_runs(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` with `options_for_few_runs`. It cannot be called inside another `jit`."""
-    quickly, fully = (
-        jax.jit(function, compiler_options=given, **options) for given in (_NO_OPTIMISING, None)
-    )
+    """`jit` with `options_for_few_runs`. It cannot be called inside another `jit`."""
+    quickly, fully = (jit(function, compiler_options=given, **options) for given in (_NO_OPTIMISING, None))
     return wraps(function)(
         lambda *arguments: (quickly if options_for_few_runs(arguments) else fully)(*arguments)
     )

@@ -164,21 +164,6 @@ class Devices:
         return leaf if self.mesh is None else jax.lax.with_sharding_constraint(leaf, self._sharding(by_rows))
 
 
-def join(address: str, process: str, processes: str) -> None:
-    """Make the devices of several processes one set, as `--join` asks. It must come before any array."""
-    if not (
-        ":" in address and process.isdecimal() and processes.isdecimal() and int(process) < int(processes)
-    ):
-        raise HgrecError("--join takes HOST:PORT, this process's number from 0, and the number of processes")
-    jax.distributed.initialize(
-        address,
-        int(processes),
-        int(process),
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=address,
-    )
-
-
 def unpadded(params: Any, shapes: Any) -> Any:
     """Without the rows that `spread_tables` added."""
     return jax.tree.map(lambda x, like: x if x.shape == like.shape else x[: like.shape[0]], params, shapes)

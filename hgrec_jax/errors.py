@@ -33,6 +33,13 @@ class OutOfRoom(HgrecError):
 class GateRefused(HgrecError):
     exit_code = 6
 
+    def __init__(self, folder: object, cause: str) -> None:
+        super().__init__(
+            f"the gate refused a new model for {folder}: {cause}; "
+            "check the log, or run once with --no-gate if the change is meant"
+        )
+        self.cause = cause
+
 
 def printable(text: str) -> str:
     """With control characters spelled out, since a terminal would obey them."""

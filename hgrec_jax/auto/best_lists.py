@@ -10,13 +10,12 @@ import jax
 
 from hgrec_jax.auto.candidates import Candidate, candidates_for
 from hgrec_jax.auto.default_split import default_split
-from hgrec_jax.auto.defaults import MANY_REPEATS, baselines_for
+from hgrec_jax.auto.defaults import MANY_REPEATS, as_sessions, baselines_for
 from hgrec_jax.auto.inspection import check_for_lists
 from hgrec_jax.auto.preparation import Preparation, prepared
 from hgrec_jax.auto.timed_blending import TimedBlending
 from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.sessions import sessions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.files import as_path
@@ -30,7 +29,7 @@ from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model
 from hgrec_jax.training.blend_config import BLEND_KEYS, resolve_blend
 from hgrec_jax.training.config import KEYS
 from hgrec_jax.training.result import Result
-from hgrec_jax.training.run import Gate, Workdir, run
+from hgrec_jax.training.run import Judge, Workdir, run
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -71,8 +70,7 @@ def auto(
     if not isinstance(log, Split):
         log = prepared(log, {}, Preparation(), None if reused is None else reused.events).log
         check_for_lists(log)
-        if (gap := Preparation.of(log.read_as).session_gap) is not None:
-            log = sessions(log, gap)
+        log = as_sessions(log, Preparation.of(log.read_as).session_gap)
         log, config = default_split(log), {"refit": "all"} | config
     return auto_since(started, {"data": log} | config, minutes, workdir, reused, restart)
 
@@ -84,7 +82,7 @@ def auto_since(
     workdir: Workdir,
     reused: ReusedModel | None,
     restart: bool,
-    gate: Gate = None,
+    gate: Judge | None = None,
 ) -> Result:
     """`auto` on a blend's config with no members. Its minutes count from `started`, by `perf_counter`."""
     if jax.process_count() > 1:
@@ -94,15 +92,21 @@ def auto_since(
             f"{key} belongs to one model, and auto chooses its own; leave it out, or name a --model"
         )
     data: Split = config["data"]
-    exclude_seen = not _wants_repeats(data) if reused is None else reused.exclude_seen
+    choice = reused
+    if reused is not None and all(isinstance(own.model, Popularity) for own in reused.members.values()):
+        logger.warning(
+            "the reused model is Popularity alone, which is no choice to keep, so this run makes one"
+        )
+        choice = None
+    exclude_seen = not _wants_repeats(data) if choice is None else choice.exclude_seen
     defaults = {"exclude_seen": exclude_seen, "baselines": baselines_for("Blend", data.log)}
     # The other members are resolved as they are tried.
     settings = resolve_blend(
         {**defaults, **data.protocol} | config | {"members": {"popularity": {"model": Popularity()}}}
     )
-    candidates = candidates_for(data.train, settings.exclude_seen) if reused is None else reused.members
+    candidates = candidates_for(data.train, settings.exclude_seen) if choice is None else choice.members
     training = partial(
-        TimedBlending, candidates=candidates, may_drop=reused is None, started=started, seconds=60 * minutes
+        TimedBlending, candidates=candidates, may_drop=choice is None, started=started, seconds=60 * minutes
     )
     return run(training, settings, config, workdir, restart, started, gate)
 

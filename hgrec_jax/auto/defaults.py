@@ -37,20 +37,22 @@ def tuned_model(name: str) -> Model | None:
     return MODELS[plain].tuned()
 
 
+def as_sessions(log: Interactions, gap: str | None, method: str | None = None) -> Interactions:
+    """The log as anonymous sessions, if an idle `gap` or the split's `method` asks for them."""
+    return sessions(log, gap) if gap is not None or method == "sessions" else log
+
+
 def config_for(
     log: Interactions,
     model: Model | None,
     folder: Path,
     *,
     method: str | None,
-    gap: str | None,
     init_from: Path | None,
     refit: bool | None,
     **split_options: Any,
 ) -> dict[str, Any]:
-    """`gap` cuts users' events into anonymous sessions at idle times longer than it. No model means auto."""
-    if gap is not None or method == "sessions":
-        log = sessions(log, gap)
+    """No model means auto."""
     if model is None:
         if init_from is not None:
             raise HgrecError("--init-from needs a --model; to repeat what auto chose before, use --reuse")

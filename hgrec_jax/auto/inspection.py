@@ -9,6 +9,7 @@ from hgrec_jax.auto.default_split import default_split
 from hgrec_jax.auto.defaults import MODELS
 from hgrec_jax.auto.preparation import Preparation
 from hgrec_jax.data.copies import are_copies
+from hgrec_jax.data.dislikes import KEEP_FLAG
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.ids import are_guests
 from hgrec_jax.data.interactions import Interactions
@@ -16,6 +17,7 @@ from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.timestamps import DAY, iso
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.protocols.splits import Split
+from hgrec_jax.reading.options import Remembered
 from hgrec_jax.reading.rows import Reading
 from hgrec_jax.training.config import resolve
 
@@ -25,10 +27,23 @@ _LARGE_SHARE = 0.2  # of all events
 
 
 def check_for_lists(log: Interactions) -> None:
-    """Stop where one user would decide everyone's lists, and say how copies and ties are taken."""
-    if (doubt := _large_user(log)) is not None:
+    """Stop where the lists may come out wrong, and say how copies and ties are taken."""
+    for doubt in _doubts(log):
         raise HgrecError(doubt)
     _ties(log)
+
+
+def _doubts(log: Interactions) -> list[str]:
+    return [doubt for doubt in (_unread_ratings(log), _large_user(log)) if doubt is not None]
+
+
+def _unread_ratings(log: Interactions) -> str | None:
+    if (column := Remembered.of(log.read_as).like_ratings) is None:
+        return None
+    return (
+        f"column {column!r} looks like ratings, of which the low ones would be dislikes; "
+        f"name it with --rating (rating=), or count all rows with {KEEP_FLAG}"
+    )
 
 
 def _large_user(log: Interactions) -> str | None:
@@ -70,7 +85,7 @@ def inspect(reading: Reading) -> dict[str, Any]:
     """Plain data. A count that does not apply is None, and so is the entry of a model that can be trained."""
     log, times = reading.log, reading.log.times
     pairs, guests = len(first_visits(log)), int(are_guests(log.user_ids).sum())
-    if (doubt := _large_user(log)) is not None:
+    for doubt in _doubts(log):
         logger.warning("%s", doubt)
     facts = {
         "columns": reading.columns,

@@ -3,13 +3,16 @@
 import errno
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import jax
 
 from hgrec_jax.cli.arguments import parser
-from hgrec_jax.compiling import keep_compiled_programs
+from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.errors import HgrecError, OutOfRoom, is_out_of_memory, printable
 from hgrec_jax.files import NO_ROOM, cannot_write
 
@@ -27,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False  # or a handler that a dependency installs prints each warning again
     keep_compiled_programs()
     try:
-        args.command(args)
+        with _terminated_as_by_ctrl_c():
+            args.command(args)
         sys.stdout.flush()
     except HgrecError as error:
         return _fail(error)
@@ -37,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(
             OutOfRoom("out of memory; lower batch_size or model.dim, or use a shorter span of the log")
         )
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print("hgrec: interrupted", file=sys.stderr)
-        return 130
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
     except OSError as error:
         if error.filename is not None:
             return _fail(
@@ -54,6 +58,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         logger.removeHandler(handler)
         logger.propagate = True
     return 0
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextmanager
+def _terminated_as_by_ctrl_c() -> Iterator[None]:
+    """A scheduler's SIGTERM then keeps the best model so far, and removes what is temporary."""
+
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _fail(error: HgrecError) -> int:

@@ -27,6 +27,7 @@ def add_reading(command: ArgumentParser) -> None:
     flag("--rating", metavar="COLUMN", help="the rating")
     flag("--quantity", metavar="COLUMN", help="the number of units, which is negative for a return")
     flag("--status", metavar="COLUMN", help="what became of a purchase, such as paid or refunded")
+    flag("--returned", metavar="COLUMN", help="a yes or a date where a purchase was taken back")
     flag("--time-format", metavar="FORMAT", help="how times are written, such as %%d/%%m/%%Y")
     add_encoding(flag)
     flag("--header-line", type=int, metavar="N", help="the header's line, from 1, or 0 for no header")
@@ -103,6 +104,28 @@ def preparation(args: Namespace) -> Preparation:
         files={name: str(file) for name, file in given(args, *SIDE_FILES).items()},
         encodings={name: own for name in SIDE_FILES if (own := getattr(args, f"{name}_encoding"))},
     )
+
+
+def add_queries(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("--each-event", action="store_true", default=None, help="every later event is a query of its own")
+    flag("--session-gap", metavar="30min", help="cut users' events into anonymous sessions at idle gaps")
+
+
+def add_set(command: ArgumentParser) -> None:
+    about = "a change to the config, such as epochs=5 or model.dim=32"
+    command.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=about)
+
+
+def add_run(command: ArgumentParser) -> None:
+    add_set(command)
+    flag = command.add_argument
+    flag(
+        "--restart", action="store_true", help="start again if the folder's unfinished run cannot be resumed"
+    )
+    flag("--json", action="store_true", help="print one JSON object in place of the table")
+    about = "be process I, from 0, of N that share a mesh; process 0 listens at HOST:PORT"
+    flag("--join", nargs=3, metavar=("HOST:PORT", "I", "N"), help=about)
 
 
 def add_seen(command: ArgumentParser, default: str) -> None:

@@ -1,6 +1,7 @@
 """What the commands that use a saved model read beside it: an item table, later events and rules."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +9,33 @@ import numpy as np
 import pandas as pd
 
 import hgrec_jax as hg
+from hgrec_jax import files
+from hgrec_jax.auto.preparation import SIDE_FILES
 from hgrec_jax.cli import flags
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading.logs import read_later
+from hgrec_jax.reading.opening import paths_of
 from hgrec_jax.reading.side_tables import read_ids, read_pairs
 from hgrec_jax.serving.conditions import parse_caps
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.serving.rules import Rules
 
 RULE_FILES = ("allow", "deny", "allow_each", "deny_each", "groups")
+_FILE_FLAGS = ("files", "events", "data", "experiment", *SIDE_FILES, *RULE_FILES)
 
 
-def source_of(files: list[str]) -> Any:
-    if files == ["demo"] and not Path("demo").is_file():
+def source_of(names: list[str]) -> Any:
+    if names == ["demo"] and not Path("demo").is_file():
         return hg.datasets.load("demo")
-    return files[0] if len(files) == 1 else files
+    return names[0] if len(names) == 1 else names
+
+
+def refuse_to_overwrite(args: Namespace, outputs: Iterable[Path]) -> None:
+    """Stop if one of them is a file that the command reads."""
+    given = [getattr(args, name, None) for name in _FILE_FLAGS]
+    names = [name for own in filter(None, given) for name in (own if isinstance(own, list) else [own])]
+    files.refuse_to_overwrite(paths_of(names) if names else [], outputs)
 
 
 def with_items(recommender: Recommender, args: Namespace) -> Recommender:
@@ -35,9 +47,9 @@ def with_items(recommender: Recommender, args: Namespace) -> Recommender:
     return recommender.with_items(args.items, id=args.item_id, decimal=args.items_decimal, encoding=encoding)
 
 
-def later_events(files: list[str], recommender: Recommender, args: Namespace) -> Interactions:
+def later_events(names: list[str], recommender: Recommender, args: Namespace) -> Interactions:
     read_as = None if args.forget_reading else recommender._events.read_as
-    return read_later(source_of(files), read_as, **flags.reading_options(args))
+    return read_later(source_of(names), read_as, **flags.reading_options(args))
 
 
 def add_rules(command: ArgumentParser) -> Any:

@@ -95,6 +95,7 @@ def _add_output(command: ArgumentParser) -> None:
 def _check_output(args: Namespace) -> None:
     if args.out is not None:
         output.check_name(args.out, spreadsheet=args.excel or bool(args.escape_formulas))
+        inputs.refuse_to_overwrite(args, [args.out])
 
 
 def _write(parts: Iterable[pd.DataFrame], args: Namespace) -> None:

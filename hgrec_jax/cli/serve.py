@@ -3,11 +3,11 @@
 import os
 from argparse import ArgumentParser, Namespace
 from functools import partial
-from typing import Any
 
 import hgrec_jax as hg
 from hgrec_jax.cli import flags, inputs
 from hgrec_jax.errors import import_extra
+from hgrec_jax.fields import Size, check_value
 from hgrec_jax.storage.saved_model import model_file
 
 
@@ -17,25 +17,30 @@ def add_serve_flags(command: ArgumentParser) -> None:
     flag("--host", default="127.0.0.1", help="any but loopback needs HGREC_TOKEN to be set, or --open")
     flag("--port", type=int, default=8000, help="0 takes any free one (default: 8000)")
     flag("--open", action="store_true", help="let anyone who can reach the address ask, with no token")
+    about = (
+        "how long an idle connection stays open, which must be longer than a load balancer's (default: 75)"
+    )
+    flag("--keep-alive", type=int, default=75, metavar="SECONDS", help=about)
     inputs.add_rules(command)
     flags.add_items(command)
     flags.add_encoding(flag)
 
 
 def serve(args: Namespace) -> None:
-    for module in ("fastapi", "uvicorn"):
+    check_value("--keep-alive", args.keep_alive, Size)
+    # JAX would claim 75% of a GPU's memory at its first array, and leave too little for the nightly run.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    for module in ("fastapi", "httptools", "uvicorn"):
         import_extra(module, "serve")
     from hgrec_jax.server import listening
     from hgrec_jax.server.service import Service
+    from hgrec_jax.server.watching import Sources
 
-    files = [model_file(args.folder), *flags.given(args, "items", *inputs.RULE_FILES).values()]
-    token = os.environ.get(listening.TOKEN_VARIABLE) or None
-    listening.serve(partial(Service, partial(_loaded, args), files), args.host, args.port, token, args.open)
-
-
-def _loaded(args: Namespace) -> Any:
-    from hgrec_jax.server.served_model import ServedModel
-
-    recommender = inputs.with_items(hg.load(args.folder), args)
-    events = recommender._events
-    return ServedModel(recommender, inputs.rules_of(args, events.user_ids, events.item_ids))
+    sources = Sources(
+        load_model=lambda: inputs.with_items(hg.load(args.folder), args),
+        model_files=[model_file(args.folder), *flags.given(args, "items").values()],
+        read_rules=lambda model: inputs.rules_of(args, model._events.user_ids, model._events.item_ids),
+        rule_files=list(flags.given(args, *inputs.RULE_FILES).values()),
+    )
+    options = {"token": listening.token_of(os.environ), "is_open": args.open, "keep_alive": args.keep_alive}
+    listening.serve(partial(Service, sources), args.host, args.port, **options)

@@ -14,6 +14,7 @@ logger = logging.getLogger("hgrec_jax")
 KEEP_FLAG = "--keep-dislikes (keep_dislikes=True)"
 EVERY_UNIT = np.inf
 _ROUNDING = 1e-9
+_MORE_THAN_A_FEW = 0.1
 
 
 def without_dislikes(log: Interactions, is_dislike: np.ndarray, units: np.ndarray) -> Interactions:
@@ -75,7 +76,7 @@ def without_lower_part(log: Interactions, bar: float | None = None) -> Interacti
         return log
     column = log.read_as["columns"]["rating"]
     if bar is None:
-        bar = _bar_of_scale(np.unique(log.ratings[~np.isnan(log.ratings)]), column)
+        bar = _bar_of_scale(log.ratings[~np.isnan(log.ratings)], column)
     if bar is None:
         return log
     if count := (log.ratings < bar).sum():
@@ -87,12 +88,13 @@ def without_lower_part(log: Interactions, bar: float | None = None) -> Interacti
     return replace(without_low_ratings(log, bar), read_as={**log.read_as, "rating_bar": bar})
 
 
-def _bar_of_scale(values: np.ndarray, column: object) -> float | None:
-    """The least rating that is no dislike, from the sorted distinct ratings. One value alone says nothing."""
+def _bar_of_scale(ratings: np.ndarray, column: object) -> float | None:
+    """The least rating that is no dislike. One value alone says nothing, and a few odd ones set no scale."""
+    values = np.unique(ratings)
     if len(values) < 2 and np.isfinite(values).all():
         return None
     least, most = values[0], values[-1]
-    if least == -most:
+    if least == -most and (most == 1 or (ratings < 0).mean() > _MORE_THAN_A_FEW):
         return 0.0
     if values.tolist() == [0, 1]:
         return 1.0
@@ -100,7 +102,7 @@ def _bar_of_scale(values: np.ndarray, column: object) -> float | None:
     are_stars = np.isin(values, np.arange(1, 11) / 2).all() and (most > 3 or values.tolist() == [1, 3])
     if are_stars or 3 <= least <= most <= 5:
         return 3.0
-    if least > 0 and most <= 10 and (most > 7 or least >= 5):
+    if least > 0 and most <= 10 and (most > 7 or least >= 5) and (ratings > 5).mean() > _MORE_THAN_A_FEW:
         return 5.0
     found = f"runs from {least:g} to {most:g}" if np.isfinite(most) else "holds words that are no ratings"
     raise HgrecError(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from hgrec_jax.data.timestamps import DAY, HOUR, SECOND
 
-_FEW_ROWS, _FEW_SHARE, _LEAST_ROWS = 3, 0.01, 20
+_FEW_ROWS, _FEW_SHARE, _LEAST_ROWS = 5, 0.003, 20
 _LEAST_GAP, _ENOUGH_AT_THE_END, _YEARS = 2 * DAY, 90 * DAY, 3 * 365 * DAY
 _TIMES_THE_USUAL_GAP = 10
 

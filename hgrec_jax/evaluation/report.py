@@ -72,6 +72,14 @@ def headline(metrics: Sequence[str]) -> str:
     return next((metric for metric in metrics if metric.startswith("ndcg@")), metrics[0])
 
 
+def trivial_rules(test: Evaluator) -> dict[str, Model]:
+    """Popularity, and the user's own items if lists may hold them."""
+    rules: dict[str, Model] = {"popularity": Popularity()}
+    if not test.exclude_seen:
+        rules[OWN_MOST_BOUGHT] = Repeat(fitted=False, history=max(1, int(test.held.histories.lengths.max())))
+    return rules
+
+
 def baseline_scores(
     others: Mapping[str, Model],
     train: Interactions,
@@ -79,12 +87,9 @@ def baseline_scores(
     metrics: Sequence[Metric],
     devices: Devices,
 ) -> dict[str, Scores]:
-    """Popularity, the user's own items if lists may hold them, and the `others`."""
-    models: dict[str, Model] = {"popularity": Popularity()}
-    if not test.exclude_seen:
-        models[OWN_MOST_BOUGHT] = Repeat(fitted=False, history=max(1, int(test.held.histories.lengths.max())))
+    """Of the trivial rules and the `others`."""
     scores = {}
-    for name, model in {**models, **others}.items():
+    for name, model in {**trivial_rules(test), **others}.items():
         if model.examples(train) is not None:
             raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
         scores[name] = test.scores(ModelScorer.untrained(model, train, devices), metrics)

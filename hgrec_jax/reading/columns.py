@@ -79,15 +79,16 @@ _OPTIONAL_NAMES = {
     role: [{name} for name in names.split()]
     for role, names in {
         "order": "timeframe",
-        "event": "eventtype event eventname action actiontype behaviortype behavior behaviour "
+        "event": "eventtype event eventname eventaction action actiontype behaviortype behavior behaviour "
         "interactiontype interaction activitytype activity transactiontype feedbacktype feedback reaction "
         "type",
         "rating": "rating stars overall starrating userrating reviewrating reviewscore reviewstars "
-        "bookrating movierating ratings score liked vote",
+        "bookrating movierating ratings score liked votedup vote",
         "quantity": "quantity qty units orderquantity orderqty itemquantity productquantity lineitemquantity "
         "netquantity quantityordered unitssold menge",
-        "status": "returned isreturned refunded isrefunded cancelled iscancelled canceled iscanceled "
-        "financialstatus orderstatus status",
+        "status": "financialstatus orderstatus status",
+        "returned": "returned isreturned refunded isrefunded cancelled iscancelled canceled iscanceled "
+        "returnstatus refundstatus returnedat refundedat cancelledat canceledat returndate",
     }.items()
 }
 OPTIONAL_ROLES = _OPTIONAL_NAMES.keys() - {"order"}  # what they say of one row says nothing of another

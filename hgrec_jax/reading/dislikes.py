@@ -28,6 +28,7 @@ _REMOVAL = (
     "remov(?:e|ed|al)|delet(?:e|ed|ion)|uncart|"
     "un(?:like|favou?rite|fav|save|follow|subscribe|bookmark|star)(?:r?e?d)?"
 )
+_VOID = r"\b(refunded|returned|cancell?ed|voided|reversed|chargeback|failed|declined|storniert)\b"
 _PURCHASE = "purchase|buy|bought|order|transaction|sale|sold|paid|invoice|checkout|kauf"
 # These may or may not mean that the user turned the item down.
 _DOUBTFUL = (
@@ -87,7 +88,7 @@ def dislike_types(events: TextTable, options: LogOptions, earlier_types: Iterabl
 
 def find_dislikes(events: TextTable, types: list[str]) -> Dislikes:
     """Of the rows that `events` has now. `types` are those of `dislike_types`."""
-    counted_by = [role for role in ("weight", "quantity") if role in events.columns]
+    counted_by: list[str] = [role for role in ("weight", "quantity") if role in events.columns]
     amounts = {role: _by_value(events, role, either_reading) for role in counted_by}
     units = np.abs(amounts[counted_by[-1]]) if counted_by else np.ones(events.count())
     units = np.where(units > 0, units, 1)  # a blank too
@@ -104,10 +105,11 @@ def find_dislikes(events: TextTable, types: list[str]) -> Dislikes:
         note(is_typed, f"of the type {' or '.join(map(repr, types))}")
     for role, amount in amounts.items():
         note(amount < 0, f"with a negative {events.columns[role]!r}")
-    if "status" in events.columns:
-        is_void = _void_rows(events) & ~is_dislike
-        units = np.where(is_void, 0, units)  # the row is the purchase itself, and takes back no other
-        note(is_void, f"that {events.columns['status']!r} marks as taken back")
+    for role, says_void in (("status", _is_void), ("returned", _is_yes)):
+        if role in events.columns:
+            is_void = (_by_value(events, role, says_void) == 1) & ~is_dislike
+            units = np.where(is_void, 0, units)  # the row is the purchase itself, and takes back no other
+            note(is_void, f"that {events.columns[role]!r} marks as taken back")
     return Dislikes(is_dislike, units, causes)
 
 
@@ -121,15 +123,33 @@ def _units_by_type(events: TextTable, is_dislike: np.ndarray, units: np.ndarray)
     return np.select([is_purchase | is_return, is_dislike & ~is_removal], [units, EVERY_UNIT], 0)
 
 
-def _void_rows(events: TextTable) -> np.ndarray:
-    """By a status such as "refunded", or by a yes in a column of such a name."""
-    is_flag = _is(_RETURN, str(events.columns["status"]))
+def _is_void(status: str) -> bool:
+    """As "wc-refunded" and "Cancelled by customer" are, and "partially_refunded" is not."""
+    words = re.sub("([a-z])([A-Z])", r"\1 \2", status).lower().replace("_", " ")
+    is_limited = re.search(r"\b(part\w*|not?|non)\b", words) is not None
+    return not is_limited and (_is(_RETURN, status) or re.search(_VOID, words) is not None)
 
-    def is_void(status: str) -> bool:
-        is_yes = TRUTH.get(status.lower()) or status in ("1", "1.0")
-        return _is(_RETURN, status) or bool(is_flag and is_yes)
 
-    return _by_value(events, "status", is_void) == 1
+def _is_yes(cell: str) -> bool:
+    is_a_date = re.match(r"(?!0001|1900|1970|9999)\d{1,4}[-/.]\d\d?[-/.]\d", cell) is not None
+    return TRUTH.get(cell.lower(), False) or cell in ("1", "1.0") or is_a_date or _is_void(cell)
+
+
+def spread_statuses(events: TextTable) -> None:
+    """An export of orders may give an order's status on its first line alone."""
+    keys = ["basket"] if "basket" in events.columns else ["time"]
+    keys += [role for role in ("user", "session") if role in events.columns]
+    if keys[0] not in events.columns or "status" not in events.columns:
+        return
+    order = ", ".join(f'"{key}"' for key in keys)
+    is_its_line = " AND ".join(f'events."{key}" = orders."{key}"' for key in keys)
+    events.db.execute(
+        f"""UPDATE events SET status = orders.status
+        FROM (
+            SELECT {order}, min(status) AS status FROM events GROUP BY ALL HAVING count(status) = 1
+        ) AS orders
+        WHERE events.status IS NULL AND {is_its_line}"""
+    )
 
 
 def read_ratings(events: TextTable) -> np.ndarray:

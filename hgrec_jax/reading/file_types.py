@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from itertools import compress, islice, zip_longest
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading.columns import OPTIONAL_ROLES, Asked, Column, has_time_name
 from hgrec_jax.reading.csv_layout import Layout, find_layout
 from hgrec_jax.reading.text_files import ENCODING_FIX, open_text
-from hgrec_jax.reading.text_table import TextTable
+from hgrec_jax.reading.text_table import FIRST_ROWS, TextTable, by_column
 
 
 def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTable:
@@ -52,7 +52,7 @@ def copy_text(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
         header=layout.header,
         width=layout.width,
         place_of=lambda row: f"line {layout.line_of(row)}",
-        first_row=[next(filter(None, cells), "") for cells in zip_longest(*layout.first_rows)],
+        first_cells=by_column(layout.first_rows),
         header_is_guessed=True,
         title_rows=layout.title_rows,
         unparsed=unparsed,
@@ -112,10 +112,14 @@ def copy_json(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
     layout = "format = 'array'" if is_array else "format = 'newline_delimited', ignore_errors = true"
     objects = f"read_json_objects($path, {layout}, hive_partitioning = false)"
     file = {"path": _literal(path)}
-    first_row = db.execute(f"SELECT json_keys(json), json ->> '$.*' FROM {objects} LIMIT 1", file).fetchall()
-    first_keys, first_values = next(iter(first_row), (None, None))
+    statement = f"SELECT json_keys(json), json ->> '$.*' FROM {objects} LIMIT {FIRST_ROWS}"
+    first_rows = [
+        dict(zip(keys, values, strict=False))
+        for keys, values in db.execute(statement, file).fetchall()
+        if keys
+    ]
     all_keys = db.execute(f"SELECT DISTINCT unnest(json_keys(json)) FROM {objects} ORDER BY 1", file)
-    keys = list(dict.fromkeys([*(first_keys or []), *(key for (key,) in all_keys.fetchall())]))
+    keys = list(dict.fromkeys([*next(iter(first_rows), ()), *(key for (key,) in all_keys.fetchall())]))
     if not keys:
         raise HgrecError('it holds no JSON objects; save one a line, as in {"user": "a", "item": "b"}')
     chosen = asked.chosen(keys, len(keys))
@@ -145,7 +149,7 @@ def copy_json(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> TextTa
         header=keys,
         width=len(keys),
         place_of=place_of,
-        first_row=first_values or [],
+        first_cells=by_column([row.get(key) for key in keys] for row in first_rows),
         typed_numbers=typed_numbers,
     )
 
@@ -174,13 +178,13 @@ def copy_parquet(db: duckdb.DuckDBPyConnection, path: Path, asked: Asked) -> Tex
     if folder and "time" in asked.columns and not has_time_name(table.columns):
         table = table.project(duckdb.StarExpression(), duckdb.ConstantExpression(folder[2]).alias(folder[1]))
     chosen = asked.chosen(table.columns, len(table.columns))
-    first_row: Sequence[Any] = next(iter(table.limit(1).project("COLUMNS(*)::VARCHAR").fetchall()), [])
+    first_rows = table.limit(FIRST_ROWS).project("COLUMNS(*)::VARCHAR").fetchall()
     return _copy_typed(
         db,
         table.project(", ".join(f"#{at + 1}" for at in chosen.values())),
         table.columns,
         chosen,
-        first_row,
+        first_rows,
         asked,
     )
 
@@ -190,8 +194,8 @@ def copy_arrow(db: duckdb.DuckDBPyConnection, source: pyarrow.dataset.Dataset, a
     header = source.schema.names
     chosen = asked.chosen(header, len(header))
     taken = source.to_table({role: pyarrow.dataset.field(at) for role, at in chosen.items()})
-    first_row = [column[0] for column in source.head(1).columns if len(column)]
-    return _copy_typed(db, db.from_arrow(taken), header, chosen, first_row, asked)
+    first_rows = list(zip(*(column.to_pylist() for column in source.head(FIRST_ROWS).columns), strict=True))
+    return _copy_typed(db, db.from_arrow(taken), header, chosen, first_rows, asked)
 
 
 def copy_frame(db: duckdb.DuckDBPyConnection, frame: pd.DataFrame, asked: Asked) -> TextTable:
@@ -201,7 +205,14 @@ def copy_frame(db: duckdb.DuckDBPyConnection, frame: pd.DataFrame, asked: Asked)
         raise HgrecError("the table has no rows" if asked.every_column else NO_EVENTS)
     columns = {role: frame.iloc[:, at] for role, at in chosen.items()}
     uniform = {role: _one_type(column, _may_hold_lists(role, asked)) for role, column in columns.items()}
-    table = _copy_typed(db, db.from_df(pd.DataFrame(uniform)), header, chosen, list(frame.iloc[0]), asked)
+    table = _copy_typed(
+        db,
+        db.from_df(pd.DataFrame(uniform)),
+        header,
+        chosen,
+        frame[:FIRST_ROWS].to_numpy(object).tolist(),
+        asked,
+    )
     if not asked.every_column:
         return table
     return replace(table, typed_numbers=frozenset(role for role in columns if holds_floats(columns[role])))
@@ -220,7 +231,7 @@ def _copy_typed(
     table: duckdb.DuckDBPyRelation,
     header: list[str],
     chosen: dict[str, int],
-    first_row: Sequence[Any],
+    first_rows: Sequence[Sequence[Any]],
     asked: Asked,
 ) -> TextTable:
     """`table` holds the chosen columns alone, in their order."""
@@ -245,7 +256,7 @@ def _copy_typed(
         header=header,
         width=len(header),
         place_of=lambda row: f"row {row} (from 0)",
-        first_row=first_row,
+        first_cells=by_column(first_rows),
         typed_numbers=frozenset(role for role in kinds if kinds[role] in ("float", "double", "decimal")),
     )
 

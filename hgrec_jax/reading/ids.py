@@ -16,7 +16,21 @@ AS_WRITTEN_FLAG = "as_written=True or --as-written"
 ID_ROLES = ("user", "item", "session", "basket")
 # What programs write for a missing value, in their own letter case: Nan and Null are people's names.
 PLACEHOLDERS = (
-    *("NULL", "null", "(null)", "\\N", "(not set)", "undefined", "nan", "NaN", "NaT", "<NA>"),
+    *(
+        "NULL",
+        "null",
+        "(null)",
+        "<null>",
+        "(none)",
+        "(blank)",
+        "\\N",
+        "(not set)",
+        "undefined",
+        "nan",
+        "NaN",
+        "NaT",
+        "<NA>",
+    ),
     *("#N/A", "#REF!", "#VALUE!", "#NAME?"),
 )
 _NO_ID = (*PLACEHOLDERS, "None", "nil", "N/A", "n/a", "-", "?", ".")
@@ -26,6 +40,7 @@ _SCIENTIFIC, _LONG_FLOAT = r"-?\d([.,]\d+)?[eE]\+\d+", r"-?\d{16,}\.0+"
 _WORD = r"[\w.-]*\d[\w.-]*"
 _LIST = rf"[\[{{].*[\]}}]|{_WORD}([ ,;|]+{_WORD}){{2,}}|[^ ,;|]+([,;|][^ ,;|]+){{2,}}"
 _MOST_LISTS_BY_CHANCE = 0.25
+_LEAST_GUEST_ROWS, _LEAST_OTHER_USERS, _TIMES_THE_NEXT_USER = 20, 10, 3
 
 
 def blank_placeholders(events: TextTable) -> None:
@@ -36,6 +51,19 @@ def blank_placeholders(events: TextTable) -> None:
         if role in ("user", "session", "basket"):
             update = f"UPDATE events SET {cell} = NULL WHERE regexp_full_match({cell}, ?, 'i')"
             events.db.execute(update, [_NOBODY])
+    if "user" in events.columns and _zero_is_for_guests(events):
+        events.db.execute("""UPDATE events SET "user" = NULL WHERE "user" IN ('0', '0.0')""")
+
+
+def _zero_is_for_guests(events: TextTable) -> bool:
+    """Some shops give all guests the id 0. Elsewhere it is the first user's, who does not stand out so."""
+    if (zeros := events.count(""""user" IN ('0', '0.0')""")) < _LEAST_GUEST_ROWS:
+        return False
+    others = (
+        """SELECT count(*) FROM events WHERE "user" NOT IN ('0', '0.0') GROUP BY "user" ORDER BY 1 DESC"""
+    )
+    counts = [count for (count,) in events.db.execute(f"{others} LIMIT {_LEAST_OTHER_USERS}").fetchall()]
+    return len(counts) == _LEAST_OTHER_USERS and zeros > _TIMES_THE_NEXT_USER * counts[0]
 
 
 def drop_last_row_of_totals(row_filter: RowFilter) -> None:

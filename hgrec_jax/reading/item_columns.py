@@ -23,6 +23,8 @@ _IN_BRACKETS = re.compile(r"\[.*\]|\{.*\}", re.DOTALL)
 _ELEMENT = re.compile(r""""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,:\[\]{}\s][^,\[\]{}]*)""")
 _LIKE_A_NUMBER = re.compile(r"\D{0,5}\d[\d\s.,'’]*([eE][-+]\d+)?\D{0,5}")
 _LIKE_A_DATE = re.compile(r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ,].{0,30})?")
+_LIST_OF_NUMBERS = re.compile(r"\d+( *[|,;] *\d+)+")
+_TRUTH_OR_DIGIT = TRUTH | {"1": True, "1.0": True, "0": False, "0.0": False}
 _CODE = re.compile(r"0\d+|\d{16,}")  # a number would lose its zeros, or its last digits
 
 
@@ -61,9 +63,13 @@ def _is_most(flags: np.ndarray, weights: np.ndarray) -> bool:
 def _as_truth(texts: np.ndarray, given: np.ndarray) -> ItemColumn | None:
     words = {text.lower() for text in texts[given]}
     # One letter alone may as well be a size or a sex.
-    if not words or not words <= TRUTH.keys() or (len(words) == 1 and len(min(words)) == 1):
+    if (
+        words.isdisjoint(TRUTH)
+        or not words <= _TRUTH_OR_DIGIT.keys()
+        or (len(words) == 1 and len(min(words)) == 1)
+    ):
         return None
-    numbers = np.array([TRUTH.get(text.lower(), np.nan) for text in texts], float)
+    numbers = np.array([_TRUTH_OR_DIGIT.get(text.lower(), np.nan) for text in texts], float)
     plain = np.select([numbers == 1, numbers == 0], ["true", "false"], "").astype(object)
     return ItemColumn("truth", texts, plain, numbers)
 
@@ -74,7 +80,7 @@ def _as_dates(texts: np.ndarray, weights: np.ndarray) -> ItemColumn | None:
         return None
     with connect() as db, suppress(HgrecError):
         db.from_df(pd.DataFrame({"time": texts})).create("events")
-        table = TextTable(db=db, columns={}, header=None, width=1, place_of=str, first_row=[])
+        table = TextTable(db=db, columns={}, header=None, width=1, place_of=str, first_cells=[])
         numbers = np.ma.filled(from_dates(table)[0].astype(float), np.nan)
         if _is_most(is_date := ~np.isnan(numbers), weights):
             plain = np.where(weights > 0, texts, "")
@@ -98,14 +104,19 @@ def _as_numbers(
     if not _is_most(is_number, weights) or len(units) > 1:  # dollars cannot be compared with euros
         return None
 
+    if any(map(_LIST_OF_NUMBERS.fullmatch, texts[~is_number])):
+        return _split(texts, [re.split("[|,;]", text) for text in texts])
+
     has_points, has_commas = (is_number & np.isnan(comma)).any(), (is_number & np.isnan(point)).any()
     if has_points != has_commas:
-        decimal = "." if has_points else ","
+        shown: Decimal = "." if has_points else ","
+        decimal = shown if decimal in (None, shown) else None  # cells that contradict it leave the doubt
     if (doubtful := np.abs(point - comma) > 0).any() and decimal is None:
         at = doubtful.argmax()
         raise HgrecError(
             f"in column {name!r}, {texts[at]!r} may be {point[at]:g} or {comma[at]:g}; say which mark comes "
-            "before the decimals with --items-decimal . or --items-decimal , (decimal=)"
+            "before the decimals with --items-decimal . or --items-decimal , (decimal=), "
+            "and write all cells so"
         )
     first, second = (comma, point) if decimal == "," else (point, comma)
     numbers = np.asarray(np.where(np.isnan(first), second, first))
@@ -117,13 +128,18 @@ def _as_numbers(
 
 def _as_several(texts: np.ndarray) -> ItemColumn | None:
     filled = texts[texts != ""]
-    has_lists = 2 * sum(bool(_IN_BRACKETS.fullmatch(text)) for text in filled) > len(filled)
-    if has_lists:
+    lists = [text for text in filled if _IN_BRACKETS.fullmatch(text)]
+    # A title may be in brackets, but hardly in quotes too.
+    if 2 * len(lists) > len(filled) or any(text[1] in "'\"" for text in lists):
         values = [_elements(text) if _IN_BRACKETS.fullmatch(text) else [text] for text in texts]
     elif (separator := _separator(filled)) is not None:
         values = [text.split(separator) for text in texts]
     else:
         return None
+    return _split(texts, values)
+
+
+def _split(texts: np.ndarray, values: list[list[str]]) -> ItemColumn:
     plain = [BETWEEN_VALUES.join(filter(None, map(str.strip, own))) for own in values]
     return ItemColumn.of("several", texts, np.array(plain, object))
 
@@ -141,12 +157,14 @@ def _elements(text: str) -> list[str]:
 
 
 def _separator(texts: np.ndarray) -> str | None:
-    """In "Acme, Inc." a comma parts nothing. Where it does, what follows one also starts some cell."""
+    """In "Acme, Inc." a comma parts nothing. Where it does, a part also stands alone or in another place."""
     if any(BETWEEN_VALUES in text for text in texts):
         return BETWEEN_VALUES
     for separator in SEPARATORS:
         cells = [[part.strip() for part in text.split(separator)] for text in texts]
         later = {part for parts in cells for part in parts[1:]}
-        if not later.isdisjoint(parts[0] for parts in cells):
+        first = {parts[0] for parts in cells if len(parts) > 1}
+        alone = {parts[0] for parts in cells if len(parts) == 1}
+        if later & (first | alone) or first & alone:
             return separator
     return None

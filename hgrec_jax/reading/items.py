@@ -25,6 +25,7 @@ logger = logging.getLogger("hgrec_jax")
 
 _ID_FLAG = "id= or --item-id"
 _ROW_NUMBERS = re.compile(r"(Unnamed: \d+)?")  # the name of the column that a data frame writes its index to
+_MOST_CATEGORY_NUMBERS = 8
 _VECTOR = r"\[\s*[-+]?\.?\d[-+\d.eE\s,]*\]"
 
 
@@ -177,7 +178,7 @@ def _column(table: TextTable, role: str, decimal: Decimal | None) -> ItemColumn:
 def _vectors(table: TextTable, role: str) -> np.ndarray | None:
     """None unless the cells are lists of numbers."""
     cell = f'"{role}"'
-    if table.count(f"{cell} IS NOT NULL") == 0 or table.first(f"NOT starts_with({cell}, '[')") is not None:
+    if table.count(f"{cell} IS NOT NULL") == 0 or table.first(f"{cell} NOT LIKE '[%]'") is not None:
         return None
     # NumPy writes a vector with no commas.
     numbers = f"TRY_CAST(regexp_split_to_array(trim({cell}, '[] '), '[\\s,]+') AS FLOAT[])"
@@ -188,7 +189,7 @@ def _vectors(table: TextTable, role: str) -> np.ndarray | None:
     rows = table.column("rowid")[~np.ma.getmaskarray(lists)]
     lengths = np.array([len(vector) * np.isfinite(vector).all() for vector in vectors])
     if table.first(f"NOT regexp_full_match({cell}, ?)", r"\[[\d\s,]*\]") is None and (
-        len({*map(len, vectors)}) > 1 or lengths.max() == 1
+        len({*map(len, vectors)}) > 1 or lengths.max() <= _MOST_CATEGORY_NUMBERS
     ):
         return None  # lists of category numbers
     for row in rows[(lengths != lengths.max()) | (lengths == 0)]:

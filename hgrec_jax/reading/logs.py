@@ -15,7 +15,7 @@ from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.files import as_path
 from hgrec_jax.reading.columns import Asked, Column
-from hgrec_jax.reading.doubts import warn_about_unused_times
+from hgrec_jax.reading.doubts import column_like_ratings, warn_about_unused_times
 from hgrec_jax.reading.opening import Table, opened
 from hgrec_jax.reading.options import ROLES, LogOptions, Remembered
 from hgrec_jax.reading.pickles import load_matrix
@@ -43,6 +43,7 @@ def read_interactions(
     weight: Column | None = None,
     quantity: Column | None = None,
     status: Column | None = None,
+    returned: Column | None = None,
     time_format: str | None = None,
     keep_events: Iterable[str] | None = None,
     event_weights: Mapping[str, float] | None = None,
@@ -66,7 +67,8 @@ def read_interactions(
         order: a column of numbers that breaks ties in time, in place of row order.
         event, rating: the columns that the filters read.
         weight, event_weights: a column of weights, and a weight for each event type. They multiply.
-        quantity, status: a column that is negative for a return, and one that says "refunded" or the like.
+        quantity: a column that is negative for a return.
+        status, returned: one that says "refunded" or the like, and one with a yes or a date for a return.
         time_format: a strptime format, for dates that are ambiguous or unusual. No offset means UTC.
         keep_events, min_rating: keep only rows of these event types, and with at least this rating.
         dislike_events: the event types that are dislikes. By default they are known by name, as "refund" is.
@@ -113,7 +115,14 @@ def read_log(source: Any, earlier: Remembered | None = None, **told: Any) -> Rea
         reading, day_first = read_rows(row_filter, _applicable(events, options, given), earlier)
         row_filter.warn()
         warn_about_unused_times(events, reading.log)
-    settled = Remembered(options=options, columns=columns, day_first=day_first, event_types=[*event_types])
+        like_ratings = None if options.keep_dislikes else column_like_ratings(events)
+    settled = Remembered(
+        options=options,
+        columns=columns,
+        day_first=day_first,
+        event_types=[*event_types],
+        like_ratings=like_ratings,
+    )
     return replace(
         reading,
         log=replace(reading.log, read_as=settled.plain()),

@@ -91,7 +91,9 @@ def naming(source: object, encoding: str | None = None) -> Iterator[None]:
         duckdb.Error,
         pa.ArrowException,
     ) as error:
-        if isinstance(error.__cause__, KeyboardInterrupt) or isinstance(error, duckdb.InterruptException):
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        if isinstance(error, duckdb.InterruptException):
             raise KeyboardInterrupt from error
         if getattr(error, "errno", None) in NO_ROOM:
             raise cannot_write(tempfile.gettempdir(), cast(OSError, error)) from error

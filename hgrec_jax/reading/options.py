@@ -12,7 +12,7 @@ from hgrec_jax.reading.columns import Column
 
 ROLES = (
     *("user", "item", "time", "clock", "session", "basket", "order"),
-    *("event", "rating", "weight", "quantity", "status"),
+    *("event", "rating", "weight", "quantity", "status", "returned"),
 )
 _Rating = Annotated[float, Field(allow_inf_nan=False), "a number"]
 
@@ -77,6 +77,7 @@ class Remembered:
         day_first: whether a date such as 03/04/2026 starts with the day.
         event_types: the commonest values of the event column.
         rating_bar: the least rating that is no dislike, where the ratings' scale set it.
+        like_ratings: a column that is not used, and may hold ratings.
     """
 
     options: LogOptions = LogOptions()
@@ -84,6 +85,7 @@ class Remembered:
     day_first: bool | None = None
     event_types: Sequence[str] = ()
     rating_bar: float | None = None
+    like_ratings: Column | None = None
 
     @classmethod
     def of(cls, read_as: Mapping[str, Any] | None) -> "Remembered":

@@ -14,7 +14,7 @@ from hgrec_jax.data.interactions import NO_EVENTS, Interactions, from_columns, r
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading import doubts, ids
 from hgrec_jax.reading.columns import Column
-from hgrec_jax.reading.dislikes import Dislikes, dislike_types, find_dislikes, read_ratings
+from hgrec_jax.reading.dislikes import Dislikes, dislike_types, find_dislikes, read_ratings, spread_statuses
 from hgrec_jax.reading.options import LogOptions, Remembered
 from hgrec_jax.reading.row_filter import RowFilter
 from hgrec_jax.reading.text_table import TextTable, as_number
@@ -76,6 +76,7 @@ def read_rows(row_filter: RowFilter, options: LogOptions, earlier: Remembered) -
         return reading, day_first
     if "rating" in events.columns:
         reading = replace(reading, log=replace(log, ratings=read_ratings(events)[rows]))
+    spread_statuses(events)
     reading = _without_dislikes(reading, find_dislikes(events, types), rows)
     if options.min_rating is not None:
         reading = reading.filtered("rating", without_low_ratings(reading.log, options.min_rating))

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 import numpy as np
 import pandas as pd
 
+from hgrec_jax.data.ids import NONE, find_in_either_spelling
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.reading.columns import Asked, position_of
 from hgrec_jax.reading.opening import Table, opened, paths_of
@@ -29,7 +30,7 @@ def read_pairs(
     with _opened(source, encoding, first_ids, user=0, item=1) as table:
         header = table.header or []
         positions = [position_of(name, header) for name in names]
-        is_wide = any(str(cell) for cell in [*header[2:], *table.first_row[2:]])
+        is_wide = any([*header[2:], *table.first_cells[2:]])
         if is_wide and None in positions:
             logger.warning("a table has more than two columns; the first two are read as %s and %s", *names)
         # Two columns of users go by position, since their order is the direction of each pair.
@@ -48,7 +49,18 @@ def read_ids(source: Table, known_ids: np.ndarray, encoding: str | None = None) 
         if position is None or position_of("user", table.header or []) is not None:
             raise HgrecError("it has several columns; give one id a line, or use --allow-each or --deny-each")
     with _opened(source, encoding, known_ids, item=position) as table:
-        return _rows(table, ("item",), known_ids)[:, 0]
+        ids = _rows(table, ("item",), known_ids)[:, 0]
+        if (find_in_either_spelling(known_ids, ids) == NONE).all():
+            _refuse_another_column(table, known_ids)
+        return ids
+
+
+def _refuse_another_column(table: TextTable, known_ids: np.ndarray) -> None:
+    for name, cells in zip(table.header or [], table.first_cells, strict=False):
+        if cells and (find_in_either_spelling(known_ids, np.array(cells, object)) != NONE).mean() > 0.5:
+            raise HgrecError(
+                f"its column {table.columns['item']!r} has no known item, and {name!r} has; give only that"
+            )
 
 
 def skip_blank_rows(table: TextTable, roles: Sequence[str], names: Sequence[str]) -> None:

@@ -3,15 +3,19 @@
 Its columns are named by role ("user", "item", ...), so no text of the caller's is ever part of a statement.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import duckdb
 import numpy as np
 import pandas as pd
 
+from hgrec_jax.data.ids import id_text
 from hgrec_jax.reading.columns import Column
+
+FIRST_ROWS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +25,7 @@ class TextTable:
     Attributes:
         columns: for each role, the name or position of its column in the source.
         header, width: the source's column names, if it has any, and their number.
-        first_row: an early value of each of the source's columns.
+        first_cells: for each of the source's columns, what its first rows hold, as text and with no blanks.
         title_rows: how many rows above the table were skipped.
         place_of: a row's place in the source, from its `rowid`.
         typed_numbers: the roles whose source holds numbers as such, so that a point marks their decimals.
@@ -33,7 +37,7 @@ class TextTable:
     header: Sequence[str] | None
     width: int
     place_of: Callable[[int], str]
-    first_row: Sequence[Any]
+    first_cells: Sequence[Sequence[str]]
     header_is_guessed: bool = False
     title_rows: int = 0
     typed_numbers: frozenset[str] = frozenset()
@@ -70,6 +74,12 @@ class TextTable:
 
     def _value(self, statement: str, parameters: Sequence[object]) -> Any:
         return self.db.execute(statement, parameters).fetchall()[0][0]
+
+
+def by_column(rows: Iterable[Sequence[Any]]) -> list[list[str]]:
+    """The `first_cells` of these rows."""
+    columns = ([id_text(cell) for cell in cells if cell is not None] for cells in zip_longest(*rows))
+    return [[text for text in texts if text not in ("", "nan")] for texts in columns]
 
 
 def as_number(role: str) -> str:

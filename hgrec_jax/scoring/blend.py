@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.batching.queries import padded
+from hgrec_jax.compiling import jit
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
@@ -127,12 +128,12 @@ class BlendScorer(Scorer):
 TrainedScorer = ModelScorer | BlendScorer
 
 
-@jax.jit
+@jit
 def _top(scores: jax.Array, excluded: jax.Array) -> tuple[jax.Array, jax.Array]:
     return top_k(masked(scores, excluded), min(DEPTH, scores.shape[1]))
 
 
-@jax.jit
+@jit
 def _candidates(
     scores: list[jax.Array],
     tops: list[tuple[jax.Array, jax.Array]],
@@ -200,7 +201,7 @@ def ranker_scores(ranker: Ranker, inputs: jax.Array) -> jax.Array:
     return x @ ranker["linear"] + jax.nn.relu(x @ ranker["hidden"] + ranker["bias"]) @ ranker["output"]
 
 
-@jax.jit
+@jit
 def _scores(
     ranker: Ranker, popularity: jax.Array, cold: jax.Array, scores: list[jax.Array], *more: Any
 ) -> Any:

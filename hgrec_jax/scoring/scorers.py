@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.batching.queries import Queries, padded
-from hgrec_jax.compiling import jit_for_few_runs
+from hgrec_jax.compiling import jit, jit_for_few_runs
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices, sizes
 from hgrec_jax.graphs.product import scratch_rows
-from hgrec_jax.layers.arrays import lookup, scores_of_items
+from hgrec_jax.layers.arrays import lookup, scores_of_items, unit_length
 from hgrec_jax.models.contract import CACHE, Graphs, Model
 from hgrec_jax.models.priors import PRIOR, with_prior
 
@@ -99,7 +99,7 @@ class Scorer:
         return self.n_items
 
 
-_columns = jax.jit(scores_of_items)
+_columns = jit(scores_of_items)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,11 +108,20 @@ class ItemCosine(Scorer):
 
     vectors: jax.Array
 
+    @classmethod
+    def of(cls, scorer: "ModelScorer") -> "ItemCosine":
+        return cls(
+            vectors=_unit_length(scorer.item_vectors), popularity=scorer.popularity, devices=scorer.devices
+        )
+
     def scores(self, histories: Histories, length: int) -> jax.Array:
         return _cosines(self.vectors, self.popularity, padded(histories, 1).history)
 
 
-@jax.jit
+_unit_length = jit(jax.default_matmul_precision("float32")(unit_length))
+
+
+@jit
 @jax.default_matmul_precision("float32")
 def _cosines(vectors: jax.Array, popularity: jax.Array, items: jax.Array) -> jax.Array:
     return jnp.where(items == NONE, popularity, vectors[items[:, 0]] @ vectors.T)
@@ -230,8 +239,14 @@ class PopularFiller(Scorer):
         return self.n_items + self.model.scratch
 
     def scores(self, histories: Histories, length: int) -> jax.Array:
-        no_evidence = self.model.scores(histories, length) == self.model.model.no_evidence
-        return jnp.where(no_evidence, self.popularity, -jnp.inf)
+        return _where_equal(
+            self.model.scores(histories, length), self.model.model.no_evidence, self.popularity
+        )
+
+
+@jit
+def _where_equal(scores: jax.Array, value: float, popularity: jax.Array) -> jax.Array:
+    return jnp.where(scores == value, popularity, -jnp.inf)
 
 
 def _history_length(model: Model, train: Interactions) -> int:
@@ -251,7 +266,7 @@ def _apply(model: Model, devices: Devices, method: str, params: Any, *arguments:
     return devices.whole(model.apply(params, *arguments, method=method))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(jit, static_argnums=(0, 1))
 @jax.default_matmul_precision("float32")
 def _score(
     model: Model,

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hgrec_jax.compiling import jit
 from hgrec_jax.data.ids import NONE
 
 _BLOCK = 64
 
 
-@partial(jax.jit, static_argnames=("n_items", "k"))
+@partial(jit, static_argnames=("n_items", "k"))
 def masked_top_k(
     scores: jax.Array,
     excluded: jax.Array,
@@ -49,7 +50,7 @@ def masked_top_k(
     return jnp.where(negated < jnp.inf, items, NONE), -negated
 
 
-@partial(jax.jit, static_argnames="n_items")
+@partial(jit, static_argnames="n_items")
 def target_ranks(
     scores: jax.Array,
     excluded: jax.Array,

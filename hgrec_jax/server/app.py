@@ -4,7 +4,9 @@ import asyncio
 import json
 import queue
 import secrets
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request
@@ -56,7 +58,7 @@ def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) 
     of_lists: dict[str, Any] = {
         "response_model": schemas.Listed,
         "responses": {code: {"model": schemas.Refusal} for code in (400, 401, 403, 413, 422, 503)},
-        "dependencies": [] if token is None else [Depends(has_token)],
+        "dependencies": [*([] if token is None else [Depends(has_token)]), Depends(_refuse_unused)],
     }
 
     @app.get("/recommend", **of_lists)
@@ -71,10 +73,15 @@ def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) 
     async def similar_items(asked: Annotated[schemas.ForItem, Query()]) -> _Json:
         return await listed(asked)
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> schemas.Health:
-        model = service.model
-        return schemas.Health(status="ok", model=model.name, loaded=model.loaded, stale=service.stale)
+        model = service.watcher.model.warm
+        return schemas.Health(status="ok", model=model.name, loaded=model.loaded, stale=service.watcher.stale)
+
+    @app.exception_handler(HTTPException)
+    async def refused(_: Request, error: HTTPException) -> _Json:
+        return _Json({"detail": error.detail}, error.status_code, error.headers)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> _Json:
@@ -82,6 +89,29 @@ def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) 
         return _Json({"detail": "; ".join(causes)[:1000]}, 422)
 
     return _guarded(app, hosts)
+
+
+async def _refuse_unused(request: Request) -> None:
+    """What the framework would drop without a word: a key that comes twice, and one in the wrong place."""
+    if request.method == "POST":
+        for name in request.query_params:
+            raise HTTPException(
+                422, f"{name[:60]!r} is in the address, which POST does not read; put it in the body"
+            )
+        with suppress(ValueError, RecursionError):  # the framework has its own answer to those
+            json.loads(await request.body(), object_pairs_hook=_refuse_repeats)
+    elif await request.body():
+        raise HTTPException(
+            422, "GET does not read a body; put its keys in the address, or use POST /recommend"
+        )
+    else:
+        _refuse_repeats([pair for pair in request.query_params.multi_items() if pair[0] not in schemas.LISTS])
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise HTTPException(422, f"{name[:60]!r} is given {count} times; give it once")
 
 
 def _guarded(app: ASGIApp, hosts: frozenset[str] | None) -> ASGIApp:

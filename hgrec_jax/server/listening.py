@@ -1,13 +1,16 @@
 """Where the server listens, and who may ask it."""
 
+import asyncio
 import ipaddress
 import logging
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.server.app import make_app
@@ -15,9 +18,60 @@ from hgrec_jax.server.service import Service
 
 TOKEN_VARIABLE = "HGREC_TOKEN"
 _MOST_CONNECTIONS = 1000
+_SECONDS_FOR_A_REQUEST = 10
 
 
-def serve(start: Callable[[], Service], host: str, port: int, token: str | None, is_open: bool) -> None:
+class _Impatient(HttpToolsProtocol):
+    """It closes a connection that takes too long to send a request, or to read its answers."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._start_the_clock()
+
+    def data_received(self, data: bytes) -> None:
+        self._start_the_clock()
+        super().data_received(data)
+
+    def on_message_complete(self) -> None:
+        self._stop_the_clock()
+        super().on_message_complete()
+
+    def on_message_begin(self) -> None:
+        self._start_the_clock()
+        super().on_message_begin()
+
+    def pause_writing(self) -> None:
+        self._start_the_clock()
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self._stop_the_clock()
+        super().resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_the_clock()
+        super().connection_lost(exc)
+
+    def _start_the_clock(self) -> None:
+        if self._deadline is None:
+            self._deadline = self.loop.call_later(_SECONDS_FOR_A_REQUEST, self.transport.abort)
+
+    def _stop_the_clock(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+            self._deadline = None
+
+
+def token_of(environment: Mapping[str, str]) -> str | None:
+    """Without the line break that a secret's file ends in, which no header can hold."""
+    return environment.get(TOKEN_VARIABLE, "").strip() or None
+
+
+def serve(
+    start: Callable[[], Service], host: str, port: int, *, token: str | None, is_open: bool, keep_alive: int
+) -> None:
     """Until the process is stopped. No connection is accepted before `start` has warmed the model."""
     if not _is_loopback(host) and token is None and not is_open:
         raise HgrecError(
@@ -32,14 +86,19 @@ def serve(start: Callable[[], Service], host: str, port: int, token: str | None,
             log_config=None,
             access_log=False,
             lifespan="off",
+            http=_Impatient,
             ws="none",
+            timeout_keep_alive=keep_alive,
             server_header=False,
             limit_concurrency=_MOST_CONNECTIONS,
             timeout_graceful_shutdown=10,
         )
         listener.listen(config.backlog)
         name = f"[{host}]" if ":" in host else host
-        print(f"Serving {service.model.name} at http://{name}:{listener.getsockname()[1]}", file=sys.stderr)
+        print(
+            f"Serving {service.watcher.model.warm.name} at http://{name}:{listener.getsockname()[1]}",
+            file=sys.stderr,
+        )
         with service.running(), _without_routine_warnings():
             uvicorn.Server(config).run([listener])
 

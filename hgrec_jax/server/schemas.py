@@ -9,6 +9,8 @@ from hgrec_jax.scoring.lists import USUAL_K
 MOST_BODY_BYTES, MOST_WAITING = 2**20, 256
 _MOST_HISTORY, _MOST_LISTED, _MOST_RULES = 1000, 10_000, 20
 
+LISTS = ("allow", "deny", "where", "most_per", "columns")  # the keys that an address may repeat
+
 _Text = Annotated[str, Field(max_length=1000)]
 _Id = Annotated[
     _Text,
@@ -22,7 +24,9 @@ class _ForAList(BaseModel):
     k: int = Field(10, ge=1, le=USUAL_K, description="The length of the list.")
     allow: list[_Id] | None = Field(None, max_length=_MOST_LISTED, description="Only these items.")
     deny: list[_Id] = Field([], max_length=_MOST_LISTED, description="None of these items.")
-    group: _Id | None = Field(None, description="Whose allow and deny lists apply, such as a store's.")
+    group: _Id | None = Field(
+        None, min_length=1, description="Whose allow and deny lists apply, such as a store's."
+    )
     where: list[_Text] = Field([], max_length=_MOST_RULES, description="Such as brand=Acme or price<=20.")
     most_per: list[_Text] = Field([], max_length=_MOST_RULES, description="Such as category=2.")
     columns: list[_Text] = Field([], max_length=_MOST_RULES, description="Columns of the item table to add.")

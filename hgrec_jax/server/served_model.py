@@ -1,33 +1,48 @@
 """One loaded model with the shop's lists, which turns requests into items."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
+from hgrec_jax.compiling import Programs
 from hgrec_jax.data.ids import find_ids
 from hgrec_jax.server.schemas import ForHistory, ForItem, ForUser
 from hgrec_jax.serving.answers import Lists, Request
 from hgrec_jax.serving.conditions import parse_caps
 from hgrec_jax.serving.item_tables import check_columns, labelled_columns
 from hgrec_jax.serving.recommender import Recommender
+from hgrec_jax.serving.requests import refuse_joined_ids
 from hgrec_jax.serving.rules import NO_KEY, Rules
 
 Asked = ForUser | ForHistory | ForItem
 
 
-class ServedModel:
-    """It is warm once it has been made. The shop's `rules` hold for every request, beside its own."""
+class WarmModel:
+    """A recommender that has compiled all that a request can need. Its programs are freed with it."""
 
-    def __init__(self, recommender: Recommender, rules: Rules) -> None:
-        self._recommender, self._events = recommender, recommender._events
-        self._rules = recommender._bound(rules)
-        recommender.warm_up()
-        self.name, self.loaded = recommender._scorer.name, datetime.now(UTC).isoformat(timespec="seconds")
+    def __init__(self, load: Callable[[], Recommender]) -> None:
+        self.programs = Programs()
+        with self.programs.in_use():
+            self.recommender = load()
+            self.recommender.warm_up()
+        self.name = self.recommender._scorer.name
+        self.loaded = datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class ServedModel:
+    """Each of the shop's `rules` holds for every request, beside the request's own."""
+
+    def __init__(self, warm: WarmModel, rules: Sequence[Rules]) -> None:
+        self.warm, self.rules = warm, rules
+        self._events = warm.recommender._events
+        self._bound_rules = [warm.recommender._bound(own) for own in rules]
 
     def request(self, asked: Asked) -> Request:
-        recommender, user = self._recommender, getattr(asked, "user", None)
+        recommender, user = self.warm.recommender, getattr(asked, "user", None)
+        self._refuse_joined_ids(asked)
         if isinstance(asked, ForItem):
             request = recommender._for_items([asked.item])
         else:
@@ -42,7 +57,15 @@ class ServedModel:
         )
         keys = np.array([NO_KEY if user is None else user], object)
         request = recommender._bound(own).applied(replace(request, k=asked.k), keys)
-        return self._rules.applied(request, keys, asked.group)
+        for rules in self._bound_rules:
+            request = rules.applied(request, keys, asked.group)
+        return request
+
+    def _refuse_joined_ids(self, asked: Asked) -> None:
+        for name in ("user", "item", "history"):
+            if given := getattr(asked, name, None):
+                known = self._events.user_ids if name == "user" else self._events.item_ids
+                refuse_joined_ids(np.array(given, object).reshape(-1), known, name)
 
     def items(self, asked: Asked, request: Request, best: Lists) -> list[dict[str, Any]]:
         columns = request.answer(best).columns(self._events.item_ids)

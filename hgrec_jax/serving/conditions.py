@@ -1,5 +1,6 @@
 """Rules by the columns of the item table: conditions, and caps for each category."""
 
+import difflib
 import operator
 import re
 import unicodedata
@@ -13,10 +14,10 @@ import pandas as pd
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix
 from hgrec_jax.data.item_table import BETWEEN_VALUES, ItemColumn
-from hgrec_jax.data.timestamps import microseconds
+from hgrec_jax.data.timestamps import DAY, microseconds
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Size, check_value
-from hgrec_jax.reading.item_columns import SEPARATORS, date_text, is_code, number_text
+from hgrec_jax.reading.item_columns import SEPARATORS, is_code, number_text
 from hgrec_jax.reading.written_numbers import TRUTH, readings
 from hgrec_jax.scoring.lists import Mask
 from hgrec_jax.serving.item_tables import check_columns
@@ -24,7 +25,9 @@ from hgrec_jax.serving.requests import as_list
 from hgrec_jax.storage.known_events import KnownEvents
 
 _ORDERS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
-_ANY_SEPARATOR = re.compile(f"[{BETWEEN_VALUES}{''.join(SEPARATORS)}/>]")
+_SIGNS = {"==": "=", "!==": "!=", "<>": "!=", "=<": "<=", "=>": ">="}
+_SEPARATOR = re.compile(f"[{BETWEEN_VALUES}{''.join(SEPARATORS)}]")
+_MOST_VALUES_TO_SUGGEST, _AS_CLOSE_AS_A_SLIP = 1000, 0.85
 
 
 class Cap(NamedTuple):
@@ -78,11 +81,11 @@ class _Index:
         found = [{_folded(value) for value in values_of(cell)} - {""} for cell in distinct]
         numbers, values = pd.factorize(np.array([value for own in found for value in own], object))
         owners = np.repeat(np.arange(len(found)), [len(own) for own in found])
-        self._values = pd.Index(values, dtype=object)
+        self.values = pd.Index(values, dtype=object)
         self.by_item = binary_matrix(owners, numbers, (len(found), len(values)))[places]
 
     def items_with(self, value: str) -> np.ndarray:
-        return self.by_item @ np.asarray(self._values == _folded(value))
+        return self.by_item @ np.asarray(self.values == _folded(value))
 
 
 class _Values:
@@ -95,28 +98,41 @@ class _Values:
 
     def meet(self, sign: str, text: str) -> np.ndarray:
         """A flag for each item. Nothing is known of one with no row, so it is only ever blank."""
-        if sign in _ORDERS:
-            return _ORDERS[sign](self._column.numbers, self._bound(sign, text))
-        if text == "":
+        if text == "" and sign not in _ORDERS:
             return (self._column.plain == "") == (sign == "=")
-        if self._column.kind not in ("text", "several"):
+        if sign in _ORDERS:
+            return _ORDERS[sign](self._numbers_beside(text), self._bound(sign, text))
+        if self._column.kind == "dates":
+            has_value = self._numbers_beside(text) == self._number(text)
+        elif self._column.kind not in ("text", "several"):
             has_value = self._values.items_with(self._plain(text))
-        elif sign == "=":
-            has_value = self._values.items_with(text) | self._whole_cells.items_with(text)
         else:
-            has_value = self._possible_values.items_with(text) | self._whole_cells.items_with(text)
-        if sign == "!=" and not has_value.any():
-            self._refuse_several(text)
-        return has_value if sign == "=" else ~has_value & self._has_row
+            parts = self._parts if sign == "=" else self._parts_and_levels
+            has_value = parts.items_with(text) | self._whole_cells.items_with(text)
+        if sign == "=":
+            return has_value
+        if not has_value.any():
+            self._refuse_a_slip(text)
+        return ~has_value & self._has_row
 
-    def _refuse_several(self, text: str) -> None:
-        """As one value, `genre!=Horror,War` would keep nothing out."""
-        parts = re.split(r"[,;|]", text)
-        if len(parts) > 1 and any(self._values.items_with(part).any() for part in parts):
+    def _numbers_beside(self, text: str) -> np.ndarray:
+        """A date with no time of day stands for the whole day."""
+        is_a_day = self._column.kind == "dates" and ":" not in text
+        return np.floor(self._column.numbers / DAY) * DAY if is_a_day else self._column.numbers
+
+    def _refuse_a_slip(self, text: str) -> None:
+        """A value that no item has keeps nothing out. That is right only if it was meant."""
+        lacking = f"no item has the value {text!r} in column {self._name!r}"
+        parts = re.split(r"[,;|&]| and | or ", text, flags=re.IGNORECASE)
+        if len(parts) > 1 and any("=" in part or self._values.items_with(part).any() for part in parts):
             raise HgrecError(
-                f"no item has the one value {text!r} in column {self._name!r}; "
-                f"give each value a condition of its own, as in {self._name}!={parts[0].strip()}"
+                f"{lacking}; give each value a condition of its own, as in {self._name}!={parts[0].strip()}"
             )
+        values = self._values.values
+        if len(values) <= _MOST_VALUES_TO_SUGGEST and not re.search(r"\d", text):
+            for nearest in difflib.get_close_matches(_folded(text), values, 1, _AS_CLOSE_AS_A_SLIP):
+                if not _folded(text).endswith(nearest):  # "inactive" is no slip for "active"
+                    raise HgrecError(f"{lacking}; did you mean {nearest!r}?")
 
     @cached_property
     def _values(self) -> _Index:
@@ -128,10 +144,14 @@ class _Values:
         return _Index(self._column.cells, lambda cell: [cell])
 
     @cached_property
-    def _possible_values(self) -> _Index:
-        """What must not be listed stays out even where it is not clear that a cell holds several values."""
+    def _parts(self) -> _Index:
+        """Where it is not clear that a cell holds several values, a condition still finds each."""
+        return _Index(self._column.plain, _parts)
+
+    @cached_property
+    def _parts_and_levels(self) -> _Index:
         return _Index(
-            self._column.plain, lambda cell: [*cell.split(BETWEEN_VALUES), *_ANY_SEPARATOR.split(cell)]
+            self._column.plain, lambda cell: [own for part in _parts(cell) for own in _levels(part)]
         )
 
     def _bound(self, sign: str, text: str) -> float:
@@ -150,8 +170,6 @@ class _Values:
         kind, number = self._column.kind, self._number(text)
         if kind == "truth" and number in (0, 1):
             return "true" if number else "false"
-        if kind == "dates" and not np.isnan(number):
-            return date_text(number)
         if kind == "numbers" and not np.isnan(number):
             return text if is_code(text) else number_text(number)
         # Such a column may hold codes, of which most are numbers.
@@ -177,13 +195,23 @@ class _Values:
         return HgrecError(f"column {self._name!r} holds {holds}, and {text!r} is no such value; correct it")
 
 
+def _parts(cell: str) -> list[str]:
+    return [*cell.split(BETWEEN_VALUES), *_SEPARATOR.split(cell)]
+
+
+def _levels(path: str) -> list[str]:
+    """What keeps out "Toys > Adult" keeps out all that lies below it."""
+    above = [path[: mark.start()] for mark in re.finditer("[/>]", path)]
+    return [path, *above, *re.split("[/>]", path)]
+
+
 def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
 def _parsed(condition: object) -> tuple[str, str, str]:
     match = (
-        re.fullmatch(r"(.+?)(!=|<=|>=|==?|<|>)(.*)", condition, re.DOTALL)
+        re.fullmatch(r"(.+?)(!==?|<>|<=|>=|=[=<>]?|<|>)(.*)", condition, re.DOTALL)
         if isinstance(condition, str)
         else None
     )
@@ -193,7 +221,7 @@ def _parsed(condition: object) -> tuple[str, str, str]:
     # As in SQL. Taken as part of the value, the quotes would match no item.
     if len(value) >= 2 and value[0] == value[-1] and value[0] in "'\"":
         value = value[1:-1]
-    return match[1].strip(), match[2].replace("==", "="), value
+    return match[1].strip(), _SIGNS.get(match[2], match[2]), value
 
 
 def parse_caps(texts: Iterable[str]) -> dict[str, int]:

@@ -11,7 +11,7 @@ from hgrec_jax.data.ids import NONE, find_in_either_spelling, number_ids
 from hgrec_jax.data.item_sets import binary_matrix, to_bits
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.scoring.lists import Mask
-from hgrec_jax.serving.requests import as_ids, as_list, is_list
+from hgrec_jax.serving.requests import as_ids, as_list, is_list, refuse_joined_ids
 from hgrec_jax.storage.known_events import KnownEvents
 
 logger = logging.getLogger("hgrec_jax")
@@ -33,13 +33,15 @@ class ListedItems:
     """The lists of one `kind`, which is "allow" or "deny"."""
 
     def __init__(self, kind: str, lists: ItemLists, events: KnownEvents) -> None:
-        self._kind = kind
+        self.kind = kind
         self._form, owners, ids, self._count, self.keys = _entries(kind, lists)
         if kind == "allow" and len(ids) == 0:
             raise HgrecError(
                 "the allow list lists no items, so nothing would be allowed; fill it, or leave it out"
             )
-        if kind == "allow" and (events.item_numbers(ids) == NONE).all():
+        is_unknown = events.item_numbers(ids) == NONE
+        refuse_joined_ids(ids[is_unknown], events.item_ids, kind)
+        if kind == "allow" and is_unknown.all():
             raise HgrecError(
                 f"no item to allow is known to the model: {ids[0]!r} is the first, and its items look like "
                 f"{events.item_ids[0]!r}; give the ids of the log, and nothing beside them"
@@ -55,7 +57,7 @@ class ListedItems:
         if (bits := self._for_all) is not None:
             return lambda _: bits
         numbers = self._list_numbers(keys)
-        if self._kind == "allow" and (without := numbers == NONE).any():
+        if self.kind == "allow" and (without := numbers == NONE).any():
             if without.all():
                 asked = f"for {str(keys[0])!r}" if keys[0] != "" else "for a query that is in no group"
                 raise HgrecError(
@@ -73,20 +75,20 @@ class ListedItems:
             or (self._list_numbers(keys) != NONE).any()
         ):
             return
-        doubt = f"no key of the lists to {self._kind} is a query: {self.keys[0]!r} is the first"
+        doubt = f"no key of the lists to {self.kind} is a query: {self.keys[0]!r} is the first"
         if possible is None or (find_in_either_spelling(possible, self.keys) == NONE).all():
             raise HgrecError(
                 f"{doubt}, and a query looks like {str(keys[0])!r}; "
-                f"give rows of query and item, or one list for all ({self._kind}= or --{self._kind})"
+                f"give rows of query and item, or one list for all ({self.kind}= or --{self.kind})"
             )
-        if self._kind == "deny":
+        if self.kind == "deny":
             logger.warning("%s, so they change nothing here", doubt)
 
     def _list_numbers(self, keys: np.ndarray) -> np.ndarray:
         if self.keys is None:
             if self._count != len(keys):
                 raise HgrecError(
-                    f"{self._kind}= has {self._count} lists for {len(keys)} queries; give each query one"
+                    f"{self.kind}= has {self._count} lists for {len(keys)} queries; give each query one"
                 )
             return np.arange(len(keys))
         if self._count == 0:
@@ -95,7 +97,7 @@ class ListedItems:
 
     def _excluded(self, numbers: np.ndarray) -> np.ndarray:
         listed = to_bits(self._sets[numbers])
-        return ~listed if self._kind == "allow" else listed
+        return ~listed if self.kind == "allow" else listed
 
 
 def _entries(kind: str, lists: Any) -> _Entries:

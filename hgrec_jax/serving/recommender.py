@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from os import PathLike
@@ -21,7 +21,6 @@ from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Size, check_value
 from hgrec_jax.files import as_path
-from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.models import Popularity
 from hgrec_jax.models.contract import Model, Trained
 from hgrec_jax.reading.item_columns import Decimal
@@ -204,8 +203,8 @@ class Recommender:
         """Write `folder/model.npz`, which is all that `hg.load` needs."""
         self._save(as_path(folder))
 
-    def _save(self, folder: Path, outdated: Sequence[Path] = ()) -> None:
-        write_model(folder / MODEL_FILE, self._scorer, self._events, self._exclude_seen, outdated)
+    def _save(self, folder: Path, just_before: Callable[[], None] | None = None) -> None:
+        write_model(folder / MODEL_FILE, self._scorer, self._events, self._exclude_seen, just_before)
 
     def _models_table(self, name: str, lack: str) -> Callable[..., pd.DataFrame]:
         scorer, events = (
@@ -299,11 +298,8 @@ class Recommender:
         scorer = self._scorer
         if not self._knows_similarity:
             raise HgrecError("Popularity knows nothing of which items are alike; train any other model")
-        if scorer.item_vectors is None:
-            return scorer
-        return ItemCosine(
-            vectors=unit_length(scorer.item_vectors), popularity=scorer.popularity, devices=scorer.devices
-        )
+        has_vectors = isinstance(scorer, ModelScorer) and scorer.item_vectors is not None
+        return ItemCosine.of(self._with_vectors()) if has_vectors else scorer
 
     def _with_vectors(self) -> ModelScorer:
         if not isinstance(self._scorer, ModelScorer) or self._scorer.item_vectors is None:

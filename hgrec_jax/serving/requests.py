@@ -1,15 +1,18 @@
 """From the ids and lists that a caller gives to queries."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.data.ids import NONE, id_text
+from hgrec_jax.data.ids import NONE, find_in_either_spelling, id_text
 from hgrec_jax.data.timestamps import microseconds
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.storage.known_events import KnownEvents
+
+_BETWEEN_IDS = re.compile(r"""\s*[,;|\[\]"\n]+\s*""")
 
 
 def visitor_queries(events: KnownEvents, histories: Any, times: Any = None) -> Histories:
@@ -30,6 +33,14 @@ def visitor_queries(events: KnownEvents, histories: Any, times: Any = None) -> H
         times=moments,
         weights=None if events.weights is None else np.ones(len(items), np.float32),
     ).without_unknown_items()
+
+
+def refuse_joined_ids(ids: np.ndarray, known: np.ndarray, what: str) -> None:
+    """As one unknown id, "a,b" would deny nothing. `known` is sorted."""
+    for text in filter(_BETWEEN_IDS.search, ids):
+        is_known = find_in_either_spelling(known, np.array([text, *_BETWEEN_IDS.split(text)], object)) != NONE
+        if not is_known[0] and is_known.any() and not any(map(_BETWEEN_IDS.search, known)):
+            raise HgrecError(f"{what}: {text[:60]!r} is no id, and seems to hold several; give each apart")
 
 
 def is_list(value: Any) -> bool:

@@ -72,6 +72,8 @@ class BoundRules:
         else:
             keys = queries if self._groups is None else self._groups.of(queries)
         masks = [*(lists.mask(keys) for lists in self._lists), *self._conditions]
+        if group is not None and self._groups is None:  # naming a group must not lift a user's own denials
+            masks += [lists.mask(queries) for lists in self._lists if lists.kind == "deny"]
         return replace(request.masked(masks), caps=[*request.caps, *self._caps])
 
     def _require_keys(self) -> None:

@@ -1,7 +1,8 @@
 """Nested data in one NumPy `.npz` file, with no pickle. docs/saved-format.md describes it."""
 
 import json
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from hgrec_jax.graphs.product import Matrix, prepare, to_scipy
 FORMAT_VERSION = 1
 
 
-def write_archive(path: Path, content: Mapping[str, Any], outdated: Sequence[Path] = ()) -> None:
-    """Save dicts, lists and tuples of arrays, sparse matrices and plain values."""
+def write_archive(
+    path: Path, content: Mapping[str, Any], just_before: Callable[[], None] | None = None
+) -> None:
+    """Save dicts, lists and tuples of arrays, sparse matrices and plain values. A new file is private."""
     check_replaceable(path)
     arrays: dict[str, Any] = {}
 
@@ -45,7 +48,7 @@ def write_archive(path: Path, content: Mapping[str, Any], outdated: Sequence[Pat
         )
 
     manifest = json.dumps({"format_version": FORMAT_VERSION, "content": pack(content)})
-    with replacing(path, outdated) as file:
+    with replacing(path, private=True, just_before=just_before) as file:
         np.savez(file, manifest=np.frombuffer(manifest.encode(), np.uint8), **arrays)
 
 
@@ -60,6 +63,11 @@ def check_replaceable(path: Path) -> None:
         raise cannot_write(path, error) from error
     if head and b"manifest.npy" not in head:
         raise HgrecError(f"{path} is not from a run and would be overwritten; choose another folder")
+
+
+def is_whole(path: Path) -> bool:
+    """Whether it is there and was not cut off, which would have cost a zip its last record."""
+    return zipfile.is_zipfile(path)
 
 
 def read_archive(path: Path) -> dict[str, Any]:

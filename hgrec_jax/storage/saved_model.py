@@ -1,7 +1,7 @@
 """What a saved model holds, and the checks on opening one."""
 
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Set
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -27,9 +27,15 @@ MODEL_FILE = "model.npz"
 
 
 def write_model(
-    file: Path, scorer: TrainedScorer, events: KnownEvents, exclude_seen: bool, outdated: Sequence[Path] = ()
+    file: Path,
+    scorer: TrainedScorer,
+    events: KnownEvents,
+    exclude_seen: bool,
+    just_before: Callable[[], None] | None = None,
 ) -> None:
-    write_archive(file, _stored(scorer) | {"memory": events.stored(), "exclude_seen": exclude_seen}, outdated)
+    write_archive(
+        file, _stored(scorer) | {"memory": events.stored(), "exclude_seen": exclude_seen}, just_before
+    )
 
 
 def _stored(scorer: TrainedScorer) -> dict[str, Any]:

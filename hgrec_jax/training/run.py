@@ -3,17 +3,18 @@
 import logging
 import sys
 import time
+import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from hgrec_jax.compiling import keep_compiled_programs
+from hgrec_jax.compile_cache import keep_compiled_programs
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices, warn_about_a_slow_jax
 from hgrec_jax.errors import GateRefused
@@ -41,7 +42,26 @@ from hgrec_jax.training.trainer import Diverged
 logger = logging.getLogger("hgrec_jax")
 
 Workdir = str | PathLike[str] | None
-Gate = Callable[[Result], None] | None  # it raises GateRefused for a result that must not be saved
+
+
+class Tested(NamedTuple):
+    """A model that was trained on `known`, with its test scores and those of the baselines."""
+
+    protocol: Protocol
+    known: Interactions
+    scorer: TrainedScorer
+    metrics: dict[str, float]
+    baselines: dict[str, dict[str, float]]
+
+
+class Judge(typing.Protocol):
+    is_on: bool
+
+    def take_folder(self) -> None:
+        """Hold the run folder from now on, until after the run."""
+
+    def __call__(self, tested: Tested) -> None:
+        """Raise GateRefused for a model that must not be saved."""
 
 
 def train_and_eval(config: Mapping[str, Any], workdir: Workdir = None, *, restart: bool = False) -> Result:
@@ -58,11 +78,16 @@ def train_and_eval(config: Mapping[str, Any], workdir: Workdir = None, *, restar
     return run_config(config, workdir, restart)
 
 
-def run_config(config: Mapping[str, Any], workdir: Workdir, restart: bool, gate: Gate = None) -> Result:
+def run_config(
+    config: Mapping[str, Any], workdir: Workdir, restart: bool, gate: Judge | None = None
+) -> Result:
     started, settings = time.perf_counter(), resolve_run(config)
     folder = None if workdir is None else as_path(workdir)
-    if folder is not None and has_other_metrics(folder, settings) and (result := rescored(settings, folder)):
-        return result
+    # A nightly job's run is judged and published, and never only scored again.
+    if folder is not None and gate is None and has_other_metrics(folder, settings):
+        result = rescored(settings, folder)
+        if result is not None:
+            return result
     training = Blending if isinstance(settings, BlendSettings) else OneModel
     return run(
         training,
@@ -72,7 +97,7 @@ def run_config(config: Mapping[str, Any], workdir: Workdir, restart: bool, gate:
         restart,
         started,
         gate,
-        None if folder is None else stamp_of(settings),
+        None if folder is None or gate is not None else stamp_of(settings),
     )
 
 
@@ -134,7 +159,7 @@ def run(
     workdir: Workdir,
     restart: bool,
     started: float,
-    gate: Gate = None,
+    gate: Judge | None = None,
     stamp: str | None = None,
 ) -> Result:
     """`settings` are those of `config`, and `started` is by `perf_counter`. The folder keeps the `stamp`."""
@@ -144,22 +169,23 @@ def run(
     best: dict[str, Any] = {}
     keep_compiled_programs()
     warn_about_a_slow_jax()
-    with nullcontext() if folder is None else run_folder.held(folder):
+    if gate is not None:
+        gate.take_folder()
+    with nullcontext() if folder is None or gate is not None else run_folder.held(folder):
         checkpoint = None if file is None else Checkpoint(file, settings, config, restart)
         settings = settings if checkpoint is None else checkpoint.settings
         training = make_training(
             settings, checkpoint, lambda train, scorer: best.update(scorer=scorer, train=train)
         )
         try:
-            result = _tested(settings, training)
-            if gate is not None:
-                gate(result)
+            result = _tested(settings, training, gate)
         except (Diverged, GateRefused):
             if checkpoint is not None:
                 run_folder.remove_checkpoints(checkpoint.file.parent)
             raise
         except KeyboardInterrupt as interrupt:
-            kept = None if folder is None else run_folder.file_for_interrupted(folder, gate is not None)
+            is_gated = gate is not None and gate.is_on
+            kept = None if folder is None else run_folder.file_for_interrupted(folder, is_gated)
             vars(interrupt)["recommender"] = _keep_best(settings, kept, **best) if best else None
             raise
         result = replace(result, seconds=time.perf_counter() - started)
@@ -168,7 +194,7 @@ def run(
     return result
 
 
-def _tested(settings: RunSettings, training: OneModel | Blending) -> Result:
+def _tested(settings: RunSettings, training: OneModel | Blending, gate: Judge | None) -> Result:
     # All that can fail on the test part does so before training.
     data, tested_on = settings.data, settings.known_at_test()
     test = Evaluator(settings, TEST, tested_on)
@@ -183,6 +209,8 @@ def _tested(settings: RunSettings, training: OneModel | Blending) -> Result:
         chosen = replace(chosen, scorer=training.again(chosen, tested_on))
     scoring = _scoring(settings, test, chosen.scorer)
     fields = scoring(settings.metrics, baselines)
+    if gate is not None:
+        gate(Tested(_protocol_of(settings), tested_on, chosen.scorer, fields["metrics"], fields["baselines"]))
 
     served_on = data.log if settings.refit == "all" else tested_on
     if settings.refit == "all":
@@ -227,9 +255,13 @@ def _result(
         seconds=0.0,
         leaderboard=chosen.leaderboard,
         weights=chosen.weights,
-        _protocol=Protocol(**{key: getattr(settings, key) for key in PROTOCOL_KEYS}),
+        _protocol=_protocol_of(settings),
         _seed=settings.seed,
     )
+
+
+def _protocol_of(settings: RunSettings) -> Protocol:
+    return Protocol(**{key: getattr(settings, key) for key in PROTOCOL_KEYS})
 
 
 def _served(

@@ -17,11 +17,12 @@ import jax
 import numpy as np
 import optax
 
+from hgrec_jax import files
 from hgrec_jax.errors import FolderBusy, HgrecError
 from hgrec_jax.fields import fields_of
 from hgrec_jax.files import cannot_write, replacing
 from hgrec_jax.models.contract import Model
-from hgrec_jax.storage.archive import check_replaceable
+from hgrec_jax.storage.archive import check_replaceable, is_whole, read_archive
 from hgrec_jax.storage.saved_model import MODEL_FILE
 from hgrec_jax.training.blend_config import RunSettings
 from hgrec_jax.training.config import Settings
@@ -29,6 +30,17 @@ from hgrec_jax.training.result import Result
 
 CHECKPOINT, _INTERRUPTED = "checkpoint.npz", "interrupted.npz"
 MEMBER_CHECKPOINTS = "member_*.checkpoint.npz"
+PREVIOUS, ROLLED_BACK = "previous", "rolled_back"  # folders with a model and its records
+_RECORDS = ("config.json", "history.csv", "metrics.json")  # they describe one model
+_RUN_FILES = (MODEL_FILE, "versions.json", *_RECORDS)
+# What each record of ours has near its start.
+_MARKS = {
+    "versions.json": rb'"hgrec_jax"',
+    "config.json": rb'^\{\s*"data": ',
+    "history.csv": rb"^(member,)?epoch\b",
+    "metrics.json": rb'^\{\s*"model": ',
+}
+_BYTES_OF_A_MARK = 1000
 _PACKAGES = ("hgrec_jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy", "pandas", "duckdb")
 
 
@@ -54,16 +66,30 @@ def held(folder: Path) -> Iterator[None]:
 
 
 def _check_ours(folder: Path) -> None:
-    for name in (MODEL_FILE, CHECKPOINT, _INTERRUPTED):
-        check_replaceable(folder / name)
-    versions = folder / "versions.json"
-    if versions.is_file() and b'"hgrec_jax"' in versions.read_bytes():
-        return
-    for name in ("versions.json", "config.json", "history.csv", "metrics.json"):
-        if (folder / name).exists():
-            raise HgrecError(
-                f"{folder / name} is not from a run and would be overwritten; choose another folder"
-            )
+    for own in (folder, folder / PREVIOUS, folder / ROLLED_BACK):
+        if own.exists() and not own.is_dir():
+            raise _not_ours(own)
+        for name in (MODEL_FILE, CHECKPOINT, _INTERRUPTED):
+            check_replaceable(own / name)
+        for name, mark in _MARKS.items():
+            if (own / name).exists() and not _starts_as_ours(own / name, mark):
+                raise _not_ours(own / name)
+
+
+def _starts_as_ours(record: Path, mark: bytes) -> bool:
+    with record.open("rb") as file:
+        start = file.read(_BYTES_OF_A_MARK)
+    return not start or re.search(mark, start) is not None
+
+
+def _not_ours(path: Path) -> HgrecError:
+    return HgrecError(f"{path} is not from a run and would be overwritten; choose another folder")
+
+
+def outputs(folder: Path) -> list[Path]:
+    """The files that a run in this folder may replace."""
+    kept = [own / name for own in (folder, folder / PREVIOUS) for name in _RUN_FILES]
+    return [*kept, folder / CHECKPOINT, folder / _INTERRUPTED]
 
 
 def file_for_interrupted(folder: Path, is_gated: bool) -> Path:
@@ -80,17 +106,44 @@ def write(folder: Path, settings: RunSettings, result: Result, stamp: str | None
         "config.json": json.dumps(plain(vars(settings)), indent=2) + "\n",
         "history.csv": result.history.to_csv(index=False),
     }
+
+    def make_way() -> None:
+        if is_whole(folder / MODEL_FILE):
+            _copy_run(folder, folder / PREVIOUS)
+        _remove_records(folder)
+
     # The model goes first, as the write most likely to fail. The old run's records are removed just before
     # the old model, so that a kill never leaves them beside the new one.
-    result.recommender._save(
-        folder, [folder / name for name in ("config.json", "history.csv", "metrics.json")]
-    )
+    result.recommender._save(folder, make_way)
     for name, text in texts.items():
         with replacing(folder / name) as file:
             file.write(text.encode())
     write_metrics(folder, result)
     (folder / _INTERRUPTED).unlink(missing_ok=True)
     remove_checkpoints(folder)
+
+
+def roll_back(folder: Path) -> None:
+    """Bring back the model before the last. The one that it replaces is kept too."""
+    previous = folder / PREVIOUS
+    read_archive(previous / MODEL_FILE)
+    if (folder / MODEL_FILE).exists():
+        _copy_run(folder, folder / ROLLED_BACK)
+    _copy_run(previous, folder)
+    for name in _RUN_FILES:
+        (previous / name).unlink(missing_ok=True)
+
+
+def _copy_run(source: Path, target: Path) -> None:
+    files.copy(source / MODEL_FILE, target / MODEL_FILE, just_before=partial(_remove_records, target))
+    for name in _RUN_FILES[1:]:
+        if (source / name).exists():
+            files.copy(source / name, target / name)
+
+
+def _remove_records(folder: Path) -> None:
+    for name in _RECORDS:
+        (folder / name).unlink(missing_ok=True)
 
 
 def write_metrics(folder: Path, result: Result) -> None:

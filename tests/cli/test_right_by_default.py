@@ -77,6 +77,11 @@ def test_a_list_column_in_parquet_holds_several_values(model, listed):
         ("--items names_cp1252.csv", "not UTF-8.*--items-encoding"),
         ("--allow-each allow_other_ids.csv", "no allow list for 'me'"),
         ("--items genres.csv --where genres!=Horror,Kids", "a condition of its own"),
+        ("--items genres.csv --where genres!=Horror&genres!=Kids", "a condition of its own"),
+        ("--items genres.csv --where genres!=Horor", "did you mean 'horror'"),
+        ("--items prices_decimal_comma.csv --items-decimal . --where price<20", "write all cells so"),
+        ("--deny two_ids.csv", "'product_id' has no known item, and 'sku' has"),
+        ("--deny-each joined.csv", "'b|c' is no id"),
         ("--items stock.parquet --where in_stock!=Flase", "holds true or false"),
         ("--items prices_currency.csv --where price!=cheap", "holds numbers"),
         ("--items prices_currency.csv --where price<1,000", "may be 1000 or 1"),
@@ -88,11 +93,42 @@ def test_a_list_column_in_parquet_holds_several_values(model, listed):
 )
 def test_a_rule_that_cannot_work_stops_and_the_old_lists_stay(model, hgrec, refusal, flags, message):
     written("doubtful.csv", "item;price\nb;1.299\nc;5\n")
+    written("two_ids.csv", "product_id,sku\n101,b\n102,c\n")
+    written("joined.csv", "user,item\nme,b|c\n")
     written("mixed.csv", "item,price,until\nb,$5,03/04/2024\nc,¥700,05/06/2024\n")
     hgrec("recommend m --users me --out lists.csv")
     before = Path("lists.csv").read_bytes()
     assert re.search(message, refusal(f"recommend m --users me --out lists.csv {flags}"))
     assert Path("lists.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("cells", "flags", "items"),
+    [
+        (["12|15", "12", "7", "7", "3"], "--where x!=12", "def"),
+        (["12, 15", "12", "7", "7", "3"], "--where x!=12", "def"),
+        (["[1,12]", "[12,15]", "[1,2]", "[2,3]", "[3,4]"], "--where x!=12", "def"),
+        (["Comedy, Horror", "Action, Horror", "Comedy", "Drama", "Drama"], "--where x=Comedy", "bd"),
+        (
+            ["Comedy, Horror", "Action, Horror", "Comedy", "Drama", "Drama"],
+            "--where x!= --most-per x=1",
+            "be",
+        ),
+        (['["Horror"]', "Horror", "Drama", "War", "Kids"], "--where x!==Horror", "def"),
+        (["active"] * 5, "--where x!=inactive", "bcde"),
+        (["FALSE", "0", "1", "TRUE", "1"], "--where x<>0", "def"),
+        (["A > B > C", "A > B", "A > C", "D", "D"], "--where 'x!=A > B'", "def"),
+        (
+            ["2024-03-20 10:00", "2024-03-20", "2024-03-21", "2024-03-22", "2024-03-23"],
+            "--where x>2024-03-20",
+            "def",
+        ),
+        (["[2] pack", "[3]", "[4] pack", "[5] pack", "[6] pack"], "--where x!=[3]", "bdef"),
+    ],
+)
+def test_more_cells_as_shops_write_them(model, listed, cells, flags, items):
+    pd.DataFrame({"item": list("bcdef"), "x": cells}).to_csv("table.csv", index=False)
+    assert listed(f"--items table.csv {flags}") == items
 
 
 def test_a_flag_settles_numbers_that_fit_two_readings(model, listed):
@@ -168,6 +204,15 @@ def test_a_dislike_is_not_a_like(hgrec, listed, line, items, said):
     assert listed(k=3) == items
 
 
+@pytest.mark.parametrize("header", [False, ["user", "item", "time", "Bewertung"]])
+def test_a_column_that_may_hold_ratings_stops_a_training(hgrec, refusal, listed, header):
+    pd.read_csv("stars.csv").to_csv("log.csv", index=False, header=header)
+    line = f"train log.csv --user 0 --item 1 --time 2 {TRAIN}"
+    assert re.search("looks like ratings.*--rating.*--keep-dislikes", refusal(line))
+    hgrec(f"{line} --rating 3")
+    assert listed(k=3) == "cde"
+
+
 def test_auto_takes_low_ratings_for_dislikes_and_read_interactions_does_not():
     log = hg.read_interactions("stars.csv")
     assert "b" in log.item_ids
@@ -220,10 +265,10 @@ def test_what_cannot_be_put_right_gets_a_message(refusal, line, message):
 
 def test_one_id_with_a_large_share_stops_a_training(hgrec, refusal, listed):
     with Path("log.csv").open("a") as file:
-        file.writelines(f"0,z,2024-03-05 10:{minute:02}\n" for minute in range(60))
+        file.writelines(f"bot,z,2024-03-05 10:{minute:02}\n" for minute in range(60))
     assert "--max-user-events 59 leaves it out" in refusal(f"train log.csv {TRAIN}")
     hgrec(f"train log.csv --max-user-events 59 {TRAIN}")
-    assert listed() == "bcde" and "0" not in hg.load("m").users
+    assert listed() == "bcde" and "bot" not in hg.load("m").users
 
 
 def test_a_real_export_with_guests_and_returns(inspect):

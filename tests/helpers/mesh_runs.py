@@ -15,8 +15,8 @@ from fitted import RELATIONS, small_frame
 from small_models import SMALL
 
 import hgrec_jax as hg
-from hgrec_jax.devices import join
 from hgrec_jax.graphs.product import Prepared
+from hgrec_jax.joining import join
 from hgrec_jax.training.trainer import Trainer
 
 NAMES = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]

@@ -16,7 +16,7 @@ LAYERS = [
     ["server"],
     ["__init__"],
     ["plots", "testing", "extend"],
-    ["auto"],
+    ["auto", "nightly"],
     ["studies"],
     ["training"],
     ["serving"],
@@ -31,7 +31,7 @@ LAYERS = [
     ["protocols"],
     ["reading"],
     ["data"],
-    ["fields", "files", "noise", "compiling"],
+    ["fields", "files", "noise", "compiling", "compile_cache", "joining"],
     ["errors"],
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row}

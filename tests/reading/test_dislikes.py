@@ -68,13 +68,35 @@ def test_what_stands_is_what_a_ledger_leaves(seed):
         ),
         *(("action", "play", kind) for kind in ("thumbs-down", "unlike", "not_interested", "dislike")),
         *(("Qty", "2", amount) for amount in ("-2", "(2)", "2-", "−2,0")),
-        ("Financial Status", "paid", "refunded"),
+        ("Financial Status", "partially_refunded", "refunded"),
+        *(
+            ("Order Status", "wc-completed", own)
+            for own in ("wc-refunded", "Cancelled by customer", "failed")
+        ),
+        ("return_status", "NotReturned", "Returned"),
+        ("Cancelled at", None, "2024-03-25 14:30:00 +0100"),
         ("is_returned", "False", "True"),
     ],
 )
 def test_a_dislike_in_many_spellings(column, like, dislike):
     log = hg.read_interactions(pd.DataFrame({"user": "u", "item": ["a", "b"], column: [like, dislike]}))
     assert (standing(log), standing(log.disliked)) == ("a", "b")
+
+
+def test_an_orders_status_on_its_first_line_holds_for_all_of_them():
+    rows = pd.DataFrame({"user": "u", "order": [1, 1, 2, 2], "item": list("abcd"), "returned": False})
+    assert (
+        standing(hg.read_interactions(rows.assign(status=["refunded", None, "paid", None]), basket="order"))
+        == "cd"
+    )
+
+
+def test_one_odd_rating_sets_no_scale():
+    log = hg.read_interactions(
+        pd.DataFrame({"user": "u", "item": range(51), "rating": [1, 2, 3, 4, 5] * 10 + [10]})
+    )
+    with pytest.raises(hg.HgrecError, match="runs from 1 to 10"):
+        without_lower_part(log)
 
 
 def test_a_filter_for_purchases_keeps_their_refunds_unless_they_are_named():

@@ -50,6 +50,12 @@ def test_a_stray_among_later_events_does_not_set_now(ring_result):
     assert len(later._events.items) == len(recommender._events.items) + 2
 
 
+@pytest.mark.parametrize(("zeros", "is_a_user"), [(25, True), (60, False)])
+def test_the_user_0_stands_for_guests_where_it_stands_out(zeros, is_a_user):
+    rows = pd.DataFrame({"user": [0] * zeros + [*range(1, 13)] * 10, "item": "a"})
+    assert ("0" in hg.read_interactions(rows).user_ids) == is_a_user
+
+
 def test_a_key_that_first_appears_late_counts(tmp_path):
     rows = [{"user": "u", "item": f"i{n}"} for n in range(3000)] + [
         {"user": "u", "item": "i7", "event": "refund"}

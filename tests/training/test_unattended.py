@@ -1,6 +1,7 @@
 """Kills, full disks, reruns and warm starts."""
 
 import signal
+import socket
 import subprocess
 import sys
 from functools import partial
@@ -51,6 +52,10 @@ def signalled(line, function, call, number=signal.SIGKILL):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+def outcomes():
+    return pd.read_json("model/runs.jsonl", lines=True)["outcome"].tolist()
+
+
 def lists(folder="model", model=None):
     return hg.load(folder, model=model).recommend(["u0", "u1", "u2"])
 
@@ -62,13 +67,12 @@ def test_after_kills_in_training_and_in_saves_a_rerun_gives_the_unbroken_result(
     yesterday = Path("model/model.npz").read_bytes()
 
     # In epoch 3; in the save of epoch 4's checkpoint; in the refit; in the save of the model.
-    kills = [(EPOCH, 3), (SYNC, 2), (EPOCH, 3), (("hgrec_jax.storage.saved_model", "write_archive"), 1)]
+    kills = [(EPOCH, 3), (SYNC, 4), (EPOCH, 3), (("hgrec_jax.storage.saved_model", "write_archive"), 1)]
     for function, call in kills:
         assert signalled(TRAIN, function, call).returncode == -signal.SIGKILL
         assert Path("model/model.npz").read_bytes() == yesterday
-    assert (
-        signalled(TRAIN, SYNC, 1).returncode == -signal.SIGKILL
-    )  # the new model is written, and not in place
+    # The new model is written, and not in place.
+    assert signalled(TRAIN, ("hgrec_jax.training.run_folder", "_copy_run"), 1).returncode == -signal.SIGKILL
     assert Path("model/model.npz").read_bytes() == yesterday
 
     output = hgrec(TRAIN)
@@ -78,13 +82,27 @@ def test_after_kills_in_training_and_in_saves_a_rerun_gives_the_unbroken_result(
         pd.read_csv(f"{name}/history.csv").drop(columns="seconds") for name in ("model", "unbroken")
     )
     assert history.equals(unbroken)
+    assert outcomes() == ["published", *["killed"] * 5, "published"]
 
 
 @pytest.mark.slow
-def test_ctrl_c_keeps_the_best_model_so_far():
-    child = signalled(TRAIN, EPOCH, 3, signal.SIGINT)
-    assert child.returncode == 130 and "Traceback" not in child.stderr
-    assert set(lists()["source"]) == {"model"}
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_sigterm_keep_the_best_model_so_far(number):
+    child = signalled(TRAIN, EPOCH, 3, number)
+    assert child.returncode == 128 + number and "Traceback" not in child.stderr
+    assert set(lists()["source"]) == {"model"} and outcomes() == ["interrupted"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("joins", [False, True])
+def test_sigterm_leaves_no_copy_of_the_log(tmp_path, monkeypatch, joins):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        flags = f"--join 127.0.0.1:{free.getsockname()[1]} 0 1" * joins
+    child = signalled(f"{TRAIN} {flags}", ("hgrec_jax.reading.file_types", "copy_text"), 1, signal.SIGTERM)
+    assert child.returncode == 143 and child.stderr.endswith("hgrec: interrupted\n")
+    assert not list(scratch.iterdir())
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
@@ -183,7 +201,7 @@ def test_a_nightly_command_starts_from_its_own_folder_once_there_is_a_model(hgre
     line = "train events.csv --model mf --out model --init-from model --set epochs=1"
     assert "starts from scratch" in hgrec(line).err
     first = lists()
-    assert "starts from scratch" not in hgrec(line).err and not lists().equals(first)
+    assert "starts from scratch" not in hgrec(f"{line} --no-gate").err and not lists().equals(first)
 
 
 def test_a_new_model_never_stands_beside_the_old_runs_records(hgrec, monkeypatch):
@@ -195,6 +213,7 @@ def test_a_new_model_never_stands_beside_the_old_runs_records(hgrec, monkeypatch
     assert {path.name for path in Path("model").iterdir()} == {
         ".lock",
         "model.npz",
+        "previous",
         "runs.jsonl",
         "versions.json",
     }
@@ -212,5 +231,6 @@ def test_the_memory_limit_is_that_of_the_processs_own_cgroup(tmp_path, monkeypat
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(limits, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "accelerator_bytes", lambda: None)
     monkeypatch.setattr(limits, "_CGROUP_ROOT", tmp_path)
     assert limits.memory_limit() == 12345

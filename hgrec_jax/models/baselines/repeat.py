@@ -59,7 +59,7 @@ class Repeat(Model):
     def _examples(self, graphs: Graphs, span: int, train: Interactions, later: np.ndarray, cut: int) -> Any:
         """A row for each earlier item of each user who came back, and whether they took it again."""
         graphs = graphs | {"items": _item_features(train.take(~later), span)}
-        lengths = np.bincount(train.users, ~later).astype(int)
+        lengths = np.bincount(train.users, ~later, train.n_users).astype(int)
         users = np.flatnonzero((lengths > 0) & (lengths < np.diff(train.offsets)))
         users = np.random.default_rng(0).permutation(users)
         users = users[np.cumsum(np.minimum(lengths[users], self.history)) <= _MOST_EVENTS_TO_FIT]

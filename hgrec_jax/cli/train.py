@@ -1,0 +1,140 @@
+"""`hgrec train` and `hgrec rollback`: a nightly job."""
+
+import argparse
+import re
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from hgrec_jax.auto import defaults, inspection
+from hgrec_jax.auto.best_lists import MINUTES, auto_since, reused_model
+from hgrec_jax.auto.default_split import SPLITS
+from hgrec_jax.auto.preparation import SIDE_FILES, Preparation
+from hgrec_jax.cli import flags, inputs
+from hgrec_jax.cli.commands import join_others, prepared_log, print_result
+from hgrec_jax.errors import HgrecError
+from hgrec_jax.fields import Positive, check_value
+from hgrec_jax.files import as_path
+from hgrec_jax.models.contract import Model
+from hgrec_jax.nightly import record
+from hgrec_jax.nightly.gate import Gate, job_of
+from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.storage.saved_model import MODEL_FILE
+from hgrec_jax.training import run_folder
+from hgrec_jax.training.experiment import with_changes
+from hgrec_jax.training.result import Result
+from hgrec_jax.training.run import run_config
+
+# These may differ from night to night in one job. With any other change, another model is meant.
+_NOT_DECISIVE = (
+    "command",
+    "files",
+    "out",
+    "json",
+    "restart",
+    "reuse",
+    "forget_reading",
+    "init_from",
+    "join",
+    "gate",
+)
+_KEYS_THAT_ONLY_WATCH = ("metrics", "mesh")
+# --reuse does not take these over.
+_NOT_REUSED = ("set", "split", "test", "validation", "each_event", "refit")
+
+
+def add_train_flags(command: ArgumentParser) -> None:
+    flag = command.add_argument
+    flag("--model", default="auto", metavar="NAME", help=f"auto (the default), {', '.join(defaults.MODELS)}")
+    flag("--minutes", type=float, metavar="N", help=f"the time that auto may take (default: {MINUTES})")
+    about = "take auto's earlier choice and reading, which may be in --out"
+    flag("--reuse", type=as_path, metavar="DIR", help=about)
+    about = "the folder for the model and the run's record"
+    flag("--out", required=True, type=as_path, metavar="DIR", help=about)
+    about = (
+        "keep the model in --out if the new one or its log looks wrong (default: if the same options made it)"
+    )
+    flag("--gate", action=argparse.BooleanOptionalAction, help=about)
+    about = "after the test, train again on all events (default: for auto, and under the time split)"
+    flag("--refit", action=argparse.BooleanOptionalAction, help=about)
+    about = "start from an earlier model, which may be in --out"
+    flag("--init-from", type=as_path, metavar="DIR", help=about)
+    flag("--split", choices=SPLITS, help="how events are held out (default: by what the log has)")
+    for part in ("test", "validation"):
+        about = f"the {part} part's first date, or its share of the events"
+        flag(f"--{part}", type=_share_or_date, metavar="DATE|SHARE", help=about)
+    flags.add_queries(command)
+    flags.add_seen(command, "left out, but kept for sessions, and by auto where many events repeat")
+    flags.add_run(command)
+    flags.add_log(command)
+    flags.add_remembered_reading(command)
+
+
+def train(args: Namespace) -> None:
+    started = time.perf_counter()
+    inputs.refuse_to_overwrite(args, [*run_folder.outputs(args.out), args.out / record.RUNS])
+    join_others(args)
+    with record.recorded(args.out) as night:
+        result = _trained(args, night, started)
+    print_result(result, args.out, args.json)
+    defaults.warn_if_beaten(result)
+
+
+def _trained(args: Namespace, night: record.Night, started: float) -> Result:
+    model = defaults.tuned_model(args.model)
+    for flag in flags.given(args, "minutes", "reuse") if model is not None else ():
+        raise HgrecError(f"--{flag} belongs to auto, which chooses its own models; leave it or --model out")
+    check_value("--minutes", args.minutes, Positive | None)
+
+    reused = reused_model(args.reuse, args.out)
+    earlier = None if reused is None or args.forget_reading else reused.events
+    log = prepared_log(args, earlier).log
+    inspection.check_for_lists(log)
+    options = _reused_options(earlier) | _decisive_options(args, model)
+    gate = Gate(args.out, night, options, args.gate)
+    config = defaults.config_for(
+        gate.checked(defaults.as_sessions(log, Preparation.of(log.read_as).session_gap, args.split)),
+        model,
+        args.out,
+        method=args.split,
+        init_from=args.init_from,
+        refit=args.refit,
+        **flags.given(args, "test", "validation", "each_event"),
+    )
+    config = with_changes(config | flags.given(args, "exclude_seen"), args.set)
+    if model is None:
+        return auto_since(started, config, args.minutes or MINUTES, args.out, reused, args.restart, gate)
+    return run_config(config, args.out, args.restart, gate)
+
+
+def _decisive_options(args: Namespace, model: Model | None) -> dict[str, Any]:
+    options = flags.given(args, *(name for name in vars(args) if name not in _NOT_DECISIVE))
+    for name in options.keys() & {*SIDE_FILES, "test", "validation"}:
+        if not isinstance(options[name], float):  # a file's name and a date move on each night
+            options[name] = True
+    options["model"] = None if model is None else type(model).__name__
+    options["set"] = [own for own in args.set if own.partition("=")[0].strip() not in _KEYS_THAT_ONLY_WATCH]
+    return options
+
+
+def _reused_options(earlier: KnownEvents | None) -> dict[str, Any]:
+    """Those that --reuse takes over, and so are the same when they are left out."""
+    options = {} if earlier is None else job_of(earlier).get("options", {})
+    return {name: value for name, value in options.items() if name not in _NOT_REUSED}
+
+
+def rollback(args: Namespace) -> None:
+    if not (args.folder / run_folder.PREVIOUS / MODEL_FILE).is_file():
+        raise HgrecError(
+            f"{args.folder} holds no earlier model to go back to; give the --out folder of at least two runs"
+        )
+    with record.held_for_a_line(args.folder):
+        run_folder.roll_back(args.folder)
+        record.add_line(args.folder, "rolled back", {})
+    kept = args.folder / run_folder.ROLLED_BACK
+    print(f"{args.folder} holds the model before the last again, and {kept} the last", file=sys.stderr)
+
+
+def _share_or_date(text: str) -> float | str:
+    return float(text) if re.fullmatch(r"\d?\.\d+|\d{1,3}", text) else text
