@@ -1,8 +1,8 @@
 """Ways to wait less for the compiler."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, wraps
 from typing import Any
@@ -21,36 +21,50 @@ WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 
 class Programs:
-    """Compiled programs that are freed together. JAX keeps a function's for as long as the function lives."""
+    """Compiled programs that live as long as this object does, whatever becomes of JAX's own caches."""
 
     def __init__(self) -> None:
-        self.functions: dict[object, Callable[..., Any]] = {}
+        self.compiled: dict[Hashable, jax.stages.Compiled] = {}
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """In this thread, `jit` compiles into them."""
-        token = _IN_USE.set(self)
-        try:
-            yield
-        finally:
-            _IN_USE.reset(token)
+    def in_use(self) -> AbstractContextManager[None]:
+        """In this thread, `jit` keeps its programs here."""
+        return _using(self)
 
 
 _IN_USE: ContextVar[Programs | None] = ContextVar("programs", default=None)
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit` for what makes lists, so that a server can free each model's `Programs` with it."""
-    for_the_process = jax.jit(function, **options)
+@contextmanager
+def _using(programs: Programs | None) -> Iterator[None]:
+    token = _IN_USE.set(programs)
+    try:
+        yield
+    finally:
+        _IN_USE.reset(token)
+
+
+def jit(
+    function: Callable[..., Any], n_static: int = 0, static_keywords: Collection[str] = (), **options: Any
+) -> Callable[..., Any]:
+    """`jax.jit` for what makes lists, so that a server can free each model's `Programs` with it.
+
+    Args:
+        n_static, static_keywords: the first arguments, and the keywords, that are no arrays.
+    """
+    jitted = jax.jit(function, static_argnums=range(n_static), static_argnames=static_keywords, **options)
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if (programs := _IN_USE.get()) is None:
-            return for_the_process(*arguments, **keywords)
-        if call not in programs.functions:
-            twin = wraps(function)(lambda *arguments, **keywords: function(*arguments, **keywords))
-            programs.functions[call] = jax.jit(twin, **options)
-        return programs.functions[call](*arguments, **keywords)
+            return jitted(*arguments, **keywords)
+        arrays = {name: value for name, value in keywords.items() if name not in static_keywords}
+        leaves, structure = jax.tree.flatten((arguments[n_static:], arrays))
+        statics = *arguments[:n_static], *(keywords[name] for name in static_keywords)
+        key = call, statics, structure, *map(jax.typeof, leaves)
+        if key not in programs.compiled:
+            with _using(None):  # what it calls becomes a part of its own program
+                programs.compiled[key] = jitted.lower(*arguments, **keywords).compile()
+        return programs.compiled[key](*arguments[n_static:], **arrays)
 
     return call
 

@@ -33,6 +33,7 @@ _NOT_DECISIVE = (
     "out",
     "json",
     "restart",
+    "skip_broken",
     "reuse",
     "forget_reading",
     "init_from",

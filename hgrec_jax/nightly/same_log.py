@@ -17,6 +17,7 @@ _LEAST_SIZE = 0.8  # of the largest of the last several logs
 # In the time that both logs cover, as shares of the last model's events. A few may always come or go, and
 # more do where a filter goes by counts.
 _MOST_LOST, _MOST_LOST_TO_FILTERS, _MOST_EVENTS, _FEW_EVENTS = 0.03, 0.1, 1.3, 5
+_MOST_MOVED = 0.5  # to another time, as a table of each pair's latest event moves some
 _FEW_LATE = 0.003  # of the events, whose times may be wrong without being stray
 # What was at least this common does not fall to such a share of itself by chance.
 _COMMON, _COLLAPSE = 20, 0.25
@@ -134,10 +135,8 @@ def _other_ids(log: Interactions, old: Interactions) -> Iterator[str]:
         as_they_are = np.isin(_pairs_among(old, log), old.pair_numbers()).sum()
         users = find_ids(old.user_ids, log.item_ids)[log.items]
         items = find_ids(old.item_ids, log.user_ids)[log.users]
-        if (
-            np.isin(_pair_numbers(old, users, items), old.pair_numbers()).sum()
-            > 2 * as_they_are + _FEW_EVENTS
-        ):
+        if_swapped = np.isin(_pair_numbers(old, users, items), old.pair_numbers()).sum()
+        if if_swapped > 2 * as_they_are + _FEW_EVENTS:
             yield "the log's user and item columns are swapped"
     for kind, (ids, known) in kinds.items():
         if (find_ids(known, ids) == NONE).all():
@@ -153,19 +152,29 @@ def _other_events(log: Interactions, old: Interactions) -> Iterator[str]:
     else:  # new events cannot be told from old ones, but new pairs can
         count, where = np.isin(_pairs_among(old, log), old.pair_numbers()).sum(), ""
 
-    # A purchase that was returned since is still there, as a dislike.
-    by_moment = log.anonymous and old.times is not None
-    is_kept = _is_among(old, log) if by_moment else np.isin(old.pair_numbers(), _pairs_among(old, log))
-    lost = (~is_kept & ~_is_disliked(old, log)).sum()
-    filters = log.read_as.get("preparation", {})
-    by_counts = any(filters.get(f"{bound}_events") for bound in ("min_user", "min_item", "max_user"))
-    if lost > max(_FEW_EVENTS, (_MOST_LOST_TO_FILTERS if by_counts or by_moment else _MOST_LOST) * len(old)):
-        yield (
-            f"{where}the log lacks {lost / len(old):.0%} of the last model's events, so its ids may be "
-            "permuted, or rows lost"
-        )
+    if lost := _lost_share(old, log):
+        causes = "its ids may be permuted, or rows lost"
+        yield f"{where}the log lacks {lost:.0%} of the last model's events, so {causes}"
     if len(old) and count > _MOST_EVENTS * len(old) + _FEW_EVENTS:
         yield f"{where}the log has {count / len(old):.1f} times as many events, so rows may be doubled"
+
+
+def _lost_share(old: Interactions, log: Interactions) -> float:
+    """Of the `old` events, or 0 if that is within bounds. A purchase that was returned since is not lost."""
+    filters = log.read_as.get("preparation", {})
+    by_counts = any(filters.get(f"{bound}_events") for bound in ("min_user", "min_item", "max_user"))
+    checks = []
+    if not log.anonymous or old.times is None:
+        has_its_pair = np.isin(old.pair_numbers(), _pairs_among(old, log))
+        checks.append((has_its_pair, _MOST_LOST_TO_FILTERS if by_counts else _MOST_LOST))
+    if old.times is not None:
+        # Where users take most of a small catalogue, only the times show that ids are permuted.
+        checks.append((_is_among(old, log), _MOST_LOST_TO_FILTERS if log.anonymous else _MOST_MOVED))
+    is_disliked = _is_disliked(old, log)
+    for is_kept, most in checks:
+        if (lost := (~is_kept & ~is_disliked).sum()) > max(_FEW_EVENTS, most * len(old)):
+            return lost / len(old)
+    return 0
 
 
 def _is_among(events: Interactions, others: Interactions) -> np.ndarray:

@@ -260,13 +260,13 @@ def _history_length(model: Model, train: Interactions) -> int:
     return length or 1
 
 
-@partial(jit_for_few_runs, static_argnums=(0, 1, 2))
+@partial(jit_for_few_runs, n_static=3)
 @jax.default_matmul_precision("float32")
 def _apply(model: Model, devices: Devices, method: str, params: Any, *arguments: Any) -> Any:
     return devices.whole(model.apply(params, *arguments, method=method))
 
 
-@partial(jit, static_argnums=(0, 1))
+@partial(jit, n_static=2)
 @jax.default_matmul_precision("float32")
 def _score(
     model: Model,

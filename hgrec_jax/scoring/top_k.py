@@ -12,7 +12,7 @@ from hgrec_jax.data.ids import NONE
 _BLOCK = 64
 
 
-@partial(jit, static_argnames=("n_items", "k"))
+@partial(jit, static_keywords=("n_items", "k"))
 def masked_top_k(
     scores: jax.Array,
     excluded: jax.Array,
@@ -50,7 +50,7 @@ def masked_top_k(
     return jnp.where(negated < jnp.inf, items, NONE), -negated
 
 
-@partial(jit, static_argnames="n_items")
+@partial(jit, static_keywords=("n_items",))
 def target_ranks(
     scores: jax.Array,
     excluded: jax.Array,

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import jax
+
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.server.served_model import ServedModel, WarmModel
 from hgrec_jax.serving.recommender import Recommender
@@ -65,7 +67,8 @@ class Watcher:
             self._model_versions = versions
             if self._attempt("model", self._swap_model) and "rules" in self._faults:
                 self._rule_versions = []  # the new rules may fit it
-            gc.collect()  # the old model and its programs
+            jax.clear_caches()  # they would keep the programs of every model that was ever served
+            gc.collect()
 
     def _add_rules(self) -> None:
         files = self._sources.rule_files

@@ -152,6 +152,16 @@ def test_more_faults(night, spoiled, cause):
     assert code == 6 and re.search(cause, said)
 
 
+def test_permuted_items_are_refused_where_every_user_has_had_them_all(night):
+    events = EVENTS.assign(item="i" + (EVENTS["item"].str[1:].astype(int) % 5).astype(str))
+    night(events[:-N_USERS], f"{TRAIN} --keep-seen")
+    code, said = night(
+        events.assign(item=events["item"].map({f"i{n}": f"i{(n + 1) % 5}" for n in range(5)})),
+        f"{TRAIN} --keep-seen",
+    )
+    assert code == 6 and "permuted" in said
+
+
 def test_a_column_of_ratings_that_has_gone_blank_is_refused(night):
     night(until(20).assign(rating=np.resize([5] * 18 + [1], len(until(20)))))
     code, said = night(until(21).assign(rating=None))

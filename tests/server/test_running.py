@@ -72,7 +72,7 @@ def test_no_deny_file_holds_up_a_new_model(tmp_path, models, text, is_stale):
         assert "001" not in listed(client)
 
 
-def test_a_swap_frees_the_old_models_programs(tmp_path, ring_events):
+def test_a_swap_frees_the_old_models_programs(tmp_path, ring_events, caplog):
     def programs():
         gc.collect()
         return len(jax.extend.backend.get_backend().live_executables())
@@ -81,13 +81,19 @@ def test_a_swap_frees_the_old_models_programs(tmp_path, ring_events):
     for last in ("027", "026", "025"):
         data = hg.split(hg.read_interactions(ring_events[ring_events["item"] <= last]))
         smaller.append(hg.train_and_eval({"data": data, "model": hg.models.ItemKNN()}).recommender)
-    counts = []
+    jax.clear_caches()
     with served(tmp_path) as client:
+        of_one_model = programs()
         for model in smaller:
             model.save(tmp_path)
             wait_until(lambda model=model: len(listed(client)) == len(model.items) - 1)
-            counts.append(programs())
-    assert counts[-1] <= counts[0]
+        wait_until(lambda: programs() <= of_one_model)
+        jax.config.update("jax_log_compiles", True)  # for the server's threads too
+        try:
+            assert listed(client) and items(client.get("/similar", item="001"))
+        finally:
+            jax.config.update("jax_log_compiles", False)
+    assert "Compiling" not in caplog.text
 
 
 def test_a_group_lifts_no_denial_of_a_user(tmp_path):
