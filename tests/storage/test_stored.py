@@ -84,6 +84,20 @@ def test_a_stored_model_with_features_takes_new_items_as_it_did():
     assert_same_lists(recommender.recommend(["1"], allow=ARRIVALS["item"]), expected)
 
 
+def test_a_stored_table_with_no_types_keeps_its_features_and_gets_types_for_rules():
+    folder = STORED / "format_1/untyped_table"
+    recommender = hg.load(folder)
+    expected = pd.read_csv(folder / "lists.csv", dtype={"query": str, "item": str})
+    assert_same_lists(
+        recommender.with_items(folder / "arrivals.csv", decimal=".").recommend(["1"], k=30), expected
+    )
+    where = ["genres!=Horror", "cost<5", "in_stock=true", "since>2024-01-01"]
+    found = recommender.recommend(histories=[[]], k=30, where=where)["item"]
+    assert set(found) == {item for item in recommender.items if int(item) % 6 in (2, 4)}
+    with pytest.raises(hg.HgrecError, match="compares numbers"):
+        recommender.recommend(["1"], where="price<10")  # 1,299 fits two readings
+
+
 def test_a_stored_blend_gives_its_lists():
     recommender = hg.load(STORED / "format_1/blend")
     expected = pd.read_csv(STORED / "format_1/blend/lists.csv", dtype={"query": str, "item": str})
