@@ -18,7 +18,7 @@ def are_stray(times: np.ndarray) -> np.ndarray:
     hours, counts = by_hour.index.to_numpy() * HOUR, by_hour.to_numpy()
     first, stop = _run_of_the_median(hours, counts)
     if len(times) >= _LEAST_ROWS:
-        few = max(_FEW_ROWS, _FEW_SHARE * len(times))
+        few = max(min(_FEW_ROWS, len(times) // _LEAST_ROWS), _FEW_SHARE * len(times))
         first, stop = first + np.array(_without_few_at_the_ends(hours[first:stop], counts[first:stop], few))
     return (times < hours[first]) | (times >= hours[stop - 1] + HOUR)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.strays import are_stray
-from hgrec_jax.data.timestamps import DAY, iso
+from hgrec_jax.data.timestamps import DAY, SECOND, iso
 from hgrec_jax.reading.columns import Column
 from hgrec_jax.reading.ids import AS_WRITTEN_FLAG
 from hgrec_jax.reading.row_filter import RowFilter
@@ -27,7 +27,7 @@ _YEAR = 365 * DAY
 
 
 def without_strays(row_filter: RowFilter, times: np.ndarray) -> np.ndarray:
-    """A stray time that may be true counts as the nearest of the others. One that is years off is broken."""
+    """A stray time that may be true moves next to the others. One that is years off is broken."""
     stray = are_stray(times)
     if not stray.any():
         return times
@@ -37,8 +37,12 @@ def without_strays(row_filter: RowFilter, times: np.ndarray) -> np.ndarray:
     far = f"far from the others, which run from {iso(first)[:10]} to {iso(last)[:10]}"
     row_filter.broken_values("time", is_broken, f"is {far} ({AS_WRITTEN_FLAG} keeps it)")
     if moved := (stray & ~is_broken).sum():
-        message = "%s times are %s, and count as the nearer of those two; %s keeps them"
+        message = "%s times are %s, and are moved next to them; %s keeps them"
         logger.warning(message, f"{moved:,}", far, AS_WRITTEN_FLAG)
+    # A second apart, so that they keep their order.
+    for is_beyond, sign in ((times > last, 1), (times < first, -1)):
+        places = np.unique(sign * times[is_beyond], return_inverse=True)[1]
+        nearest[is_beyond] += sign * SECOND * (1 + places)
     return nearest[~is_broken]
 
 

@@ -25,13 +25,20 @@ def test_a_column_and_the_event_types_multiply_and_zero_drops_a_row(caplog):
 
 @pytest.mark.parametrize(
     "cell, cause",
-    [("-1", "return"), (None, "no weight"), ("inf", "finite"), ("x", "finite"), ("1,000", "thousands")],
+    [(None, "no weight"), ("inf", "finite"), ("x", "finite"), ("1,000", "thousands")],
 )
 def test_a_bad_weight_is_a_broken_row(cell, cause):
     events = EVENTS.assign(n=["1", cell, "2", "3"])
     with pytest.raises(hg.HgrecError, match=f"row 1.*{cause}"):
         hg.read_interactions(events, weight="n")
     assert hg.read_interactions(events, weight="n", skip_broken=True).weights.tolist() == [1, 2, 3]
+
+
+def test_a_negative_weight_is_a_return_and_is_broken_where_every_row_is_a_like():
+    events = EVENTS.assign(n=["1", "-1", "2", "3"])
+    assert len(hg.read_interactions(events, weight="n").disliked) == 1
+    with pytest.raises(hg.HgrecError, match="row 1.*negative"):
+        hg.read_interactions(events, weight="n", keep_dislikes=True)
 
 
 @pytest.mark.parametrize("weights, cause", [({"view": 1}, "'Buy'"), ({"view": 1, "buy": -2}, "from 0")])

@@ -8,7 +8,7 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.data.strays import are_stray
-from hgrec_jax.data.timestamps import DAY
+from hgrec_jax.data.timestamps import DAY, SECOND
 
 START = 19_000 * DAY
 
@@ -39,7 +39,7 @@ def test_stray_times(days, extra, are_strays):
 def test_a_stray_time_that_may_be_true_keeps_its_event_and_sets_no_scale(ring_events):
     late = pd.DataFrame({"user": ["u1"], "item": ["new"], "time": pd.to_datetime(["2024-06-01"])})
     log = hg.read_interactions(pd.concat([ring_events, late]))
-    assert "new" in log.item_ids and np.ptp(log.times) == 7 * DAY
+    assert "new" in log.item_ids and np.ptp(log.times) == 7 * DAY + SECOND
 
 
 def test_a_stray_among_later_events_does_not_set_now(ring_result):
