@@ -10,6 +10,7 @@ from hgrec_jax.data.timestamps import DAY, HOUR, SECOND
 _FEW_ROWS, _FEW_SHARE, _LEAST_ROWS = 5, 0.003, 20
 _LEAST_GAP, _ENOUGH_AT_THE_END, _YEARS = 2 * DAY, 90 * DAY, 3 * 365 * DAY
 _TIMES_THE_USUAL_GAP = 10
+_MOST_SHARE, _MOST_PLACEHOLDERS = 0.1, 2
 
 
 def are_stray(times: np.ndarray) -> np.ndarray:
@@ -17,6 +18,9 @@ def are_stray(times: np.ndarray) -> np.ndarray:
     by_hour = pd.Series(times // HOUR).value_counts().sort_index()
     hours, counts = by_hour.index.to_numpy() * HOUR, by_hour.to_numpy()
     first, stop = _run_of_the_median(hours, counts)
+    beyond = np.delete(counts, slice(first, stop))
+    if beyond.sum() > _MOST_SHARE * len(times) and len(beyond) > _MOST_PLACEHOLDERS:
+        first, stop = 0, len(hours)  # a second period, and not a few faults or a stand-in for a blank
     if len(times) >= _LEAST_ROWS:
         few = max(min(_FEW_ROWS, len(times) // _LEAST_ROWS), _FEW_SHARE * len(times))
         first, stop = first + np.array(_without_few_at_the_ends(hours[first:stop], counts[first:stop], few))

@@ -63,6 +63,8 @@ def prepare(matrix: Any) -> Prepared:
             "prepare runs on the host; call it outside jit, grad and vmap, and pass its result in"
         )
     csr = to_scipy(matrix)
+    if not csr.has_sorted_indices:  # a saved matrix comes back sorted, and must add up in the same order
+        csr = csr.sorted_indices()
     return jax.device_put(Prepared(_in_chunks(csr), _in_chunks(csr.T.tocsr())))
 
 

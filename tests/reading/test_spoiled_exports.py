@@ -24,7 +24,8 @@ def folder(tmp_path, monkeypatch):
         (7, [30], True),
         (7, [-400, 6000, 6001], True),
         (700, [1000, 1001], True),
-        (700, [-19_000] * 300, True),  # a blank that was written as 1970
+        (700, [-19_000] * 2000, True),  # a blank that was written as 1970
+        (700, range(-4000, -3000), False),  # an earlier period
         (700, [-300, -100], False),  # a trickle at the start
         (700, [710], False),
         (30, range(60, 300), False),  # too many to be few

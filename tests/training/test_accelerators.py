@@ -121,7 +121,8 @@ def bytes_of_a_block(scorer, histories, length):
     """By the compiler's own figures."""
     known = scorer.params, scorer.encoded, scorer.item_vectors, None, scorer.popularity
     asked = padded(histories, length), histories.cold, None
-    sizes = scorers._score.lower(scorer.model, Devices(), *known, *asked).compile().memory_analysis()
+    program = jax.jit(partial(scorers._score, scorer.model, Devices())).lower(*known, *asked)
+    sizes = program.compile().memory_analysis()
     return sizes.temp_size_in_bytes + sizes.output_size_in_bytes
 
 
