@@ -28,7 +28,7 @@ help:
 	@echo 'make quick   run the tests that are not slow'
 	@echo 'make test    run all the tests'
 	@echo 'make test-lowest    run the quick tests on the lowest versions that pyproject.toml allows'
-	@echo 'make lint    run ruff and mypy'
+	@echo 'make lint    run ruff, mypy and import-linter'
 
 ifeq ($(NAME),)
 exp:
@@ -75,6 +75,7 @@ lint: $(READY)
 	$(BIN)/python -m ruff check .
 	$(BIN)/python -m ruff format --check .
 	$(BIN)/python -m mypy
+	$(BIN)/lint-imports --no-cache
 
 # A whole .venv is updated in place, which keeps what you added to it.
 # One that an interrupted install left behind may hold half a package, so it is made again.

@@ -19,13 +19,13 @@ from result_tables import additions_markdown, summary_file
 from results import config_of
 
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.protocols.splits import VALIDATION
-from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.ranking.scorers import ModelScorer
+from hgrec_jax.splits.methods import VALIDATION
 from hgrec_jax.studies.significance import half_interval
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.loop import fit
 
-SCORING_ONLY = {"popularity_prior", "trend_prior"}
+SCORING_ONLY = {"trend_lift", "trend_prior"}
 
 
 def gain(having: np.ndarray, lacking: np.ndarray, users: np.ndarray) -> dict[str, float]:
@@ -44,11 +44,15 @@ def run(row: str, fields: tuple[str, ...]) -> dict:
     having = validation.scores(whole, metrics).queries
     for field in fields:
         # The recipe stays the whole model's, so that only the field differs.
-        model = settings.model.clone(**{field: getattr(type(settings.model)(), field)})
-        if field in SCORING_ONLY:
-            scorer = replace(ModelScorer.untrained(model, train), params=whole.params)
+        if field == "hide_targets":
+            without = replace(settings, hide_targets=False)
         else:
-            scorer = fit(replace(settings, model=model), train, None).scorer
+            default = getattr(type(settings.model)(), field)
+            without = replace(settings, model=settings.model.clone(**{field: default}))
+        if field in SCORING_ONLY:
+            scorer = replace(ModelScorer.untrained(without.model, train), params=whole.params)
+        else:
+            scorer = fit(without, train, None).scorer
         lacking = validation.scores(scorer, metrics).queries
         gains[field] = {
             metric: gain(*(x[metric].to_numpy(float) for x in (having, lacking)), having["user"].to_numpy())

@@ -31,7 +31,7 @@ CASES = {
         {"model": hg.models.LightGCN(dim=64, layers=3), "losses": {"rank": hg.losses.bpr}, "negatives": 1},
     ),
     "SASRec": (
-        "selfgnn_amazon_beauty_tuned",
+        "selfgnn_amazon_beauty_plus",
         {"model": hg.models.SASRec(dim=64, blocks=2, heads=2, history=50, dropout=0.5), "negatives": "all"},
     ),
 }

@@ -21,10 +21,8 @@ import pandas as pd
 from measuring import hardware
 
 import hgrec_jax as hg
-from hgrec_jax.batching.batches import placeholder_batch
-from hgrec_jax.training.batch_stream import batches
-from hgrec_jax.training.config import KEYS, Settings, resolve
-from hgrec_jax.training.objective import loss_terms
+from hgrec_jax.training.config import KEYS, resolve
+from hgrec_jax.training.objective import Objective
 
 BLEND = "Blend"
 NAMES = [*hg.models.__all__, BLEND]
@@ -38,10 +36,10 @@ SCORE_TOLERANCE = 1e-4  # of a list's largest score. Products in TensorFloat-32 
 MOST_DIFFERING = 0.01
 
 
-def terms_and_gradient(settings: Settings, device: jax.Device, *arguments: Any) -> Any:
+def terms_and_gradient(objective: Objective, device: jax.Device, *arguments: Any) -> Any:
     def total(params: Any, graphs: Any, batch: Any) -> Any:
-        terms = loss_terms(settings.model, settings.losses, params, graphs, batch, jax.random.key(1))
-        return sum(settings.loss_weights[name] * value for name, value in terms.items()), terms
+        terms = objective.terms(params, graphs, batch, jax.random.key(1))
+        return sum(objective.weights[name] * value for name, value in terms.items()), terms
 
     with jax.default_matmul_precision("float32"):
         gradient, terms = jax.jit(jax.grad(total, has_aux=True))(*jax.device_put(arguments, device))
@@ -57,18 +55,12 @@ def largest_error(found: Any, expected: Any) -> float:
 
 def step_errors(config: dict[str, Any]) -> dict[str, float]:
     """Of the loss terms and the gradient. A blend, or a model that takes no steps, has neither."""
-    if "members" in config:
+    if "members" in config or not resolve(config).losses:
         return {}
-    settings = resolve(config)
-    model, train = settings.model, settings.data.train
-    sampler = model.examples(train)
-    if sampler is None:
-        return {}
-    graphs = model.graphs(train)
-    params = jax.jit(model.init)(jax.random.key(0), graphs, placeholder_batch().queries)
-    arguments = params, graphs, next(batches(settings, train, sampler))
-    expected = terms_and_gradient(settings, jax.devices("cpu")[0], *arguments)
-    found = terms_and_gradient(settings, jax.devices()[0], *arguments)
+    objective = Objective(config)
+    arguments = jax.jit(objective.init)(jax.random.key(0)), objective.graphs, next(objective.batches())
+    expected = terms_and_gradient(objective, jax.devices("cpu")[0], *arguments)
+    found = terms_and_gradient(objective, jax.devices()[0], *arguments)
     return dict(zip(("loss", "gradient"), map(largest_error, found, expected), strict=True))
 
 

@@ -20,10 +20,10 @@ from result_tables import PAGE, markdown, summary_file
 from speed_tables import TRAINED
 
 import hgrec_jax as hg
-from hgrec_jax.auto.defaults import tuned_model
 from hgrec_jax.data.ids import find_ids
 from hgrec_jax.evaluation.metrics import accuracy
-from hgrec_jax.protocols.splits import TEST
+from hgrec_jax.jobs.defaults import named_model
+from hgrec_jax.splits.methods import TEST
 
 METRIC, K = "ndcg@20", 20
 
@@ -87,12 +87,12 @@ class Task:
 
     def with_table(self, model: str, **changes) -> dict[str, float]:
         data = hg.with_items(self.config["data"], self.table)
-        result = hg.train_and_eval(self.config | {"data": data, "model": tuned_model(model)} | changes)
+        result = hg.train_and_eval(self.config | {"data": data, "model": named_model(model)} | changes)
         lists = result.recommender.recommend(self.targets.index, k=K, allow=self.hidden, exclude_seen=False)
         return {"new": self.score(lists["item"].to_numpy().reshape(-1, K)), "others": result.metrics[METRIC]}
 
     def without_table(self, model: str) -> float:
-        return hg.train_and_eval(self.config | {"model": tuned_model(model)}).metrics[METRIC]
+        return hg.train_and_eval(self.config | {"model": named_model(model)}).metrics[METRIC]
 
 
 def main() -> None:

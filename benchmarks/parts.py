@@ -58,25 +58,25 @@ class Trial(NamedTuple):
 TRIALS = {
     "SelfGNN's denoising": Trial(
         "New York, 25% noise",
-        lambda: new_york(hg.models.SelfGNN.tuned(), noise=0.25),
+        lambda: new_york(hg.models.SelfGNNPlus.tuned(), noise=0.25),
         {"denoise": 1},
         (0.002, 0.02, 0.2),
     ),
     "SHT's solidity": Trial(
         "New York, random split, 25% noise",
-        lambda: new_york(hg.models.SHT.tuned(), "random", noise=0.25) | {"optimizer": with_slow_heads},
+        lambda: new_york(hg.models.SHTPlus.tuned(), "random", noise=0.25) | {"optimizer": with_slow_heads},
         {"solidity": 1},
         (1e-4, 1e-3, 1e-2),
     ),
-    "DHCN's contrast": Trial("Tmall", lambda: as_in("dhcn_tmall_tuned"), {"contrast": 1}, (0.03, 0.3, 3)),
+    "DHCN's contrast": Trial("Tmall", lambda: as_in("dhcn_tmall_plus"), {"contrast": 1}, (0.03, 0.3, 3)),
     "HyperRec's dynamic embeddings": Trial(
         "New York, time split, 12 periods",
-        lambda: new_york(hg.models.HyperRec.tuned(periods=12), "time", each_event=True),
+        lambda: new_york(hg.models.HyperRecPlus.tuned(periods=12), "time", each_event=True),
         without={"model.dynamic": "off"},
     ),
     "HGCL's three self-supervised terms": Trial(
         "Ciao, full ranking",
-        lambda: as_in("hgcl_ciao_tuned", eval_negatives=None, epochs=2, steps_per_epoch=210),
+        lambda: as_in("hgcl_ciao_plus", eval_negatives=None, epochs=2, steps_per_epoch=210),
         {"user_contrast": 0.012, "item_contrast": 0.015, "summary": 0.15},
         (1, 5, 25),
     ),

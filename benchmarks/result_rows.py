@@ -27,14 +27,14 @@ NO_TIMES = "model.decay=1 model.history=200"
 KNN_ON_GOWALLA = "model.shrink=0 model.to_power=0.3 model.user_power=0.5 model.neighbors=800"
 NARROW_SHT = "model.dim=64 epochs=120"
 MF_ON_GOWALLA = "model.cosine=none loss_weights.l2=0.03 learning_rate=0.03 epochs=10"
-# Each paper's model without our own changes to its equations, and with the sizes that suit it then.
+# Each variant without its larger changes, and with the sizes that suit it then.
 PLAIN = {
-    "SelfGNN": "model.smoothing=none model.residual=false model.causal=false model.attention_layers=1 "
+    "SelfGNNPlus": "model.smoothing=none model.residual=false model.causal=false model.attention_layers=1 "
     "model.layers=3 model.heads=2 model.history=4 model.edge_dropout=0.4 model.dropout=0.3",
-    "DHCN": "model.repeats=false model.hide_targets=false model.history=16 model.trend_prior=0",
-    "HyperRec": "model.smoothing=none model.trend=false model.periods=4 model.dropout=0.4 "
-    "model.popularity_prior=0",
-    "SHT": "model.hide_targets=false",
+    "DHCNPlus": "model.repeats=false model.preset=none model.history=16 model.trend_prior=0",
+    "HyperRecPlus": "model.smoothing=none model.trend=false model.periods=4 model.dropout=0.4 "
+    "model.trend_lift=0",
+    "SHTPlus": "hide_targets=false",
 }
 COUNTING = ("Transitions", "GraphFilter")
 
@@ -42,7 +42,7 @@ COUNTING = ("Transitions", "GraphFilter")
 def and_plain(label: str, row: Row, more: str = "") -> dict[str, Row]:
     return {
         label: row,
-        f"Plain {label}": row._replace(changes=f"{PLAIN[label.removeprefix('S²-')]} {more}".strip()),
+        f"Plain {label}": row._replace(changes=f"{PLAIN[label]} {more}".strip()),
     }
 
 
@@ -61,7 +61,7 @@ def beside_hgcl(experiment: str, batch_size: int, ranking: str = "") -> dict[str
     }
     rows = {name: Row(experiment, f"{own} {ranking}".strip(), name) for name, own in changes.items()}
     counts = {"Popularity × category": Row(experiment, ranking, "CategoryCounts")}
-    return {"HGCL": Row(experiment, ranking)} | rows | counts
+    return {"HGCLPlus": Row(experiment, ranking)} | rows | counts
 
 
 def with_large_log_recipe(model: str, batch_size: int, epochs: int, small: str = "") -> dict[str, Row]:
@@ -69,8 +69,8 @@ def with_large_log_recipe(model: str, batch_size: int, epochs: int, small: str =
     groups = -(-batch_size // 256)
     large = f"batch_size={batch_size} negatives.shared=256 negatives.groups={groups} epochs={epochs}"
     return {
-        model: Row("hgcl_epinions_tuned", f"{small} eval_negatives=none".strip(), model),
-        f"{model}, large-log recipe": Row("hgcl_epinions_tuned", f"{large} eval_negatives=none", model),
+        model: Row("hgcl_epinions_plus", f"{small} eval_negatives=none".strip(), model),
+        f"{model}, large-log recipe": Row("hgcl_epinions_plus", f"{large} eval_negatives=none", model),
     }
 
 
@@ -78,28 +78,24 @@ TABLES = {
     "demo": (AT_10, {"SelfGNN": Row("selfgnn_demo")}),
     "nyc": (
         AT_10,
-        blends("blend_gowalla_nyc", "HyperRec")
-        | and_plain("SelfGNN", Row("selfgnn_gowalla_nyc_tuned"))
-        | and_plain("HyperRec", Row("selfgnn_gowalla_nyc_tuned", model="HyperRec"))
-        | beside("selfgnn_gowalla_nyc_tuned", *SEQUENCE_BASELINES)
-        | {"HGCL": Row("hgcl_gowalla_nyc")}
-        | and_plain("SHT", Row("selfgnn_gowalla_nyc_tuned", model="SHT"))
-        | beside("selfgnn_gowalla_nyc_tuned", "XSimGCL", "MHCN")
-        | {
-            "LightGCN, hidden targets": Row(
-                "selfgnn_gowalla_nyc_tuned", "model.hide_targets=true", "LightGCN"
-            )
-        }
-        | beside("selfgnn_gowalla_nyc_tuned", "LightGCN", "MatrixFactorization", "EASE", *COUNTING),
+        blends("blend_gowalla_nyc", "HyperRecPlus")
+        | and_plain("SelfGNNPlus", Row("selfgnn_gowalla_nyc_plus"))
+        | and_plain("HyperRecPlus", Row("selfgnn_gowalla_nyc_plus", model="HyperRecPlus"))
+        | beside("selfgnn_gowalla_nyc_plus", *SEQUENCE_BASELINES)
+        | {"HGCLPlus": Row("hgcl_gowalla_nyc_plus")}
+        | and_plain("SHTPlus", Row("selfgnn_gowalla_nyc_plus", model="SHTPlus"))
+        | beside("selfgnn_gowalla_nyc_plus", "XSimGCL", "MHCN")
+        | {"LightGCN, hidden targets": Row("selfgnn_gowalla_nyc_plus", "hide_targets=true", "LightGCN")}
+        | beside("selfgnn_gowalla_nyc_plus", "LightGCN", "MatrixFactorization", "EASE", *COUNTING),
     ),
     "nyc_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla_nyc")}),
     "nyc_sampled": (AT_10, {"SelfGNN, paper recipe": Row("selfgnn_gowalla_nyc")}),
     "beauty": (
         AT_10,
         blends("blend_amazon_beauty")
-        | and_plain("SelfGNN", Row("selfgnn_amazon_beauty_tuned"))
-        | and_plain("HyperRec", Row("hyperrec_amazon_beauty_tuned"))
-        | beside("selfgnn_amazon_beauty_tuned", *SEQUENCE_BASELINES, *COUNTING),
+        | and_plain("SelfGNNPlus", Row("selfgnn_amazon_beauty_plus"))
+        | and_plain("HyperRecPlus", Row("hyperrec_amazon_beauty_plus"))
+        | beside("selfgnn_amazon_beauty_plus", *SEQUENCE_BASELINES, *COUNTING),
     ),
     "beauty_sampled": (
         AT_10,
@@ -108,29 +104,29 @@ TABLES = {
     ),
     "diginetica": (
         SESSION,
-        blends("blend_diginetica", "DHCN")
+        blends("blend_diginetica", "DHCNPlus")
         | {
-            "S²-DHCN": Row("dhcn_diginetica_tuned"),
-            "Plain S²-DHCN": Row("dhcn_diginetica_tuned", PLAIN["DHCN"]),
-            "Plain S²-DHCN, dual": Row("dhcn_diginetica_tuned", f"{PLAIN['DHCN']} model.variant=dual"),
+            "DHCNPlus": Row("dhcn_diginetica_plus"),
+            "Plain DHCNPlus": Row("dhcn_diginetica_plus", PLAIN["DHCNPlus"]),
+            "Plain DHCNPlus, dual": Row("dhcn_diginetica_plus", f"{PLAIN['DHCNPlus']} model.variant=dual"),
         }
-        | beside("dhcn_diginetica_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
-        | beside("dhcn_diginetica_tuned", "ItemKNN", changes="model.shrink=5")
-        | beside("dhcn_diginetica_tuned", "Repeat", "Transitions"),
+        | beside("dhcn_diginetica_plus", "SASRec", "GRU4Rec", changes=AS_DHCN)
+        | beside("dhcn_diginetica_plus", "ItemKNN", changes="model.shrink=5")
+        | beside("dhcn_diginetica_plus", "Repeat", "Transitions"),
     ),
     "yoochoose": (
         SESSION,
-        {"Plain S²-DHCN": Row("dhcn_yoochoose_tuned", PLAIN["DHCN"])}
-        | beside("dhcn_yoochoose_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
-        | beside("dhcn_yoochoose_tuned", "ItemKNN", changes="model.decay=0.4 model.shrink=40")
-        | beside("dhcn_yoochoose_tuned", "Repeat"),
+        {"Plain DHCNPlus": Row("dhcn_yoochoose_plus", PLAIN["DHCNPlus"])}
+        | beside("dhcn_yoochoose_plus", "SASRec", "GRU4Rec", changes=AS_DHCN)
+        | beside("dhcn_yoochoose_plus", "ItemKNN", changes="model.decay=0.4 model.shrink=40")
+        | beside("dhcn_yoochoose_plus", "Repeat"),
     ),
     "tmall": (
         SESSION,
-        blends("blend_tmall", "DHCN")
-        | and_plain("S²-DHCN", Row("dhcn_tmall_tuned"), "epochs=9")
-        | beside("dhcn_tmall_tuned", "SASRec", "GRU4Rec", changes=AS_DHCN)
-        | beside("dhcn_tmall_tuned", "ItemKNN", "Repeat", "Transitions"),
+        blends("blend_tmall", "DHCNPlus")
+        | and_plain("DHCNPlus", Row("dhcn_tmall_plus"), "epochs=9")
+        | beside("dhcn_tmall_plus", "SASRec", "GRU4Rec", changes=AS_DHCN)
+        | beside("dhcn_tmall_plus", "ItemKNN", "Repeat", "Transitions"),
     ),
     "grocery": (
         TOP_N,
@@ -143,29 +139,29 @@ TABLES = {
         blends("blend_gowalla")
         | {"GraphFilter": Row("graphfilter_gowalla")}
         | {
-            "SHT": Row("sht_gowalla_tuned"),
-            "SHT, 64 wide": Row("sht_gowalla_tuned", NARROW_SHT),
-            "Plain SHT, 64 wide": Row("sht_gowalla_tuned", f"{NARROW_SHT} {PLAIN['SHT']}"),
+            "SHTPlus": Row("sht_gowalla_plus"),
+            "SHTPlus, 64 wide": Row("sht_gowalla_plus", NARROW_SHT),
+            "Plain SHTPlus, 64 wide": Row("sht_gowalla_plus", f"{NARROW_SHT} {PLAIN['SHTPlus']}"),
             "LightGCN": Row("lightgcn_gowalla_tuned"),
-            "LightGCN, as SHT": Row("lightgcn_gowalla_tuned", "model.dim=128 model.hide_targets=true"),
+            "LightGCN, as SHTPlus": Row("lightgcn_gowalla_tuned", "model.dim=128 hide_targets=true"),
         }
         | beside("lightgcn_gowalla_tuned", "MatrixFactorization", changes=MF_ON_GOWALLA)
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
     ),
     "gowalla_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla")}),
-    "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_tuned", 8192)),
+    "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_plus", 8192)),
     "ciao_full": (
         AT_10,
         {
-            "HGCL, 64 wide": Row("hgcl_ciao_tuned", "model.dim=64 eval_negatives=none", "HGCL"),
-            "HGCL, default recipe": Row("hgcl_ciao_tuned", "eval_negatives=none", "HGCL"),
+            "HGCLPlus, 64 wide": Row("hgcl_ciao_plus", "model.dim=64 eval_negatives=none", "HGCLPlus"),
+            "HGCLPlus, default recipe": Row("hgcl_ciao_plus", "eval_negatives=none", "HGCLPlus"),
         }
-        | beside_hgcl("hgcl_ciao_tuned", 8192, "eval_negatives=none"),
+        | beside_hgcl("hgcl_ciao_plus", 8192, "eval_negatives=none"),
     ),
-    "epinions": (AT_10, beside_hgcl("hgcl_epinions_tuned", 32768)),
+    "epinions": (AT_10, beside_hgcl("hgcl_epinions_plus", 32768)),
     "large_log": (
         AT_10,
-        with_large_log_recipe("HGCL", 12910, 10, "batch_size=4096 negatives.shared=2048 epochs=3")
+        with_large_log_recipe("HGCLPlus", 12910, 10, "batch_size=4096 negatives.shared=2048 epochs=3")
         | with_large_log_recipe("MatrixFactorization", 4842, 5),
     ),
 }
@@ -182,7 +178,7 @@ SEARCHES = {
         4,
         {
             "negatives": [{"shared": 128, "groups": 32}],
-            "model.hide_targets": [False, True],
+            "hide_targets": [False, True],
             "loss_weights.l2": [0.004, 0.016],
         },
     ),
@@ -207,8 +203,8 @@ def searched(name: str, row: Row) -> Row:
     best, tuned = json.loads(file.read_text())["values"], vars(getattr(models, row.model).tuned())
     kept = [change for change in row.changes.split() if change.partition("=")[0] not in best]
     new = {key: value for key, value in best.items() if tuned.get(key.removeprefix("model.")) != value}
-    if best.get("model.repeats"):  # beside DHCN, it gets DHCN's prior too, which changes no training
-        new["model.trend_prior"] = models.DHCN.tuned().trend_prior
+    if best.get("model.repeats"):  # beside DHCNPlus, it gets DHCN's prior too, which changes no training
+        new["model.trend_prior"] = models.DHCNPlus.tuned().trend_prior
     return row._replace(changes=" ".join([*kept, as_changes(new)]).strip())
 
 
@@ -226,13 +222,13 @@ ROWS = {f"{table}/{label}": row for table, (_, rows) in TABLES.items() for label
 
 # A part, with the row that has it and the changes that take it out.
 _TAKEN_OUT = {
-    "SelfGNN's graphs": ("nyc/SelfGNN", "model.smoothing=0"),
-    "HyperRec's hypergraphs": ("nyc/HyperRec", "model.dynamic=off"),
-    "DHCN's hypergraph": ("tmall/S²-DHCN", "model.layers=0"),
-    "SHT's graph": ("nyc/SHT", "model.local_layers=0"),
-    "HGCL's graphs": ("ciao_full/HGCL, default recipe", "model.layers=0"),
-    "SHT's transformer": ("nyc/SHT", "model.layers=0"),
-    "HGCL's meta network": ("ciao/HGCL", "model.meta_network=false"),
+    "SelfGNN's graphs": ("nyc/SelfGNNPlus", "model.smoothing=0"),
+    "HyperRec's hypergraphs": ("nyc/HyperRecPlus", "model.dynamic=off"),
+    "DHCN's hypergraph": ("tmall/DHCNPlus", "model.layers=0"),
+    "SHT's graph": ("nyc/SHTPlus", "model.local_layers=0"),
+    "HGCL's graphs": ("ciao_full/HGCLPlus, default recipe", "model.layers=0"),
+    "SHT's transformer": ("nyc/SHTPlus", "model.layers=0"),
+    "HGCL's meta network": ("ciao/HGCLPlus", "model.meta_network=false"),
 }
 ROWS |= {
     f"ablations/{part}": ROWS[row]._replace(changes=f"{ROWS[row].changes} {changes}".strip())
@@ -242,8 +238,8 @@ ABLATIONS = {part: (row, f"ablations/{part}") for part, (row, _) in _TAKEN_OUT.i
 
 # For each model's page: the rows on which our additions are taken out, one field at a time.
 ADDITIONS = {
-    "SelfGNN": {"nyc/SelfGNN": ("smoothing", "residual", "causal")},
-    "HyperRec": {"nyc/HyperRec": ("smoothing", "trend", "popularity_prior")},
-    "DHCN": {"tmall/S²-DHCN": ("repeats", "hide_targets", "trend_prior")},
-    "SHT": {"nyc/SHT": ("hide_targets",)},
+    "SelfGNN": {"nyc/SelfGNNPlus": ("smoothing", "residual", "causal")},
+    "HyperRec": {"nyc/HyperRecPlus": ("smoothing", "trend", "trend_lift")},
+    "DHCN": {"tmall/DHCNPlus": ("repeats", "hide_targets", "trend_prior")},
+    "SHT": {"nyc/SHTPlus": ("hide_targets",)},
 }

@@ -17,7 +17,7 @@ from result_rows import ROWS, Row
 from result_tables import PAGE, markdown, saved, summary_file
 
 import hgrec_jax as hg
-from hgrec_jax.protocols.protocol import PROTOCOL_KEYS, Protocol
+from hgrec_jax.splits.protocol import PROTOCOL_KEYS, Protocol
 from hgrec_jax.training.experiment import read_config, with_changes
 
 LONGEST_TO_REPEAT = 600  # seconds

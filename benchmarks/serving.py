@@ -20,7 +20,7 @@ from measuring import measured
 import hgrec_jax as hg
 from hgrec_jax.cli import main as hgrec
 
-MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
+MODELS = ["SelfGNNPlus", "DHCNPlus", "HyperRecPlus", "SHTPlus", "HGCLPlus"]
 USERS, ITEMS = 100_000, 50_000
 
 

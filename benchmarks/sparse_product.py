@@ -19,7 +19,7 @@ from measuring import hardware, seconds
 import hgrec_jax as hg
 from hgrec_jax.compiling import WIDE_VECTORS
 from hgrec_jax.graphs.product import to_scipy
-from hgrec_jax.protocols.splits import TEST
+from hgrec_jax.splits.methods import TEST
 
 DIM, REPEATS, PRODUCTS = 64, 7, 16
 

@@ -19,19 +19,15 @@ import jax
 from floor import peak_rates, work
 from measuring import hardware, measured, median_seconds
 from pages import ROOT
-from speed_tables import MODELS, TRAINED, TUNED, keep
+from speed_tables import MODELS, TRAINED, TUNED, VARIANTS, keep
 
 import hgrec_jax as hg
-from hgrec_jax.auto import defaults
-from hgrec_jax.auto.default_split import default_split
 from hgrec_jax.devices import sizes
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.protocols.splits import VALIDATION
-from hgrec_jax.scoring.scorers import ModelScorer
-from hgrec_jax.training.batch_stream import batches, steps_per_pass
+from hgrec_jax.splits.methods import VALIDATION
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import read_config, with_changes
-from hgrec_jax.training.objective import loss_terms
+from hgrec_jax.training.objective import Objective
 from hgrec_jax.training.trainer import Trainer
 
 # The papers' data, sizes and batches.
@@ -47,11 +43,11 @@ STEPS = {
 }
 # Our recipes, each with a round validation score that a usable model reaches.
 TARGETS = {
-    "SelfGNN": ("selfgnn_amazon_beauty_tuned", "hit@10", 0.08),
-    "DHCN": ("dhcn_diginetica_tuned", "hit@20", 0.5),
-    "HyperRec": ("hyperrec_amazon_beauty_tuned", "hit@10", 0.08),
-    "SHT": ("sht_gowalla_tuned", "recall@20", 0.16),
-    "HGCL": ("hgcl_ciao_tuned", "hit@10", 0.7),
+    "SelfGNNPlus": ("selfgnn_amazon_beauty_plus", "hit@10", 0.08),
+    "DHCNPlus": ("dhcn_diginetica_plus", "hit@20", 0.5),
+    "HyperRecPlus": ("hyperrec_amazon_beauty_plus", "hit@10", 0.08),
+    "SHTPlus": ("sht_gowalla_plus", "recall@20", 0.16),
+    "HGCLPlus": ("hgcl_ciao_plus", "hit@10", 0.7),
 }
 
 
@@ -62,20 +58,19 @@ def experiment(name: str, changes: str = "") -> dict[str, Any]:
 def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any]:
     """A step includes drawing its batch. An epoch is its steps times that, and is not run."""
     settings = resolve(config)
-    model, train = settings.model, settings.data.train
-    scorer, sampler = ModelScorer.untrained(model, train), model.examples(train)
-    steps = settings.steps_per_epoch or steps_per_pass(settings, sampler)
     timed = sizes().steps
+    steps = Objective.of(settings, settings.data.train).steps_per_epoch
+    objective = Objective.of(replace(settings, steps_per_epoch=timed), settings.data.train)
+    graphs = objective.graphs
     started = time.perf_counter()
-    trainer = Trainer(replace(settings, steps_per_epoch=timed), scorer, train, sampler)
+    trainer = Trainer(objective)
     trainer.check_memory()
     compiled = time.perf_counter()
     step = median_seconds(partial(trainer.train_epoch, 1, on_steps=lambda _: None), 3) / timed
 
-    evaluator, params = Evaluator(settings, VALIDATION, train), trainer.params()
-    evaluation = median_seconds(
-        lambda: evaluator.evaluate(replace(scorer, params=params), settings.metrics), 3
-    )
+    evaluator = Evaluator(settings, VALIDATION, settings.data.train)
+    params = trainer.params()
+    evaluation = median_seconds(lambda: evaluator.evaluate(objective.scorer(params), settings.metrics), 3)
 
     times = {"compile": compiled - started, "step": step, "epoch": steps * step, "evaluation": evaluation}
     if memory := jax.local_devices()[0].memory_stats():
@@ -83,13 +78,13 @@ def step_times(config: dict[str, Any], with_floor: bool = True) -> dict[str, Any
     if not with_floor:
         return times
 
-    batch = jax.device_put(next(batches(settings, train, sampler)))
+    batch = jax.device_put(next(objective.batches()))
 
     def total(params: Any, graphs: Any) -> Any:
-        losses = {name: loss for name, loss in settings.losses.items() if settings.loss_weights[name]}
-        return sum(loss_terms(model, losses, params, graphs, batch, jax.random.key(0)).values())
+        loss = objective.loss
+        return loss.total(params, graphs, batch, jax.random.key(0), loss.weights_at(0))[0]
 
-    needed = work(jax.grad(total), params, scorer.graphs, settings.make_optimizer(steps))
+    needed = work(jax.grad(total), params, graphs, settings.make_optimizer(steps))
     return times | {"work": needed, "peak_rates": peak_rates(), "batch_size": settings.batch_size}
 
 
@@ -122,8 +117,8 @@ def scale(name: str) -> dict[str, Any]:
     events = int(millions) * 1_000_000
     log, started = generated.log(events, events // 20, 100_000), time.perf_counter()
     config = {
-        "data": default_split(log, "leave_last_out"),
-        "model": defaults.tuned_model(model),
+        "data": hg.split(log, "leave_last_out", max_users=10_000),
+        "model": getattr(hg.models, model).tuned(),
         "select": None,
     }
     hg.train_and_eval(config | {"epochs": 1})
@@ -132,11 +127,11 @@ def scale(name: str) -> dict[str, Any]:
 
 def host(name: str) -> dict[str, Any]:
     """The time to draw a batch: the mean of a pass, in the median pass."""
-    settings = resolve(experiment(name))
-    sampler = settings.model.examples(train := settings.data.train)
-    stream, count = batches(settings, train, sampler), steps_per_pass(settings, sampler)
+    objective = Objective(experiment(name) | {"steps_per_epoch": None})
+    stream = objective.batches()
+    count = objective.steps_per_epoch
     one_pass = median_seconds(lambda: sum(1 for _ in itertools.islice(stream, count)))
-    return {"batch_size": settings.batch_size, "seconds": one_pass / count}
+    return {"batch_size": objective.settings.batch_size, "seconds": one_pass / count}
 
 
 def first(name: str) -> dict[str, Any]:
@@ -151,10 +146,10 @@ def first(name: str) -> dict[str, Any]:
 
 ROWS = {
     steps: MODELS,
-    targets: MODELS,
+    targets: VARIANTS,
     host: TUNED,
     first: TRAINED,
-    scale: [f"{name}_{n}" for name in MODELS for n in (1, 10)],
+    scale: [f"{name}_{n}" for name in VARIANTS for n in (1, 10)],
 }
 
 

@@ -8,8 +8,9 @@ from pages import ROOT, markdown_table, processor, rewrite
 
 PAGE, SAVED = ROOT / "docs/performance.md", ROOT / "benchmarks/results/speed"
 MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
-TRAINED = [*MODELS, "SASRec", "GRU4Rec", "LightGCN", "MatrixFactorization"]
-TUNED = sorted(path.stem for path in ROOT.glob("experiments/*_tuned.py"))
+VARIANTS = [f"{name}Plus" for name in MODELS]
+TRAINED = [*VARIANTS, "SASRec", "GRU4Rec", "LightGCN", "MatrixFactorization"]
+TUNED = sorted([*(path.stem for path in ROOT.glob("experiments/*_plus.py")), "lightgcn_gowalla_tuned"])
 
 Run = dict[str, Any]
 Rows = list[list[str]]
@@ -90,7 +91,7 @@ def _first(folder: Path) -> Rows:
 
 def _targets(folder: Path) -> Rows:
     rows = [["Model", "Experiment", "Validation score", "Reached after"]]
-    for name, run in saved(folder, "targets").items():
+    for name, run in saved(folder, "targets", VARIANTS).items():
         reached = "not reached" if run["epoch"] is None else f"{_time(run['seconds'])}, epoch {run['epoch']}"
         score = f"{run['metric']} {run['target']}"
         rows.append([name, f"`{run['experiment']}`", score, reached])
@@ -118,7 +119,7 @@ def _recbole(folder: Path) -> Rows:
 
 def _scale(folder: Path) -> Rows:
     rows = [["Model", "1 million events", "10 million events", "Growth in time, memory"]]
-    for name in MODELS:
+    for name in VARIANTS:
         runs = list(saved(folder, "scale", [f"{name}_1", f"{name}_10"]).values())
         if len(runs) == 2:
             costs = [f"{run['seconds'] / 60:.1f} min, {_memory(run)}" for run in runs]

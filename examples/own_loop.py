@@ -1,4 +1,4 @@
-"""SHT with its paper's terms in a loop of one's own, with no `train_and_eval`; then three seeds at once."""
+"""SHTPlus in a loop of one's own, with no `train_and_eval`; then three seeds at once."""
 
 from itertools import islice
 
@@ -9,7 +9,7 @@ import optax
 import hgrec_jax as hg
 from hgrec_jax.extend import Objective
 
-model = hg.models.SHT.tuned(dim=16, hyperedges=8, layers=1, local_layers=1)
+model = hg.models.SHTPlus.tuned(dim=16, hyperedges=8, layers=1, local_layers=1)
 objective = Objective({"data": hg.split(hg.datasets.load("demo")), "model": model, "batch_size": 256})
 optimizer = optax.adam(0.03)
 batches = jax.tree.map(lambda *leaves: np.stack(leaves), *islice(objective.batches(), 100))
@@ -37,6 +37,8 @@ def train(key, graphs, batches):
 
 params, losses = jax.jit(train)(jax.random.key(0), objective.graphs, batches)
 print(f"loss {losses[0]:.2f} at first, {losses[-1]:.2f} at last")
+print("validation:", objective.evaluate(params))
+print(objective.recommender(params).recommend(["u1"], k=3))
 
 # The seeds share each sparse product, as more columns of it.
 keys = jax.vmap(jax.random.key)(np.arange(3))

@@ -24,7 +24,7 @@ config = {
         "transitions": {"model": hg.models.Transitions()},
         "repeat": {"model": hg.models.Repeat(history=50)},
         "graphfilter": {"model": hg.models.GraphFilter.tuned(**recency, rank=0, degree_power=0.3)},
-        "dhcn": {"model": hg.models.DHCN.tuned()},
+        "dhcnplus": {"model": hg.models.DHCNPlus.tuned()},
     },
     "metrics": ["hit@10", "mrr@10", "hit@20", "mrr@20"],
     "select": "ndcg@20",

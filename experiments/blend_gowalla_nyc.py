@@ -26,7 +26,7 @@ config = {
         },
         "ease": {"model": hg.models.EASE.tuned()},
         "sasrec": {"model": hg.models.SASRec.tuned()},
-        "hyperrec": {"model": hg.models.HyperRec.tuned()},
+        "hyperrecplus": {"model": hg.models.HyperRecPlus.tuned()},
     },
 }
 

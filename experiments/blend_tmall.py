@@ -29,7 +29,8 @@ config = {
                 **recency, coefficients=(0.25, -0.5, 0.25), rank=0, degree_power=0.3
             )
         },
-        "dhcn": {"model": hg.models.DHCN.tuned(), "epochs": 3},  # its validation score falls after that
+        # Its validation score falls after three epochs.
+        "dhcnplus": {"model": hg.models.DHCNPlus.tuned(), "epochs": 3},
     },
     "metrics": ["hit@10", "mrr@10", "hit@20", "mrr@20"],
     "select": "ndcg@20",

@@ -6,8 +6,6 @@ DATA is a folder of SR-GNN's two files, or a raw click log, which is filtered an
 We have not run it to the end, so there is no score. On a CPU it takes hours.
 """
 
-import optax
-
 import hgrec_jax as hg
 
 
@@ -21,14 +19,7 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.DHCN(variant="aaai", layers=3),
-    "loss_weights": {"contrast": 1.0, "l2": 0.0},
-    "negatives": "all",
-    "optimizer": optax.adam,
-    "learning_rate": 1e-3,
-    "batch_size": 100,
-    "epochs": 30,
-    "patience": 2,
+    "model": hg.models.DHCN.paper(variant="aaai"),
     "metrics": ["hit@10", "mrr@10", "hit@20", "mrr@20"],
     "select": "mrr@20",
     "refit": True,  # published scores train on every session before the test

@@ -1,28 +1,16 @@
-"""S²-DHCN with our recipe, on Tmall.
+"""DHCN with the paper's equations and our training, on Tmall.
 
-    make exp NAME=dhcn_tmall_tuned [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=dhcn_tmall_tuned [DATA=PATH]
 """
 
+from dhcn_tmall_plus import data
+
 import hgrec_jax as hg
-
-
-def data(path=None):
-    data = hg.datasets.load("tmall", path)
-    if isinstance(data, hg.Split):
-        return data
-    log = hg.sessions(data, gap=None if data.anonymous or data.sessions is not None else "30min")
-    return hg.split(hg.k_core(log, 2, items=5, one_pass=True), "sessions")
-
 
 config = {
     "data": data,
     "model": hg.models.DHCN.tuned(),
     "metrics": ["hit@10", "mrr@10", "hit@20", "mrr@20"],
-    "epochs": 2,
-    # The epochs were chosen on validation. Published scores train on every session before the test.
-    "select": None,
     "refit": True,
 }
 

@@ -1,4 +1,4 @@
-"""HGCL with the paper's settings and protocol, on Epinions. Sums over many nodes are estimated from 2,048.
+"""HGCL with the paper's settings and protocol, on Epinions.
 
     make exp NAME=hgcl_epinions [DATA=PATH]
 
@@ -7,14 +7,7 @@ DATA is a folder with rating.mat, or the authors' data.pkl. We have not run it t
 
 from functools import partial
 
-import optax
-
 import hgrec_jax as hg
-
-
-def clipped_adam(learning_rate, steps_per_epoch, epochs):
-    adam = hg.optimizers.adam_step_decay(learning_rate, steps_per_epoch, epochs, factor=0.97)
-    return optax.chain(optax.clip_by_global_norm(20), adam)
 
 
 def data(path=None):
@@ -24,9 +17,8 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.HGCL(sample=2048, gelu=False),
+    "model": hg.models.HGCL.paper(gelu=False),
     "losses": {
-        "rank": hg.losses.bpr,
         "user_contrast": partial(hg.losses.info_nce, temperature=0.5),
         "item_contrast": partial(hg.losses.info_nce, temperature=0.5),
     },
@@ -34,14 +26,7 @@ config = {
         "l2": 0.043,
         "user_contrast": 0.32 * 0.04,
         "item_contrast": 0.32 * 0.05,
-        "summary": 0.15,
     },
-    "negatives": 1,
-    "optimizer": clipped_adam,
-    "learning_rate": 0.055,
-    "batch_size": 8192,
-    "epochs": 100,
-    "patience": 5,
     "metrics": ["hit@10", "ndcg@10"],
     "eval_negatives": 99,
     "refit": True,

@@ -1,28 +1,19 @@
-"""HGCL with our recipe and the paper's protocol, on Epinions.
+"""HGCL with the paper's equations and our training, under its protocol, on Epinions.
 
     make exp NAME=hgcl_epinions_tuned [DATA=PATH]
 
-DATA is a folder with rating.mat, or the authors' data.pkl. Its scores and run time are in docs/results.md.
+DATA is a folder with rating.mat, or the authors' data.pkl.
 """
 
+from hgcl_epinions_plus import data
+
 import hgrec_jax as hg
-
-
-def data(path=None):
-    data = hg.datasets.load("epinions" if path is None else "hgcl", path)
-    return data if isinstance(data, hg.Split) else hg.split(data, "one_per_user", prune=True)
-
 
 config = {
     "data": data,
     "model": hg.models.HGCL.tuned(),
-    "negatives": 4,
-    "batch_size": 32768,
-    "epochs": 18,
     "metrics": ["hit@10", "ndcg@10"],
     "eval_negatives": 99,
-    # The recipe is Ciao's, with a batch that keeps about as many steps. Nothing was chosen on Epinions.
-    "select": None,
     "refit": True,
 }
 

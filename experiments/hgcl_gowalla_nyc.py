@@ -1,21 +1,15 @@
-"""HGCL with our recipe and full ranking, on Gowalla New York: friends, and no item relation.
+"""HGCL with the paper's Ciao settings and full ranking, on Gowalla New York: friends, and no item relation.
 
-    make exp NAME=hgcl_gowalla_nyc
-
-Its scores and run time are in docs/results.md.
+make exp NAME=hgcl_gowalla_nyc
 """
+
+from hgcl_gowalla_nyc_plus import data
 
 import hgrec_jax as hg
 
-
-def data(path=None):
-    log = hg.k_core(hg.first_visits(hg.datasets.load("gowalla_nyc", path)), 5)
-    return hg.split(log, "leave_last_out")
-
-
 config = {
     "data": data,
-    "model": hg.models.HGCL.tuned(),
+    "model": hg.models.HGCL.paper(),
     "refit": True,
 }
 

@@ -1,4 +1,4 @@
-"""HGCL with the paper's settings and protocol, on Yelp. Sums over many nodes are estimated from 2,048.
+"""HGCL with the paper's settings and protocol, on Yelp.
 
     make exp NAME=hgcl_yelp [DATA=PATH]
 
@@ -8,14 +8,7 @@ We have not run it on that file, so there is no score.
 
 from functools import partial
 
-import optax
-
 import hgrec_jax as hg
-
-
-def clipped_adam(learning_rate, steps_per_epoch, epochs):
-    adam = hg.optimizers.adam_step_decay(learning_rate, steps_per_epoch, epochs, factor=0.97)
-    return optax.chain(optax.clip_by_global_norm(20), adam)
 
 
 def data(path=None):
@@ -25,19 +18,13 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.HGCL(sample=2048),
+    "model": hg.models.HGCL.paper(),
     "losses": {
-        "rank": hg.losses.bpr,
         "user_contrast": partial(hg.losses.info_nce, temperature=0.5),
         "item_contrast": partial(hg.losses.info_nce, temperature=0.5),
     },
-    "loss_weights": {"l2": 0.05, "user_contrast": 0.45 * 0.06, "item_contrast": 0.45 * 0.07, "summary": 0.15},
-    "negatives": 1,
-    "optimizer": clipped_adam,
+    "loss_weights": {"l2": 0.05, "user_contrast": 0.45 * 0.06, "item_contrast": 0.45 * 0.07},
     "learning_rate": 0.058,
-    "batch_size": 8192,
-    "epochs": 100,
-    "patience": 5,
     "metrics": ["hit@10", "ndcg@10"],
     "eval_negatives": 99,
     "refit": True,

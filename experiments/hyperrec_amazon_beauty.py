@@ -5,8 +5,6 @@
 Its scores and run time are in docs/results.md.
 """
 
-import optax
-
 import hgrec_jax as hg
 
 
@@ -16,14 +14,7 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.HyperRec(months=12),
-    "losses": {"rank": hg.losses.bpr},
-    "loss_weights": {"l2": 1e-3 / 5120},  # the middle of the paper's range, which is on a batch's sum
-    "negatives": 1,
-    "optimizer": optax.adam,
-    "learning_rate": 1e-3,
-    "batch_size": 5120,
-    "epochs": 200,
+    "model": hg.models.HyperRec.paper(),
     "eval_negatives": 100,
 }
 

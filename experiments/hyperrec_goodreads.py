@@ -7,8 +7,6 @@ of their two files, or a Goodreads interactions file. A plain log has its latest
 need the paper's 50 events only if it has over a million.
 """
 
-import optax
-
 import hgrec_jax as hg
 
 
@@ -21,14 +19,7 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.HyperRec(months=6),
-    "losses": {"rank": hg.losses.bpr},
-    "loss_weights": {"l2": 1e-3 / 5120},  # the middle of the paper's range, which is on a batch's sum
-    "negatives": 1,
-    "optimizer": optax.adam,
-    "learning_rate": 1e-3,
-    "batch_size": 5120,
-    "epochs": 200,
+    "model": hg.models.HyperRec.paper(months=6),
     "eval_negatives": 100,
     "metrics": ["hit@1", "hit@5", "ndcg@5", "mrr@101"],
     "select": "ndcg@5",

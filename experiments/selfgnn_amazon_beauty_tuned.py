@@ -1,16 +1,11 @@
-"""SelfGNN with our recipe and full ranking, on Amazon Beauty.
+"""SelfGNN with the paper's equations and our training, under full ranking, on Amazon Beauty.
 
-    make exp NAME=selfgnn_amazon_beauty_tuned
-
-Its scores and run time are in docs/results.md.
+make exp NAME=selfgnn_amazon_beauty_tuned
 """
 
+from selfgnn_amazon_beauty_plus import data
+
 import hgrec_jax as hg
-
-
-def data(path=None):
-    return hg.split(hg.datasets.load("amazon_beauty", path), "leave_last_out")
-
 
 config = {"data": data, "model": hg.models.SelfGNN.tuned(), "refit": True}
 

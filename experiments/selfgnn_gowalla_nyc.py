@@ -5,8 +5,6 @@
 Its scores and run time are in docs/results.md.
 """
 
-from functools import partial
-
 import hgrec_jax as hg
 
 
@@ -16,14 +14,7 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.SelfGNN(intervals=3, layers=2, attention_layers=1, edge_pairs=40, last_targets=6),
-    "losses": {"rank": hg.losses.hinge},
-    "loss_weights": {"denoise": 1e-6, "l2": 1e-2},
-    "negatives": 40,
-    "optimizer": partial(hg.optimizers.adam_step_decay, factor=0.96, every=19),
-    "learning_rate": 2e-3,
-    "batch_size": 512,
-    "epochs": 150,
+    "model": hg.models.SelfGNN.paper(),
     "eval_negatives": 999,
 }
 

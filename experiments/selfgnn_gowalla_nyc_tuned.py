@@ -1,16 +1,11 @@
-"""SelfGNN with our recipe and full ranking, on Gowalla New York.
+"""SelfGNN with the paper's equations and our training, under full ranking, on Gowalla New York.
 
-    make exp NAME=selfgnn_gowalla_nyc_tuned
-
-Its scores and run time are in docs/results.md.
+make exp NAME=selfgnn_gowalla_nyc_tuned
 """
 
+from selfgnn_gowalla_nyc_plus import data
+
 import hgrec_jax as hg
-
-
-def data(path=None):
-    return hg.split(hg.k_core(hg.first_visits(hg.datasets.load("gowalla_nyc", path)), 5), "leave_last_out")
-
 
 config = {"data": data, "model": hg.models.SelfGNN.tuned(), "refit": True}
 

@@ -6,8 +6,6 @@ DATA is a folder of the authors' four files. A plain log is cut to first visits
 and its 5-core, then split leave-last-out. We have not run it on the authors' split, so there is no score.
 """
 
-from functools import partial
-
 import hgrec_jax as hg
 
 
@@ -20,15 +18,9 @@ def data(path=None):
 
 config = {
     "data": data,
-    "model": hg.models.SelfGNN(intervals=12, layers=3, attention_layers=2, edge_pairs=40, last_targets=6),
-    "losses": {"rank": hg.losses.hinge},
-    "loss_weights": {"denoise": 1e-7, "l2": 1e-2},
-    "negatives": 40,
-    "optimizer": partial(hg.optimizers.adam_step_decay, factor=0.96, every=19),
+    "model": hg.models.SelfGNN.paper(intervals=12, layers=3, attention_layers=2),
+    "loss_weights": {"denoise": 1e-7},
     "learning_rate": 1e-3,
-    "batch_size": 512,
-    "steps_per_epoch": 20,  # about 10,000 users
-    "epochs": 150,
     "eval_negatives": 999,
 }
 

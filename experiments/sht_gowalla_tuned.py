@@ -1,25 +1,16 @@
-"""SHT with our recipe, on LightGCN's Gowalla split.
+"""SHT with the paper's equations and our training, on LightGCN's Gowalla split.
 
-    make exp NAME=sht_gowalla_tuned [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=sht_gowalla_tuned [DATA=PATH]
 """
 
+from sht_gowalla_plus import data
+
 import hgrec_jax as hg
-
-
-def data(path=None):
-    data = hg.datasets.load("gowalla_lightgcn", path)
-    return data if isinstance(data, hg.Split) else hg.split(data, "random")
-
 
 config = {
     "data": data,
     "model": hg.models.SHT.tuned(dim=128),
-    "epochs": 100,
     "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
-    # The recipe was chosen on validation. Published scores train on all of train.txt.
-    "select": None,
     "refit": True,
 }
 

@@ -1,20 +1,20 @@
 """Graph and hypergraph recommenders in JAX."""
 
 from hgrec_jax import datasets, graphs, losses, models, optimizers, plots, studies
-from hgrec_jax.auto.best_lists import auto
-from hgrec_jax.auto.later_events import evaluate
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import Split, split
+from hgrec_jax.jobs.auto import auto
+from hgrec_jax.jobs.later_events import evaluate
+from hgrec_jax.jobs.train import blend, train_and_eval
 from hgrec_jax.reading.items import with_items
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.serving.recommender import load
+from hgrec_jax.splits.methods import Split, split
 from hgrec_jax.studies.compare import compare
 from hgrec_jax.studies.search import search
-from hgrec_jax.training.run import blend, train_and_eval
 
 __all__ = [
     "HgrecError",

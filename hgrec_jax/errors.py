@@ -3,7 +3,7 @@
 import difflib
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 # With those that turn the direction of text round.
@@ -63,6 +63,12 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> HgrecError:
     nearest = difflib.get_close_matches(str(name), names, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"
     return HgrecError(f"unknown {kind} {name!r}; {hint}")
+
+
+def check_names(kind: str, names: Iterable[object], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown_name(kind, name, known)
 
 
 def import_extra(module: str, extra: str) -> Any:

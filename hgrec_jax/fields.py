@@ -29,7 +29,10 @@ def declared_fields(model: Any) -> list[dataclasses.Field]:
 
 
 def fields_of(model: Any) -> dict[str, Any]:
-    return {field.name: getattr(model, field.name) for field in declared_fields(model)}
+    """Without its preset, which chooses a training and is no part of the model."""
+    return {
+        field.name: getattr(model, field.name) for field in declared_fields(model) if field.name != "preset"
+    }
 
 
 def accepts(function: Callable[..., Any], count: int, **keywords: Any) -> bool:

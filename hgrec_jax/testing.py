@@ -1,31 +1,32 @@
 """The checks that every model of this package passes, for a model of your own.
 
-Each takes a model with small sizes, tries it on a small generated log, and raises AssertionError.
+Each takes a model with small sizes, tries it on a small generated log, and raises AssertionError. One that
+does not apply to the model raises `unittest.SkipTest`, which pytest reports as skipped.
 """
 
+import logging
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
+from unittest import SkipTest
 
 import jax
 import numpy as np
 import pandas as pd
 
 from hgrec_jax.batching.queries import Queries
+from hgrec_jax.jobs.train import train_and_eval
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.splits import Split, split
 from hgrec_jax.reading.items import with_items
 from hgrec_jax.reading.logs import read_interactions
 from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.serving.recommender import load
-from hgrec_jax.training.batch_stream import batches
-from hgrec_jax.training.config import resolve
-from hgrec_jax.training.objective import loss_terms, random_streams
+from hgrec_jax.splits.methods import Split, split
+from hgrec_jax.training.loss import random_streams, trainable
+from hgrec_jax.training.objective import Objective
 from hgrec_jax.training.result import Result
-from hgrec_jax.training.run import train_and_eval
-from hgrec_jax.training.step import trainable
 
 __all__ = ["CHECKS", "check_model"]
 
@@ -56,21 +57,16 @@ def chosen_items_score_as_among_all(model: Model) -> None:
 
 def every_parameter_learns(model: Model) -> None:
     """Each parameter gets a finite gradient, not all zero, in training and from the terms other than "l2"."""
-    settings = resolve(
-        {"data": _random_split(model.reads_features), "model": model, "negatives": 3, "batch_size": 32}
-    )
-    if (sampler := model.examples(train := settings.data.train)) is None:
-        return
-    losses = {name: loss for name, loss in settings.losses.items() if name != "l2"}
-
-    variables, graphs = _untrained(model)
+    _skip_if_not_trained(model)
+    config = {"data": _random_split(), "model": model, "negatives": 3, "batch_size": 32, "id_dropout": 0.5}
+    objective = Objective(config)
+    variables, _ = _untrained(model)
 
     def total(params: Any, graphs: Any, batch: Any) -> Any:
-        return sum(
-            loss_terms(model, losses, variables | params, graphs, batch, jax.random.key(0), 0.5).values()
-        )
+        terms = objective.terms(variables | params, graphs, batch, jax.random.key(0))
+        return sum(value for name, value in terms.items() if name != "l2")
 
-    gradient = jax.jit(jax.grad(total))(trainable(variables), graphs, next(batches(settings, train, sampler)))
+    gradient = jax.jit(jax.grad(total))(trainable(variables), objective.graphs, next(objective.batches()))
     for path, leaf in jax.tree.leaves_with_path(gradient):
         assert np.isfinite(leaf).all(), f"the gradient of {jax.tree_util.keystr(path)} is not finite"
         assert np.any(leaf), f"{jax.tree_util.keystr(path)} gets no gradient"
@@ -78,35 +74,34 @@ def every_parameter_learns(model: Model) -> None:
 
 def a_later_event_changes_no_earlier_state(model: Model) -> None:
     """In training, an example's scores depend neither on its target nor on what its user does after it."""
-    train = _random_split(model.reads_features).train
-    if model.examples(train) is None:
-        return
+    _skip_if_not_trained(model)
+    train = _random_split().train
     # One user's last event gets an item that they have nowhere else, so that its row can be told apart.
     user = int(np.diff(train.offsets).argmax())
     last = train.offsets[user + 1] - 1
     marker, *others = np.setdiff1d(range(train.n_items), train.items[train.users == user])[:3]
 
-    def scores(item_before_last: int) -> np.ndarray | None:
+    def scores(item_before_last: int) -> np.ndarray:
         items = train.items.copy()
         items[last - 1 : last + 1] = item_before_last, marker
         sampler: Any = model.examples(replace(train, items=items))
         batch = next(sampler.batches(np.random.default_rng(0), 1))
-        if batch.queries.history is None:  # the examples have no order
-            return None
+        if batch.queries.history is None:
+            raise SkipTest(f"{type(model).__name__} trains on examples that have no order")
         rows = batch.valid & (batch.owners == user) & (batch.targets != marker)
         return np.asarray(_training_scores(model, *_untrained(model), batch))[rows]
 
     first, second = map(scores, others)
-    if first is not None and second is not None:
-        np.testing.assert_allclose(first, second, 1e-4, 1e-4, err_msg="an example sees a later event")
+    assert len(first), "the user has no example but the last, so nothing could be compared"
+    np.testing.assert_allclose(first, second, 1e-4, 1e-4, err_msg="an example sees a later event")
 
 
 def it_learns(model: Model) -> None:
     """Where each user goes round the same five of twenty items, it finds them far more often than chance."""
-    result = _trained(model)
-    if result.best_epoch:
-        score = result.queries["hit@5"][result.queries["user"].astype(int) % 2 == 1].mean()
-        assert score > 0.5, f"it does not learn: hit@5 is {score:.3f} where chance is 0.25 and 1 is in reach"
+    _skip_if_not_trained(model)
+    queries = _trained(model).queries
+    score = queries["hit@5"][queries["user"].astype(int) % 2 == 1].mean()
+    assert score > 0.5, f"it does not learn: hit@5 is {score:.3f} where chance is 0.25 and 1 is in reach"
 
 
 def trains_without_a_leak_and_saves(model: Model) -> None:
@@ -136,9 +131,17 @@ CHECKS: tuple[Callable[[Model], None], ...] = (
 
 
 def check_model(model: Model) -> None:
-    """Run all of `CHECKS`."""
+    """Run all of `CHECKS`. A warning names each that does not apply."""
     for check in CHECKS:
-        check(model)
+        try:
+            check(model)
+        except SkipTest as cause:
+            logging.getLogger("hgrec_jax").warning("%s is skipped: %s", check.__name__, cause)
+
+
+def _skip_if_not_trained(model: Model) -> None:
+    if model.examples(_random_split().train) is None:
+        raise SkipTest(f"{type(model).__name__} is fitted in one pass")
 
 
 def _are_same_lists(found: pd.DataFrame, expected: pd.DataFrame) -> bool:
@@ -153,9 +156,7 @@ def _are_same_lists(found: pd.DataFrame, expected: pd.DataFrame) -> bool:
 
 
 @cache
-def _random_split(
-    with_table: bool, users: int = 12, items: int = 14, events: int = 110, habits: bool = False
-) -> Split:
+def _random_split(users: int = 12, items: int = 14, events: int = 110, habits: bool = False) -> Split:
     """With `habits`, each user with an odd number goes round five of the items."""
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"user": rng.integers(users, size=events), "item": rng.integers(items, size=events)})
@@ -168,16 +169,14 @@ def _random_split(
     friends = pd.DataFrame({"user": [0, 1, 1, 2, 4, 5, 0], "friend": [1, 0, 2, 1, 5, 4, 2]})
     categories = pd.DataFrame({"item": range(10), "category": list("aaaabbbccc")})
     log = with_relations(read_interactions(table), friends, categories)
-    if with_table:
-        features = {"kind": np.resize(list("xyz"), items), "price": rng.random(items)}
-        log = with_items(log, pd.DataFrame({"item": range(items)} | features))
-    return split(log)
+    features = {"item": range(items), "kind": np.resize(list("xyz"), items), "price": rng.random(items)}
+    return split(with_items(log, pd.DataFrame(features)))
 
 
 @lru_cache(maxsize=1)
 def _trained(model: Model) -> Result:
     config = {
-        "data": _random_split(model.reads_features, 2400, 20, 14_400, habits=True),
+        "data": _random_split(2400, 20, 14_400, habits=True),
         "model": model,
         "exclude_seen": False,
     }
@@ -189,7 +188,8 @@ def _trained(model: Model) -> Result:
 @lru_cache(maxsize=1)
 def _untrained(model: Model) -> tuple[Any, Any]:
     """Parameters far from any initial value, so that no zero bias or unit scale hides a fault, and graphs."""
-    graphs, rng = model.graphs(_random_split(model.reads_features).train), np.random.default_rng(1)
+    graphs = model.graphs(_random_split().train)
+    rng = np.random.default_rng(1)
     arguments = jax.random.key(0), graphs, Queries(users=_USERS, history=_padded(_HISTORIES, 7))
     shapes = jax.eval_shape(model.init, *arguments)
     params = jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(leaf.dtype), trainable(shapes))
@@ -212,11 +212,13 @@ def _apply(model: Model, *arguments: Any) -> Any:
 @partial(jax.jit, static_argnums=0)
 @jax.default_matmul_precision("float32")
 def _training_scores(model: Model, params: Any, graphs: Any, batch: Any) -> Any:
-    """Each row's scores for all items, as the "rank" term has them. A model with no such term gives zeros."""
+    """Each row's scores for all items, as the "rank" term has them."""
     terms: Any = model.apply(
         params, method=lambda model: model.terms(model.encode(graphs), batch), rngs=random_streams(None)
     )
-    return terms["rank"].arrays[0] if "rank" in terms else batch.valid * 0
+    if "rank" not in terms:
+        raise SkipTest(f'{type(model).__name__} has no term named "rank"')
+    return terms["rank"].arrays[0]
 
 
 def _padded(rows: list[list[int]], length: int, left: bool = True) -> np.ndarray:

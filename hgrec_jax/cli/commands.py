@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import hgrec_jax as hg
-from hgrec_jax.auto import inspection
-from hgrec_jax.auto.preparation import prepared
 from hgrec_jax.cli import flags, inputs
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import accepts
+from hgrec_jax.jobs import inspection
+from hgrec_jax.jobs.preparation import prepared
 from hgrec_jax.joining import join
+from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.reading.rows import Reading
-from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.training import run_folder
 from hgrec_jax.training.experiment import read_config, with_changes
 from hgrec_jax.training.result import Result

@@ -6,8 +6,8 @@ import io
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from hgrec_jax.auto.preparation import SIDE_FILES, Preparation
 from hgrec_jax.files import as_path
+from hgrec_jax.jobs.preparation import SIDE_FILES, Preparation
 from hgrec_jax.reading.options import OPTIONS, ROLES
 
 

@@ -10,16 +10,16 @@ import pandas as pd
 
 import hgrec_jax as hg
 from hgrec_jax import files
-from hgrec_jax.auto.preparation import SIDE_FILES
 from hgrec_jax.cli import flags
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.jobs.preparation import SIDE_FILES
+from hgrec_jax.ranking.conditions import parse_caps
+from hgrec_jax.ranking.rules import Rules
 from hgrec_jax.reading.logs import read_later
 from hgrec_jax.reading.opening import paths_of
 from hgrec_jax.reading.side_tables import read_ids, read_pairs
-from hgrec_jax.serving.conditions import parse_caps
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.serving.rules import Rules
 
 RULE_FILES = ("allow", "deny", "allow_each", "deny_each", "groups")
 _FILE_FLAGS = ("files", "events", "data", "experiment", *SIDE_FILES, *RULE_FILES)

@@ -7,24 +7,25 @@ import time
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from hgrec_jax.auto import defaults, inspection
-from hgrec_jax.auto.best_lists import MINUTES, auto_since, reused_model
-from hgrec_jax.auto.default_split import SPLITS
-from hgrec_jax.auto.preparation import SIDE_FILES, Preparation
 from hgrec_jax.cli import flags, inputs
 from hgrec_jax.cli.commands import join_others, prepared_log, print_result
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.files import as_path
+from hgrec_jax.jobs import defaults, inspection
+from hgrec_jax.jobs.auto import MINUTES, reused_model, run_auto
+from hgrec_jax.jobs.preparation import SIDE_FILES, Preparation
+from hgrec_jax.jobs.train import run_config
 from hgrec_jax.models.contract import Model
 from hgrec_jax.nightly import record
 from hgrec_jax.nightly.gate import Gate, job_of
-from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.splits.default import SPLITS
 from hgrec_jax.storage.saved_model import MODEL_FILE
 from hgrec_jax.training import run_folder
 from hgrec_jax.training.experiment import with_changes
 from hgrec_jax.training.result import Result
-from hgrec_jax.training.run import run_config
+from hgrec_jax.training.run import Job
 
 # These may differ from night to night in one job. With any other change, another model is meant.
 _NOT_DECISIVE = (
@@ -47,7 +48,7 @@ _NOT_REUSED = ("set", "split", "test", "validation", "each_event", "refit")
 
 def add_train_flags(command: ArgumentParser) -> None:
     flag = command.add_argument
-    flag("--model", default="auto", metavar="NAME", help=f"auto (the default), {', '.join(defaults.MODELS)}")
+    flag("--model", default="auto", metavar="NAME", help=f"{', '.join(defaults.MODEL_NAMES)} (default: auto)")
     flag("--minutes", type=float, metavar="N", help=f"the time that auto may take (default: {MINUTES})")
     about = "take auto's earlier choice and reading, which may be in --out"
     flag("--reuse", type=as_path, metavar="DIR", help=about)
@@ -83,9 +84,12 @@ def train(args: Namespace) -> None:
 
 
 def _trained(args: Namespace, night: record.Night, started: float) -> Result:
-    model = defaults.tuned_model(args.model)
-    for flag in flags.given(args, "minutes", "reuse") if model is not None else ():
-        raise HgrecError(f"--{flag} belongs to auto, which chooses its own models; leave it or --model out")
+    model = defaults.named_model(args.model)
+    of_auto = list(flags.given(args, "minutes", "reuse"))
+    if model is not None and of_auto:
+        raise HgrecError(
+            f"--{of_auto[0]} belongs to auto, which chooses its own models; leave it or --model out"
+        )
     check_value("--minutes", args.minutes, Positive | None)
 
     reused = reused_model(args.reuse, args.out)
@@ -104,9 +108,8 @@ def _trained(args: Namespace, night: record.Night, started: float) -> Result:
         **flags.given(args, "test", "validation", "each_event"),
     )
     config = with_changes(config | flags.given(args, "exclude_seen"), args.set)
-    if model is None:
-        return auto_since(started, config, args.minutes or MINUTES, args.out, reused, args.restart, gate)
-    return run_config(config, args.out, args.restart, gate)
+    job = Job(config, args.out, args.restart, started, gate)
+    return run_auto(job, args.minutes or MINUTES, reused) if model is None else run_config(job)
 
 
 def _decisive_options(args: Namespace, model: Model | None) -> dict[str, Any]:
@@ -115,6 +118,8 @@ def _decisive_options(args: Namespace, model: Model | None) -> dict[str, Any]:
         if not isinstance(options[name], float):  # a file's name and a date move on each night
             options[name] = True
     options["model"] = None if model is None else type(model).__name__
+    if model is not None and model.preset == "paper":
+        options["model"] += ".paper"
     options["set"] = [own for own in args.set if own.partition("=")[0].strip() not in _KEYS_THAT_ONLY_WATCH]
     return options
 

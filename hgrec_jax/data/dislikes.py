@@ -33,10 +33,12 @@ def without_dislikes(log: Interactions, is_dislike: np.ndarray, units: np.ndarra
         log = replace(log, weights=(log.weights * shares).astype(np.float32))
     users = log.user_ids[log.users[is_dislike]]
     items = log.item_ids[log.items[is_dislike]]
+    times = None if log.times is None else log.times[is_dislike]
     if log.disliked is not None:
         users = np.append(users, log.disliked.user_ids[log.disliked.users])
         items = np.append(items, log.disliked.item_ids[log.disliked.items])
-    return replace(log.select(shares > 0), disliked=from_columns(users, items)[0])
+        times = None if times is None or log.disliked.times is None else np.append(times, log.disliked.times)
+    return replace(log.select(shares > 0), disliked=from_columns(users, items, times)[0])
 
 
 def _standing_shares(log: Interactions, is_dislike: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -27,8 +27,8 @@ from hgrec_jax.datasets.formats import (
 )
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.files import as_path
-from hgrec_jax.protocols.splits import Split
 from hgrec_jax.reading.opening import MOVIELENS_RATINGS
+from hgrec_jax.splits.methods import Split
 
 
 def names() -> list[str]:

@@ -8,13 +8,13 @@ import pandas as pd
 
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import Complement, ItemSets, looked_up
+from hgrec_jax.data.item_sets import Complement, ItemSets, looked_up, to_bits
 from hgrec_jax.evaluation.metrics import accuracy, is_accuracy, parse_metric
 from hgrec_jax.evaluation.scored_lists import ScoredLists
-from hgrec_jax.protocols.holdout import holdout
-from hgrec_jax.protocols.protocol import Metric, Protocol, metric_name
-from hgrec_jax.scoring.lists import Mask, Ranking
-from hgrec_jax.scoring.scorers import Scorer
+from hgrec_jax.ranking.rank import Ranking, places_of, rank
+from hgrec_jax.ranking.scorers import Scorer
+from hgrec_jax.splits.holdout import holdout
+from hgrec_jax.splits.protocol import Metric, Protocol, metric_name
 
 # Not the run's seed: every model and every seed must meet the same negatives.
 _NEGATIVES_SEED = 0
@@ -38,16 +38,15 @@ class Evaluator:
         candidates: with sampled negatives, `[queries, n]` the items that each query ranks, padded with NONE.
             The papers draw with replacement, and a negative that was drawn twice takes two ranks.
         facts: how the scores come about, as plain data.
-        served_with: if set, the lists are a recommender's: they have these masks, and popular items where
-            the model has no evidence.
     """
 
     def __init__(self, protocol: Protocol, part: int, known: Interactions, sample: int | None = None) -> None:
         """With `sample`, only that many queries are scored."""
-        self.known, held = known, holdout(protocol.data, part, known)
+        self.known = known
+        held = holdout(protocol.data, part, known)
         self.held = held = held if sample is None else held.sample(sample)
-        self.exclude_seen, negatives = protocol.exclude_seen, protocol.eval_negatives
-        self.served_with: Sequence[Mask] | None = None
+        self.exclude_seen = protocol.exclude_seen
+        negatives = protocol.eval_negatives
         self.candidates, ranking, most = None, "full", None
         if negatives is not None:
             seen = held.histories.seen(known.n_items)
@@ -108,15 +107,16 @@ class Evaluator:
         self, scorer: Scorer, metrics: Sequence[Metric], with_lists: bool = False, warming_up: bool = False
     ) -> tuple[ScoredLists | None, np.ndarray]:
         """Where the rank of each query's one target is enough, there are no lists."""
-        held, masks = self.held, self.served_with
-        ranking = Ranking(scorer, held.histories, self.exclude_seen, masks or (), self.candidates, warming_up)
+        held = self.held
+        disliked = held.disliked if self.exclude_seen else None
+        masks = [] if disliked is None else [lambda rows: to_bits(disliked[rows])]
+        ranking = Ranking(scorer, held.histories, self.exclude_seen, masks, self.candidates, warming_up)
         lengths = [parse_metric(metric)[1] for metric in metrics if not callable(metric)]
-        n_scored = scorer.n_items if self.candidates is None else self.candidates.shape[1]
-        longest = min(max(lengths, default=_LENGTH_FOR_FUNCTIONS), n_scored)
-        if not with_lists and masks is None and held.n_targets.max() == 1 and all(map(is_accuracy, metrics)):
-            return None, ranking.ranks_of(_as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
-        items, scores = ranking.best_items(longest) if masks is None else ranking.served_items(longest)[:2]
-        lists = ScoredLists(items, scores, held, self.known)
+        longest = min(max(lengths, default=_LENGTH_FOR_FUNCTIONS), ranking.n_scored)
+        if not with_lists and held.n_targets.max() == 1 and all(map(is_accuracy, metrics)):
+            return None, places_of(ranking, _as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
+        best = rank(ranking, longest)
+        lists = ScoredLists(best.items, best.scores, held, self.known)
         return lists, lists.hits
 
 

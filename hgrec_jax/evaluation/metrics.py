@@ -9,7 +9,7 @@ import numpy as np
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.variety import VARIETY
 from hgrec_jax.fields import accepts
-from hgrec_jax.protocols.protocol import metric_name
+from hgrec_jax.splits.protocol import metric_name
 
 LOWER_IS_BETTER = ("gini@",)
 

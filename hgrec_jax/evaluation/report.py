@@ -13,8 +13,8 @@ from hgrec_jax.evaluation.evaluator import Evaluator, Scores, describe
 from hgrec_jax.evaluation.scored_lists import ScoredLists
 from hgrec_jax.models import Popularity, Repeat
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.protocol import Metric
-from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.ranking.scorers import ModelScorer
+from hgrec_jax.splits.protocol import Metric
 
 OWN_MOST_BOUGHT = "own most-bought"
 

@@ -13,8 +13,8 @@ from hgrec_jax.data.item_sets import looked_up
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.metrics import parse_metric
 from hgrec_jax.evaluation.variety import VARIETY
-from hgrec_jax.protocols.holdout import Holdout
-from hgrec_jax.protocols.protocol import Metric, metric_name
+from hgrec_jax.splits.holdout import Holdout
+from hgrec_jax.splits.protocol import Metric, metric_name
 
 
 @dataclass(frozen=True, eq=False)

@@ -102,9 +102,26 @@ def scores_by_period(
     return jax.lax.scan(add_period, dot_scores(vectors, after_all), jnp.arange(periods))[0]
 
 
+def scores_of_blocks(
+    vectors: jax.Array, asked: jax.Array, items: jax.Array | None, items_in: Vectors, block: int
+) -> jax.Array | None:
+    """The same with no loop, if each `block` of queries shares a period or each query has its own `items`.
+
+    None where neither helps. A `block` of 0 says that there are none.
+    """
+    are_shared = items is None or items.ndim == 1
+    run = block if items is None or are_shared else -(-len(asked) // len(items))  # rows with the same items
+    if run == 1 or (are_shared and block):
+        return dot_scores(vectors, items_in(asked[::run, None]))
+    if items is not None and 0 < run <= block:
+        return scores_in_short_groups(vectors, jnp.repeat(asked[::block], block), items_in, len(items))
+    return None
+
+
 def scores_in_short_groups(vectors: jax.Array, asked: jax.Array, items_in: Vectors, groups: int) -> jax.Array:
     """The same for equal runs of queries, where each has only the periods of its first and its last query."""
-    firsts = (size := -(-len(asked) // groups)) * jnp.arange(groups)
+    size = -(-len(asked) // groups)
+    firsts = size * jnp.arange(groups)
     first, last = (asked[jnp.minimum(ends, len(asked) - 1), None] for ends in (firsts, firsts + size - 1))
     early, late = (dot_scores(vectors, items_in(period)) for period in (first, last))
     return jnp.where(asked[:, None] == for_each_row(first, len(asked)), early, late)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -38,6 +39,11 @@ def shuffled(module: nn.Module, x: jax.Array, real: jax.Array) -> tuple[jax.Arra
     if module.has_rng("dropout"):
         rows, columns = (jax.random.permutation(module.make_rng("dropout"), n) for n in x.shape)
     return x[rows][:, columns], real[rows]
+
+
+def passing_on(key: jax.Array, shape: Sequence[int], dtype: Any = jnp.float32) -> jax.Array:
+    """A kernel that passes vectors on, and adds up a concatenation. A random start would scramble them."""
+    return jnp.tile(jnp.eye(shape[1], dtype=dtype), (shape[0] // shape[1], 1))
 
 
 class Linear(nn.Dense):
@@ -114,6 +120,21 @@ def causal_states(blocks: Sequence[TransformerBlock], x: jax.Array, segments: ja
     for block in blocks:
         x = block(x, allowed)
     return x
+
+
+class Mixture(nn.Module):
+    """A sum of the vectors that are present, with the softmax of `zᵀ tanh(W ·)` as weights."""
+
+    @nn.compact
+    def __call__(self, always: jax.Array, *optional: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """Each of `optional` has vectors like `always`, and flags for those that are present."""
+        hidden = Linear(always.shape[-1], use_bias=False, name="hidden")
+        output = Linear(1, use_bias=False, name="output")
+        parts = [(always, jnp.ones(always.shape[:-1], bool)), *optional]
+        logits = jnp.stack([output(jnp.tanh(hidden(vectors)))[..., 0] for vectors, _ in parts])
+        weights = masked_softmax(logits, jnp.stack([present for _, present in parts]), axis=0)
+        expose(self, "attention", jnp.moveaxis(weights, 0, -1))
+        return jnp.asarray(sum(weights[n, ..., None] * vectors for n, (vectors, _) in enumerate(parts)))
 
 
 class Gate(nn.Module):

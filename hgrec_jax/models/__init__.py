@@ -1,4 +1,4 @@
-"""The models, one file a paper."""
+"""The models: one file a paper, our variants of them, and the baselines."""
 
 from hgrec_jax.models.baselines.ease import EASE
 from hgrec_jax.models.baselines.graph_filter import GraphFilter
@@ -17,6 +17,12 @@ from hgrec_jax.models.hgcl import HGCL
 from hgrec_jax.models.hyperrec import HyperRec
 from hgrec_jax.models.selfgnn import SelfGNN
 from hgrec_jax.models.sht import SHT
+from hgrec_jax.models.stock import StockModel
+from hgrec_jax.models.variants.dhcn import DHCNPlus
+from hgrec_jax.models.variants.hgcl import HGCLPlus
+from hgrec_jax.models.variants.hyperrec import HyperRecPlus
+from hgrec_jax.models.variants.selfgnn import SelfGNNPlus
+from hgrec_jax.models.variants.sht import SHTPlus
 
 __all__ = [
     "DHCN",
@@ -24,16 +30,42 @@ __all__ = [
     "HGCL",
     "MHCN",
     "SHT",
+    "DHCNPlus",
     "GRU4Rec",
     "GraphFilter",
+    "HGCLPlus",
     "HyperRec",
+    "HyperRecPlus",
     "ItemKNN",
     "LightGCN",
     "MatrixFactorization",
     "Popularity",
     "Repeat",
     "SASRec",
+    "SHTPlus",
     "SelfGNN",
+    "SelfGNNPlus",
     "Transitions",
     "XSimGCL",
 ]
+
+# What `auto` tries. Within a turn, those that gave the most for their time come first.
+FOR_AUTO: tuple[type[StockModel], ...] = (
+    Popularity,
+    ItemKNN,
+    Transitions,
+    Repeat,
+    GraphFilter,
+    EASE,
+    SASRec,
+    MatrixFactorization,
+    HGCLPlus,
+    DHCNPlus,
+    HyperRecPlus,
+    GRU4Rec,
+    LightGCN,
+    SelfGNNPlus,
+    SHTPlus,
+    XSimGCL,
+    MHCN,
+)

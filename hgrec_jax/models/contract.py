@@ -1,7 +1,8 @@
 """What a model says, so that the loop, the evaluator and the recommender need not know which one it is."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from dataclasses import field
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import flax.linen as nn
 import jax
@@ -18,49 +19,41 @@ from hgrec_jax.layers.arrays import dot_scores, lookup, mean_over, steps_back
 from hgrec_jax.layers.fast_forms import Vectors
 from hgrec_jax.models.terms import Term, ranking_term
 
-Graphs = dict[str, Any]
+Graphs = dict[str, Any]  # sparse matrices and arrays, in dicts and lists
+Variables = dict[str, Any]  # by Flax collection, such as "params"
+Config = dict[str, Any]
 CACHE = "scoring"  # the Flax collection in which a scorer passes what it has worked out once
 
-
-class Trained(NamedTuple):
-    """What a model makes its tables from. `apply(method, ...)` passes the encoded graphs first."""
-
-    apply: Callable[..., Any]
-    graphs: Graphs
-    period_starts: Any
-    user_ids: np.ndarray
-    item_ids: np.ndarray
+_Rows = TypeVar("_Rows")
 
 
 class Model(nn.Module):
     """A recommender. Its fields are its hyperparameters; `init` and `apply` take `(graphs, queries)`.
 
+    A trained model defines `recipe`, `graphs`, `examples`, `encode`, `query_vectors`, `item_vectors` and
+    `terms`. One in closed form defines `graphs`, `history_length` and `score`. All else is optional.
+
     Attributes:
+        preset: whether `paper()` or `tuned()` made it. That chooses its training, and changes no score.
         requires: what the data must have: "users" (not anonymous sessions), "time".
-        tuned_fields, untimed_fields: the fields of `tuned()`, and what replaces them on a log with no times.
-        earlier_tuned_fields: what format 1's first release had for each tuned field that has changed since.
+        tuned_fields: the fields of `tuned()`.
         repeated: the fields that count copies of a part, such as layers. Each copy is compiled.
         no_evidence: the score of an item that it knows no link to, if it has one. Lists fill such places
             with popular items.
         reads_ages: whether its queries carry the age of each event when it scores.
-        reads_features: whether it passes its item table through `with_features`. It then trains on the items
-            that have events, and the others are added for scoring.
         ablations: its paper's ablations by label, each as changes to a config.
         extras: for each extra that its sampler adds to a batch, a made-up value of one row for `init`.
-        serves: the tables that it adds to a recommender, each a function of a `Trained`.
     """
+
+    preset: Literal["paper", "tuned"] | None = field(default=None, kw_only=True)
 
     requires: ClassVar[frozenset[str]] = frozenset()
     tuned_fields: ClassVar[dict[str, Any]] = {}
-    untimed_fields: ClassVar[dict[str, Any]] = {}
-    earlier_tuned_fields: ClassVar[dict[str, Any]] = {}
     repeated: ClassVar[tuple[str, ...]] = ()
     no_evidence: ClassVar[float | None] = None
     reads_ages: ClassVar[bool] = False
-    reads_features: ClassVar[bool] = False
-    ablations: ClassVar[dict[str, dict[str, Any]]] = {}
+    ablations: ClassVar[dict[str, Config]] = {}
     extras: ClassVar[dict[str, Any]] = {}
-    serves: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __post_init__(self) -> None:
         if self.parent is not None and not isinstance(self.parent, nn.Module):
@@ -70,31 +63,17 @@ class Model(nn.Module):
     @nn.nowrap
     def check_fields(self) -> None:
         """Refuse a value that does not fit its annotation. A model adds the rules between its fields."""
-        for field in declared_fields(self):
-            check_value(f"{type(self).__name__}.{field.name}", getattr(self, field.name), field.type)
+        for own in declared_fields(self):
+            check_value(f"{type(self).__name__}.{own.name}", getattr(self, own.name), own.type)
 
     # On the host, once.
 
     @classmethod
     def tuned(cls, **fields: Any) -> Self:
-        """The model with the fields that we tuned. The class's own defaults follow its paper."""
-        return cls(**cls.tuned_fields | fields)
+        """The model with the fields and the training that did best on validation data."""
+        return cls(**cls.tuned_fields | fields, preset="tuned")
 
-    @nn.nowrap
-    def as_it_was_tuned(self, saved: Mapping[str, Any] | None) -> Self:
-        """The model that `tuned()` gave in the release that saved these fields, if this is today's."""
-        defaults = {field.name: field.default for field in declared_fields(self)}
-        if saved is None or saved.keys() >= defaults.keys():  # the recipes changed when fields were added
-            return self
-        then, today = defaults | dict(saved), defaults | self.tuned_fields
-        earlier = {
-            name: value
-            for name, value in self.earlier_tuned_fields.items()
-            if then[name] == value and getattr(self, name) == today[name]
-        }
-        return self.clone(**earlier) if earlier else self
-
-    def recipe(self, train: Interactions) -> dict[str, Any]:
+    def recipe(self, train: Interactions) -> Config:
         """The config values that a run uses unless it sets its own.
 
         "losses" names every term, with None for one that this model's fields switch off.
@@ -109,17 +88,13 @@ class Model(nn.Module):
         """The sampler to train on, or None where `graphs` is the whole fit."""
         return None
 
-    def warm_start(self, params: Any, item_vectors_of: Callable[[dict[str, Any]], jax.Array]) -> Any:
-        """The parameters to start from. `item_vectors_of(config)` trains another model on the same events."""
-        return params
-
     def period_starts(self, train: Interactions) -> np.ndarray | None:
         """Where the model's periods start, if its queries should carry periods."""
         return None
 
     def history_length(self) -> int | None:
         """How many of a query's latest events the model reads. None leaves that to its sampler."""
-        return getattr(self, "history", None)
+        return None
 
     # On the device.
 
@@ -149,16 +124,9 @@ class Model(nn.Module):
         """The query vector of each of a batch's rows, whatever the layout of its sampler."""
         return by_bucket(lambda queries: self.query_vectors(encoded, queries), batch)
 
-    def candidate_vectors(self, encoded: Any, items: jax.Array | None) -> jax.Array:
-        """`item_vectors`, which a scorer works out only once."""
-        cached_for, vectors = self.get_variable(CACHE, "item_vectors", (None, None))
-        if vectors is None or cached_for is not encoded:
-            return self.item_vectors(encoded, items)
-        return lookup(vectors, items)
-
     def score(self, encoded: Any, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         """`[queries, candidates]`, for `items` of shape `[n]` or `[queries, n]`, or for all."""
-        return dot_scores(self.query_vectors(encoded, queries), self.candidate_vectors(encoded, items))
+        return dot_scores(self.query_vectors(encoded, queries), candidate_vectors(self, encoded, items))
 
     def rank_term(self, encoded: Any, batch: Batch, vectors: jax.Array) -> Term:
         """The ranking term, from the vectors of the batch's queries."""
@@ -182,14 +150,15 @@ class Model(nn.Module):
         return self.score(encoded, queries, items)
 
 
-def check_heads(model: Any) -> None:
-    if model.dim % model.heads:
-        raise HgrecError(
-            f"{type(model).__name__}.dim ({model.dim}) must be a multiple of heads ({model.heads})"
-        )
+def candidate_vectors(model: Model, encoded: Any, items: jax.Array | None) -> jax.Array:
+    """`model.item_vectors`, which a scorer works out only once."""
+    cached_for, vectors = model.get_variable(CACHE, "item_vectors", (None, None))
+    if vectors is None or cached_for is not encoded:
+        return model.item_vectors(encoded, items)
+    return lookup(vectors, items)
 
 
-def by_bucket(encode_queries: Callable[[Queries], Any], batch: Batch) -> Any:
+def by_bucket(encode_queries: Callable[[Queries], _Rows], batch: Batch) -> _Rows:
     """`encode_queries(batch.queries)`, without the work on padding."""
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *map(encode_queries, batch.query_buckets()))
 

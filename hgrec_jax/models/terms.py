@@ -68,6 +68,11 @@ def _of_valid_rows(batch: Batch, scores: jax.Array, labels: jax.Array, allowed: 
     return Term(scores, labels.astype(scores.dtype), where=allowed & batch.valid[:, None], weights=weights)
 
 
+def first_is_positive(scores: jax.Array, where: jax.Array | None = None) -> Term:
+    """`(scores, labels)` for a ranking loss, where each row's first score is its positive's."""
+    return Term(scores, jnp.zeros_like(scores).at[:, 0].set(1), where=where)
+
+
 def batch_vectors_term(batch: Batch, users: jax.Array, items: Vectors) -> Term:
     """Arrays whose squared norm is the mean over rows of a user's, a target's and a mean negative's."""
     weights = (batch.valid / jnp.maximum(batch.valid.sum(), 1))[:, None] ** 0.5

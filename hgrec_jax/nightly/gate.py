@@ -13,8 +13,8 @@ from hgrec_jax.evaluation.report import headline
 from hgrec_jax.nightly import good_model, same_log
 from hgrec_jax.nightly.record import RUNS, Night
 from hgrec_jax.nightly.same_log import Sizes
-from hgrec_jax.scoring.blend import TrainedScorer
-from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.ranking.blend import TrainedScorer
+from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import MODEL_FILE, read_model
 from hgrec_jax.training.run import Tested
 

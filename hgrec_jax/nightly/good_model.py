@@ -14,10 +14,10 @@ from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.evaluation.report import trivial_rules
 from hgrec_jax.models import Popularity
 from hgrec_jax.nightly.same_log import is_new
-from hgrec_jax.protocols.protocol import Protocol
-from hgrec_jax.protocols.splits import TEST, VALIDATION
-from hgrec_jax.scoring.scorers import ModelScorer, Scorer
-from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.scorers import ModelScorer, Scorer
+from hgrec_jax.splits.methods import TEST, VALIDATION
+from hgrec_jax.splits.protocol import Protocol
 from hgrec_jax.training.run import Tested
 
 METRIC = "ndcg@10"
@@ -38,8 +38,7 @@ def loses_to_a_rule(tested: Tested) -> Iterator[str]:
 
 def loses_to_the_last(tested: Tested, scorer: Scorer, events: KnownEvents) -> Iterator[str]:
     """On the test events that came after the last model's, among the items that both know."""
-    past = events.as_log()
-    past = past if past.anonymous else replace(past, user_ids=events.model_user_ids)
+    past = events.as_known_to_model()
     try:
         protocol = _new_to_both(tested, events)
         new, last = (Evaluator(protocol, TEST, known, _MOST_QUERIES) for known in (tested.known, past))

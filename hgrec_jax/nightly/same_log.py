@@ -11,7 +11,7 @@ from hgrec_jax.data.ids import NONE, find_ids, find_in_either_spelling
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.strays import are_stray
 from hgrec_jax.data.timestamps import DAY
-from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.ranking.known_events import KnownEvents
 
 _LEAST_SIZE = 0.8  # of the largest of the last several logs
 # In the time that both logs cover, as shares of the last model's events. A few may always come or go, and

@@ -24,7 +24,7 @@ from hgrec_jax.errors import HgrecError, OutOfRoom
 from hgrec_jax.files import NO_ROOM, as_path, cannot_write
 from hgrec_jax.reading import file_types
 from hgrec_jax.reading.columns import OPTIONAL_ROLES, Asked, choose_columns
-from hgrec_jax.reading.text_files import ENCODING_FIX, plain_copy
+from hgrec_jax.reading.text_files import COMPRESSIONS, ENCODING_FIX, plain_copy
 from hgrec_jax.reading.text_table import TextTable, connect
 from hgrec_jax.reading.workbooks import copy_workbook
 
@@ -133,7 +133,8 @@ def _copy_part(db: duckdb.DuckDBPyConnection, part: _Part, asked: Asked, stack: 
     scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     if path.suffix.lower() == ".zip":
         path = unzipped(path, str(scratch))
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    unpacked = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    kind = unpacked.suffix.lower()
     if kind in (".parquet", ".pq"):
         return file_types.copy_parquet(db, path, asked)
     if kind in (".xls", ".ods"):

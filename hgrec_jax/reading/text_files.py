@@ -1,10 +1,11 @@
 """From the bytes of a text file to the plain form that DuckDB reads reliably."""
 
-import gzip
 import io
 import re
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
+
+import pyarrow as pa
 
 from hgrec_jax.errors import HgrecError
 
@@ -12,14 +13,15 @@ ENCODING_FIX = (
     "give its encoding, such as cp1252 or utf-16, with encoding= or --encoding, "
     "or with the file's own flag such as --items-encoding"
 )
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _FIRST_BYTES = {
     rb"SQLite format 3\0": "an SQLite database",
     rb".{8}DUCK.{0,16}\0": "a DuckDB database",
     rb"(ARROW1|FEA1)\0": "a Feather file",
     rb"PAR1\x15": "Parquet under another name",
     rb"PK\x03\x04": "a zip or a workbook under another name",
-    rb"\x1f\x8b": "gzip under another name",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with bzip2, xz or Zstandard",
+    rb"\x1f\x8b|BZh\d1AY|\x28\xb5\x2f\xfd": "gzip, bzip2 or Zstandard under another name",
+    rb"\xfd7zXZ": "compressed with xz",
 }
 
 
@@ -28,7 +30,7 @@ def open_text(path: Path, errors: str = "strict") -> TextIO:
 
 
 def plain_copy(path: Path, folder: Path, encoding: str | None, errors: str) -> Path:
-    """The same text in UTF-8, with line feeds and no byte-order marks, and with gzip's checksum checked."""
+    """The same text in UTF-8, with line feeds and no byte-order marks, and unpacked."""
     with _open_bytes(path) as source:  # only once, since it may be a pipe
         for start, kind in _FIRST_BYTES.items():
             if re.match(start, source.peek(16), re.DOTALL):
@@ -45,5 +47,7 @@ def plain_copy(path: Path, folder: Path, encoding: str | None, errors: str) -> P
     return copy
 
 
-def _open_bytes(path: Path) -> Any:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+def _open_bytes(path: Path) -> io.BufferedReader:
+    compression = COMPRESSIONS.get(path.suffix.lower())
+    file = path.open("rb")
+    return file if compression is None else io.BufferedReader(pa.CompressedInputStream(file, compression))

@@ -13,13 +13,17 @@ from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.datastructures import Headers
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.server import schemas
 from hgrec_jax.server.served_model import Asked
 from hgrec_jax.server.service import Service
 from hgrec_jax.training.run_folder import installed_version
+
+_TOO_LARGE = f"the body is larger than {schemas.MOST_BODY_BYTES:,} bytes"
 
 
 class _Json(JSONResponse):
@@ -83,6 +87,10 @@ def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) 
     async def refused(_: Request, error: HTTPException) -> _Json:
         return _Json({"detail": error.detail}, error.status_code, error.headers)
 
+    @app.exception_handler(413)
+    async def too_large(*_: object) -> _Json:
+        return _Json({"detail": _TOO_LARGE}, 413)
+
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> _Json:
         causes = (f"{'.'.join(map(str, own['loc']))}: {own['msg']}" for own in error.errors()[:3])
@@ -94,7 +102,8 @@ def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) 
 async def _refuse_unused(request: Request) -> None:
     """What the framework would drop without a word: a key that comes twice, and one in the wrong place."""
     if request.method == "POST":
-        for name in request.query_params:
+        if request.query_params:
+            name = next(iter(request.query_params))
             raise HTTPException(
                 422, f"{name[:60]!r} is in the address, which POST does not read; put it in the body"
             )
@@ -115,30 +124,19 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
 
 
 def _guarded(app: ASGIApp, hosts: frozenset[str] | None) -> ASGIApp:
-    too_large = f"the body is larger than {schemas.MOST_BODY_BYTES:,} bytes"
+    """Starlette's own refusals of a host and of a stated length are plain text that names no fix."""
+    limited = RequestBodyLimitMiddleware(app, schemas.MOST_BODY_BYTES)
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        headers, received = dict(scope["headers"]), 0
-
-        async def counted() -> Message:
-            """A body that comes in chunks states no length."""
-            nonlocal received
-            message = await receive()
-            if (received := received + len(message.get("body", b""))) > schemas.MOST_BODY_BYTES:
-                raise HTTPException(413, too_large)
-            return message
-
+        headers = Headers(scope=scope)
+        answer: ASGIApp = limited
         # A web page can point its own name at a visitor's loopback address, and read what is served there.
-        if (
-            hosts is not None
-            and _host_name(headers.get(b"host", b"localhost").decode("latin-1")) not in hosts
-        ):
+        if hosts is not None and _host_name(headers.get("host", "localhost")) not in hosts:
             cause = "this server answers only to localhost; start it with a token or with --open"
-            await _Json({"detail": cause}, 403)(scope, receive, send)
-        elif int(headers.get(b"content-length", 0)) > schemas.MOST_BODY_BYTES:
-            await _Json({"detail": too_large}, 413)(scope, receive, send)
-        else:
-            await app(scope, counted, send)
+            answer = _Json({"detail": cause}, 403)
+        elif int(headers.get("content-length", 0)) > schemas.MOST_BODY_BYTES:
+            answer = _Json({"detail": _TOO_LARGE}, 413)
+        await answer(scope, receive, send)
 
     return guarded
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from hgrec_jax.scoring.lists import USUAL_K
+from hgrec_jax.ranking.rank import USUAL_K
 
 MOST_BODY_BYTES, MOST_WAITING = 2**20, 256
 _MOST_HISTORY, _MOST_LISTED, _MOST_RULES = 1000, 10_000, 20

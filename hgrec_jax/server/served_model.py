@@ -9,13 +9,14 @@ import numpy as np
 
 from hgrec_jax.compiling import Programs
 from hgrec_jax.data.ids import find_ids
+from hgrec_jax.ranking.answers import Request
+from hgrec_jax.ranking.conditions import parse_caps
+from hgrec_jax.ranking.item_tables import check_columns, labelled_columns
+from hgrec_jax.ranking.rank import Lists
+from hgrec_jax.ranking.requests import refuse_joined_ids
+from hgrec_jax.ranking.rules import NO_KEY, Rules
 from hgrec_jax.server.schemas import ForHistory, ForItem, ForUser
-from hgrec_jax.serving.answers import Lists, Request
-from hgrec_jax.serving.conditions import parse_caps
-from hgrec_jax.serving.item_tables import check_columns, labelled_columns
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.serving.requests import refuse_joined_ids
-from hgrec_jax.serving.rules import NO_KEY, Rules
 
 Asked = ForUser | ForHistory | ForItem
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import jax
 
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.ranking.rules import Rules
 from hgrec_jax.server.served_model import ServedModel, WarmModel
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.serving.rules import Rules
 
 logger = logging.getLogger("hgrec_jax.server")
 

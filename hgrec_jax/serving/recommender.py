@@ -4,15 +4,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from hgrec_jax import models
 from hgrec_jax.data.histories import Histories, continued
 from hgrec_jax.data.ids import NONE, are_guests
 from hgrec_jax.data.interactions import Interactions
@@ -21,22 +20,24 @@ from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Size, check_value
 from hgrec_jax.files import as_path
+from hgrec_jax.graphs.features import FEATURES
 from hgrec_jax.models import Popularity
-from hgrec_jax.models.contract import Model, Trained
+from hgrec_jax.models.contract import Model
+from hgrec_jax.ranking.answers import Request
+from hgrec_jax.ranking.blend import TrainedScorer
+from hgrec_jax.ranking.conditions import ItemValues
+from hgrec_jax.ranking.item_lists import ItemLists
+from hgrec_jax.ranking.item_tables import column_adder, with_table
+from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.rank import Ranking, compile_small_requests
+from hgrec_jax.ranking.requests import as_ids, as_list, is_list, visitor_queries
+from hgrec_jax.ranking.rules import BoundRules, Groups, Rules
+from hgrec_jax.ranking.scorers import SMALL_REQUEST, ItemCosine, ModelScorer, Scorer
 from hgrec_jax.reading.item_columns import Decimal
 from hgrec_jax.reading.items import read_items
 from hgrec_jax.reading.logs import read_later
 from hgrec_jax.reading.opening import Table
-from hgrec_jax.scoring.blend import TrainedScorer
-from hgrec_jax.scoring.lists import Ranking, compile_small_requests
-from hgrec_jax.scoring.scorers import SMALL_REQUEST, ItemCosine, ModelScorer, Scorer
-from hgrec_jax.serving.answers import Request
-from hgrec_jax.serving.conditions import ItemValues
-from hgrec_jax.serving.item_lists import ItemLists
-from hgrec_jax.serving.item_tables import column_adder, with_table
-from hgrec_jax.serving.requests import as_ids, as_list, is_list, visitor_queries
-from hgrec_jax.serving.rules import BoundRules, Groups, Rules
-from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.serving.model_tables import drift_table, solidity_table
 from hgrec_jax.storage.saved_model import MODEL_FILE, model_file, read_model, write_model
 
 logger = logging.getLogger("hgrec_jax")
@@ -52,6 +53,12 @@ class Recommender:
         _check_not_forked()
         self._scorer, self._events, self._exclude_seen = scorer, events, exclude_seen
         self._values = ItemValues(events)
+
+    @classmethod
+    def of(cls, scorer: TrainedScorer, log: Interactions, train: Interactions, exclude_seen: bool) -> Self:
+        """For a scorer that was trained on `train`, with all of `log` as its users' histories."""
+        reads_features = any(FEATURES in own.graphs for own in scorer.models)
+        return cls(scorer, KnownEvents.of(log, train, reads_features), exclude_seen)
 
     def __repr__(self) -> str:
         return f"Recommender({self._scorer.name}, {len(self.users):,} users, {len(self.items):,} items)"
@@ -187,39 +194,18 @@ class Recommender:
 
     def item_drift(self, items: Iterable[Any]) -> pd.DataFrame:
         """Each item's vector in each period that has it, by item and the period's end."""
-        table = self._models_table("item_drift", "has no embeddings by period")
-        numbers = self._events.item_numbers(ids := as_ids(items, "items"))
-        if (numbers == NONE).any():
-            raise HgrecError(
-                f"item {ids[numbers == NONE][0]!r} is unknown; recommender.items lists the known ones"
-            )
-        return table(numbers)
+        return drift_table(self._scorer, self._events, as_ids(items, "items"))
 
     def solidity(self) -> pd.DataFrame:
         """The model's view of each training edge, as rows of user, item, solidity and raw score."""
-        return self._models_table("solidity", "does not rate edges")()
+        return solidity_table(self._scorer, self._events)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write `folder/model.npz`, which is all that `hg.load` needs."""
-        self._save(as_path(folder))
+        self._save(as_path(folder) / MODEL_FILE)
 
-    def _save(self, folder: Path, just_before: Callable[[], None] | None = None) -> None:
-        write_model(folder / MODEL_FILE, self._scorer, self._events, self._exclude_seen, just_before)
-
-    def _models_table(self, name: str, lack: str) -> Callable[..., pd.DataFrame]:
-        scorer, events = (
-            next((own for own in self._scorer.models if name in own.model.serves), None),
-            self._events,
-        )
-        if scorer is None:
-            others = [kind for kind in models.__all__ if name in getattr(models, kind).serves]
-            raise HgrecError(f"{self._scorer.name} {lack}; train {' or '.join(others)}")
-
-        def apply(method: str, *arguments: Any) -> Any:
-            return scorer.apply(method, scorer.encoded, *arguments)
-
-        trained = Trained(apply, scorer.graphs, scorer.period_starts, events.model_user_ids, events.item_ids)
-        return partial(scorer.model.serves[name], trained)
+    def _save(self, file: Path, just_before: Callable[[], None] | None = None) -> None:
+        write_model(file, self._scorer, self._events, self._exclude_seen, just_before)
 
     def _at(self, queries: Histories, at: Any) -> Histories:
         if at is None:

@@ -13,8 +13,9 @@ import scipy.sparse
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.files import cannot_write, replacing
 from hgrec_jax.graphs.product import Matrix, prepare, to_scipy
+from hgrec_jax.storage import migrations
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_archive(
@@ -79,7 +80,8 @@ def read_archive(path: Path) -> dict[str, Any]:
                     f"{path} has format version {manifest['format_version']} and this release reads up to "
                     f"{FORMAT_VERSION}; upgrade hgrec_jax"
                 )
-            return dict(_unpack(manifest["content"], arrays))
+            content = dict(_unpack(manifest["content"], arrays))
+        return migrations.migrated(content, manifest["format_version"])
     except (HgrecError, MemoryError):
         raise
     except PermissionError as error:

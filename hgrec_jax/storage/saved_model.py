@@ -13,15 +13,17 @@ import numpy as np
 
 from hgrec_jax import models
 from hgrec_jax.batching.batches import placeholder_batch
-from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.errors import HgrecError, check_names
 from hgrec_jax.fields import declared_fields, fields_of
 from hgrec_jax.files import as_path
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.digests import digest
-from hgrec_jax.scoring.blend import BlendScorer, TrainedScorer
-from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.ranking.blend import BlendScorer, TrainedScorer
+from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.scorers import ModelScorer
+from hgrec_jax.splits.digests import digest
+from hgrec_jax.storage import migrations
 from hgrec_jax.storage.archive import damaged, read_archive, write_archive
-from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.storage.stored_events import restored_events, stored_events
 
 MODEL_FILE = "model.npz"
 
@@ -33,28 +35,20 @@ def write_model(
     exclude_seen: bool,
     just_before: Callable[[], None] | None = None,
 ) -> None:
-    write_archive(
-        file, _stored(scorer) | {"memory": events.stored(), "exclude_seen": exclude_seen}, just_before
-    )
+    content = _stored(scorer) | {"memory": stored_events(events), "exclude_seen": exclude_seen}
+    write_archive(file, content, just_before)
 
 
 def _stored(scorer: TrainedScorer) -> dict[str, Any]:
     if isinstance(scorer, BlendScorer):
         members = {name: _stored(member) for name, member in scorer.members.items()}
-        # With "fields", a release that has no blends says that the file is from a newer one.
-        return {
-            "model": scorer.name,
-            "fields": {},
-            "members": members,
-            "trends": scorer.trends,
-            "ranker": scorer.ranker,
-        }
+        return {"model": scorer.name, "members": members, "trends": scorer.trends, "ranker": scorer.ranker}
+    is_ours = getattr(models, scorer.name, None) is type(scorer.model)
     return {
         "model": scorer.name,
-        "fields": fields_of(scorer.model)
-        if getattr(models, scorer.name, None) is type(scorer.model)
-        else None,
-        "trained_as": _described(scorer.model),
+        "fields": fields_of(scorer.model) if is_ours else None,
+        "preset": scorer.model.preset,
+        "trained_as": None if is_ours else _described_fields(fields_of(scorer.model)),
         "params": scorer.params,
         "graphs": scorer.graphs,
         "period_starts": scorer.period_starts,
@@ -63,16 +57,20 @@ def _stored(scorer: TrainedScorer) -> dict[str, Any]:
     }
 
 
-def _described(value: Any) -> str | dict[str, Any]:
-    """A model's fields as text, which is enough to compare them and can name no code to run."""
+def _described_fields(fields: Mapping[str, Any]) -> dict[str, str]:
+    """As text, which is enough to compare them and can name no code to run."""
+    return {name: _described(value) for name, value in fields.items()}
+
+
+def _described(value: Any) -> str:
     if isinstance(value, nn.Module):
-        return {name: str(_described(part)) for name, part in fields_of(value).items()}
+        return str(_described_fields(fields_of(value)))
     if isinstance(value, np.ndarray | jax.Array):
         return f"an array with the digest {digest(np.asarray(value))[:12]}"
     if isinstance(value, list | tuple):
-        return f"({', '.join(str(_described(part)) for part in value)})"
+        return f"({', '.join(map(_described, value))})"
     if isinstance(value, Set):
-        return str(_described(sorted(value, key=repr)))
+        return _described(sorted(value, key=repr))
     if isinstance(value, Real) and not isinstance(value, bool):
         return f"{float(value):.12g}"
     return getattr(value, "__name__", None) or re.sub(r" at 0x[0-9a-f]+", "", repr(value))
@@ -80,19 +78,23 @@ def _described(value: Any) -> str | dict[str, Any]:
 
 def _check_same_model(file: Path, saved: dict[str, Any], model: Model) -> None:
     """A file with no record is taken on trust. A field that the class has gained must have its default."""
-    if "trained_as" not in saved:
+    stated = saved["trained_as"] if saved["fields"] is None else _described_fields(saved["fields"])
+    if stated is None:
         return
-    given: Any = _described(model)
-    if (name := type(model).__name__) != saved["model"]:
+    name = type(model).__name__
+    if name != saved["model"]:
         raise HgrecError(
             f"{file} holds the model {saved['model']}, not {name}; pass the one that it was trained as"
         )
-    recorded = {field.name: str(_described(field.default)) for field in declared_fields(model)} | saved[
-        "trained_as"
-    ]
-    if changes := [
+    given = _described_fields(fields_of(model))
+    defaults = _described_fields(
+        {own.name: own.default for own in declared_fields(model) if own.name in given}
+    )
+    recorded = defaults | stated
+    changes = [
         f"{key}={text}, not {given.get(key)}" for key, text in recorded.items() if given.get(key) != text
-    ]:
+    ]
+    if changes:
         raise HgrecError(f"the {name} in {file} was trained with {', and '.join(changes)}; pass those fields")
 
 
@@ -112,7 +114,8 @@ def read_model(
 ) -> tuple[TrainedScorer, KnownEvents, bool]:
     saved = read_archive(file)
     try:
-        events, exclude_seen = KnownEvents.restored(saved["memory"]), saved["exclude_seen"]
+        events = restored_events(saved["memory"])
+        exclude_seen = saved["exclude_seen"]
         if "members" in saved:
             return _restored_blend(file, saved, model, events), events, exclude_seen
         if isinstance(model, Mapping):
@@ -128,28 +131,25 @@ def _restored_blend(file: Path, saved: dict[str, Any], given: Any, events: Known
         raise HgrecError(
             f"{file} holds a blend; give model= a dict of its members' models by name, or nothing"
         )
-    for name in (given := given or {}).keys() - saved["members"].keys():
-        raise unknown_name("member of the saved blend:", name, saved["members"])
+    given = given or {}
+    check_names("member of the saved blend:", given, saved["members"])
     members = {
         name: _restored(file, member, given.get(name) or _own_model(file, member, name), events)
         for name, member in saved["members"].items()
     }
-    if (
-        not members
-        or not (
-            blend := BlendScorer.of(members, saved["trends"], saved["ranker"], saved["exclude_seen"])
-        ).is_whole()
-    ):
+    if not members:
+        raise damaged(file)
+    blend = BlendScorer.of(members, saved["trends"], saved["ranker"], saved["exclude_seen"])
+    if not blend.is_whole():
         raise damaged(file)
     return blend
 
 
 def _restored(file: Path, saved: dict[str, Any], model: Model, events: KnownEvents) -> ModelScorer:
-    model = model.as_it_was_tuned(saved["fields"])
     _check_same_model(file, saved, model)
     scorer = ModelScorer(
         model=model,
-        history_length=model.history_length() or saved.get("history_length", 1),
+        history_length=saved["history_length"] or migrations.history_length(model),
         params=saved["params"],
         graphs=saved["graphs"],
         period_starts=saved["period_starts"],
@@ -193,4 +193,6 @@ def _own_model(file: Path, saved: dict[str, Any], member: str | None = None) -> 
         )
     if name not in models.__all__ or fields.keys() - fields_of(getattr(models, name)()).keys():
         raise HgrecError(f"{file} holds the model {name} from a newer release; upgrade hgrec_jax")
-    return getattr(models, name)(**fields)
+    if fields.keys() != fields_of(getattr(models, name)()).keys():
+        raise damaged(file)
+    return getattr(models, name)(**fields, preset=saved["preset"])

@@ -12,18 +12,19 @@ from typing import Any
 
 import pandas as pd
 
+from hgrec_jax.blends.config import resolve_each, resolve_run
 from hgrec_jax.errors import FolderBusy, HgrecError, unknown_name
 from hgrec_jax.fields import check_value
 from hgrec_jax.files import as_path, replacing
-from hgrec_jax.protocols.digests import data_digest
-from hgrec_jax.protocols.protocol import Protocol
+from hgrec_jax.jobs.train import train_and_eval
+from hgrec_jax.splits.digests import data_digest
+from hgrec_jax.splits.protocol import Protocol
 from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.variants import NoisySplit
-from hgrec_jax.training.blend_config import RunSettings, resolve_each, resolve_run
-from hgrec_jax.training.config import Seed
-from hgrec_jax.training.finished import stamp_of
+from hgrec_jax.training.config import RunSettings, Seed
 from hgrec_jax.training.result import Result
-from hgrec_jax.training.run import rescored, train_and_eval
+from hgrec_jax.training.run import rescored
+from hgrec_jax.training.run_key import stamp_of
 
 logger = logging.getLogger("hgrec_jax")
 

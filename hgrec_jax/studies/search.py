@@ -1,9 +1,8 @@
 """`search`: settings chosen on validation scores, with Optuna."""
 
-import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
@@ -17,20 +16,14 @@ from hgrec_jax.errors import CannotResume, HgrecError, OutOfRoom, import_extra
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.fields import Size, check_value
 from hgrec_jax.files import as_path
-from hgrec_jax.protocols.protocol import PROTOCOL_KEYS
-from hgrec_jax.protocols.splits import VALIDATION
+from hgrec_jax.splits.methods import VALIDATION
+from hgrec_jax.splits.protocol import PROTOCOL_KEYS
+from hgrec_jax.storage import migrations
 from hgrec_jax.training import run_folder
 from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.experiment import with_values
-from hgrec_jax.training.identity import (
-    changed_keys,
-    fingerprint,
-    identity,
-    matches,
-    source_digest,
-    with_earlier_model,
-)
 from hgrec_jax.training.loop import fit
+from hgrec_jax.training.run_key import RunKey, as_in_a_key, key_of
 from hgrec_jax.training.trainer import Diverged
 
 
@@ -86,9 +79,7 @@ def search(
             study_name="search", storage=storage, direction="maximize", load_if_exists=True
         )
         if folder is not None:
-            config["model"] = with_earlier_model(base, study.user_attrs.get("run", {})).model
-            base = resolve(config)
-            _check_same_search(study, base, space, folder)
+            config["model"] = _same_search(study, base, config, space, folder).model
         while sum(map(_has_ended, study.trials)) < min(trials, _size(space)):
             _run_trial(optuna, study, _new_trial(optuna, study, space, base.seed), space, score)
 
@@ -105,18 +96,20 @@ def search(
     )
 
 
-def _check_same_search(study: Any, base: Settings, space: Mapping[str, Any], folder: Path) -> None:
-    """Traced programs differ between releases, so there only the config and the space are compared."""
-    saved, program = study.user_attrs, identity(base)
-    if "identity" in saved:
-        saved_program, seed, saved_space = json.loads(saved["identity"])
-        same_program = saved_program == program or saved.get("source") != source_digest()
-        same_config = seed == base.seed and not changed_keys(saved.get("run", {}), base)
-        if not (same_program and same_config and matches(saved_space, space)):
-            raise CannotResume(f"{folder} holds a search with another config or space; choose another folder")
-    study.set_user_attr("identity", json.dumps([program, base.seed, run_folder.plain(space)]))
-    study.set_user_attr("run", saved.get("run") or fingerprint(base))
-    study.set_user_attr("source", source_digest())
+def _same_search(
+    study: Any, base: Settings, given: Collection[str], space: Mapping[str, Any], folder: Path
+) -> Settings:
+    """The settings that the folder's search began with, or `base` if it begins now."""
+    saved = migrations.search_record(study.user_attrs)
+    if saved is None:
+        study.set_user_attr("space", as_in_a_key(space))
+        study.set_user_attr("key", key_of(base)._asdict())
+        return base
+    key = RunKey(**saved["key"])
+    began = key.as_it_began(base, given)
+    if key.changes_in(began) is not None or saved["space"] != as_in_a_key(space):
+        raise CannotResume(f"{folder} holds a search with another config or space; choose another folder")
+    return began
 
 
 def _has_ended(trial: Any) -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from hgrec_jax.blends.config import resolve_run
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
-from hgrec_jax.protocols.splits import TRAIN, Split
-from hgrec_jax.training.blend_config import resolve_run
+from hgrec_jax.splits.methods import TRAIN, Split
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import with_values
 

@@ -14,12 +14,12 @@ from pydantic import Field, InstanceOf
 
 from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.devices import Devices
-from hgrec_jax.errors import HgrecError, unknown_name
+from hgrec_jax.errors import HgrecError, check_names, unknown_name
 from hgrec_jax.evaluation.metrics import check_metrics
 from hgrec_jax.fields import Positive, Rate, Size, Weight, accepts, check_value
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.protocol import Protocol
-from hgrec_jax.protocols.splits import Split
+from hgrec_jax.splits.methods import Split
+from hgrec_jax.splits.protocol import Protocol
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -30,8 +30,26 @@ Seed = Annotated[int, Field(ge=0, lt=2**32), "a whole number from 0 to 429496729
 _Model = Annotated[InstanceOf[Model], "a model object such as hg.models.Popularity()"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings(Protocol):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RunSettings(Protocol):
+    """The config keys that a model and a blend both have."""
+
+    baselines: Mapping[str, _Model] = field(default_factory=dict)
+    seed: Seed = 0
+    mesh: Any = None
+
+    @property
+    def devices(self) -> Devices:
+        return Devices.of(self.mesh)
+
+    @property
+    def trainings(self) -> Mapping[str, "Settings"]:
+        """Of each model that the run trains, by name."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Settings(RunSettings):
     """Every config key, with the default that holds where the model's recipe is silent too."""
 
     model: _Model
@@ -41,22 +59,20 @@ class Settings(Protocol):
     loss_weights: Mapping[str, Weight | Annotated[Callable, "a schedule"]] = field(default_factory=dict)
     negatives: Any = 1
     negatives_avoid_seen: bool | None = None
+    hide_targets: bool = False
     id_dropout: Rate = 0.2
     batch_size: Size = 1024
     epochs: Size = 10
     steps_per_epoch: Size | None = None
     patience: Size | None = 10
     init_from: Annotated[str | InstanceOf[os.PathLike], "the path of a saved model"] | None = None
-    baselines: Mapping[str, _Model] = field(default_factory=dict)
-    seed: Seed = 0
     on_epoch: Annotated[Callable, "a function of one epoch's figures"] | None = None
     gradient_shares: bool = False
-    mesh: Any = None
     precision: Literal["float32", "tensorfloat32", "bfloat16"] = "float32"
 
     @property
-    def devices(self) -> Devices:
-        return Devices.of(self.mesh)
+    def trainings(self) -> Mapping[str, "Settings"]:
+        return {"": self}
 
     def make_optimizer(self, steps_per_epoch: int) -> optax.GradientTransformationExtraArgs:
         optimizer = self.optimizer
@@ -132,9 +148,8 @@ def resolve(config: Mapping[str, Any]) -> Settings:
 
 
 def check_values(config: Mapping[str, Any]) -> None:
+    check_names("config key", config, KEYS)
     for key, value in config.items():
-        if key not in KEYS:
-            raise unknown_name("config key", key, KEYS)
         check_value(key, value, KEYS[key])
     if callable(optimizer := config.get("optimizer", optax.adam)):
         _takes_run_length(optimizer)
@@ -173,8 +188,7 @@ def _check_negatives(negatives: Any) -> None:
     if not isinstance(negatives, Mapping):
         check_value("negatives, unless it is {'shared': n},", negatives, Size | Literal["all"])
         return
-    for key in negatives.keys() - (known := ("shared", "popularity", "groups")):
-        raise unknown_name("key of negatives:", key, known)
+    check_names("key of negatives:", negatives, ("shared", "popularity", "groups"))
     check_value("negatives.groups", negatives.get("groups", 1), Size)
     check_value("negatives.shared", negatives.get("shared"), Size)
     check_value("negatives.popularity", negatives.get("popularity", 0), Weight)

@@ -14,10 +14,10 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.features import features_of
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.splits import TEST, Split
+from hgrec_jax.splits.methods import TEST, Split
 from hgrec_jax.storage.archive import damaged, read_archive
-from hgrec_jax.storage.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import model_file
+from hgrec_jax.storage.stored_events import restored_events
 
 
 class EarlierModel:
@@ -26,13 +26,15 @@ class EarlierModel:
     def __init__(self, path: str | PathLike[str], model: Model) -> None:
         self._file = model_file(path)
         saved = read_archive(self._file)
-        if (name := saved.get("model", type(model).__name__)) != type(model).__name__:
+        name = saved.get("model", type(model).__name__)
+        if name != type(model).__name__:
             raise HgrecError(
-                f"init_from: {self._file} holds the model {name}, not {type(model).__name__}; leave it out"
+                f"init_from: {self._file} holds the model {name}, not {type(model).__name__}; "
+                "train that model, or leave init_from out"
             )
         try:
-            self._ours, self.events = saved["fields"] is not None, KnownEvents.restored(saved["memory"])
-            self._is_retuned = model.as_it_was_tuned(saved["fields"]) is not model
+            self._ours = saved["fields"] is not None
+            self.events = restored_events(saved["memory"])
             self._params = dict(jax.tree.leaves_with_path(saved["params"]))
         except (KeyError, TypeError) as error:
             raise damaged(self._file) from error
@@ -62,8 +64,6 @@ class EarlierModel:
                         return _with_rows(new, old, find_in_either_spelling(old_ids, new_ids))
                 if named:  # its rows are not one for each id
                     return new
-            if old.shape != new.shape and self._is_retuned:  # an upgrade changed the size, and not the user
-                return new
             if old.shape != new.shape:
                 raise HgrecError(
                     f"init_from: {name} has shape {old.shape} in {self._file} and {new.shape} here; "

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from hgrec_jax import losses
+from hgrec_jax import losses, models
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.fields import fields_of
 from hgrec_jax.models.contract import Model
+from hgrec_jax.training.config import KEYS
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -71,7 +72,8 @@ def parse_change(change: str) -> tuple[str, Any]:
 
 def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """A dot in a key reaches into the model or a dict, as in `model.dim`, or into a blend's member."""
-    config, fields = dict(config), {}
+    config = dict(config)
+    fields = {}
     for path, value in values.items():
         key, _, inner = path.partition(".")
         if not inner:
@@ -86,8 +88,8 @@ def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
         elif key == "model":
             if not isinstance(model := config.get(key), Model):
                 raise HgrecError(f"--set {path} needs one model: a --model, or a model object in the config")
-            if inner not in fields_of(model):
-                raise unknown_name(f"field of {type(model).__name__}:", inner, fields_of(model))
+            if inner not in (*fields_of(model), "preset"):
+                raise _unknown_field(model, inner)
             fields[inner] = value.item() if isinstance(value, np.generic) else value
         else:
             config[key] = {**(config[key] if isinstance(config.get(key), Mapping) else {}), inner: value}
@@ -96,6 +98,17 @@ def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
         config["model"] = config["model"].clone(**fields)
         config["model"].check_fields()
     return config
+
+
+def _unknown_field(model: Model, name: str) -> HgrecError:
+    if name in KEYS:
+        return HgrecError(f"{name} is a config key, and no field of the model; set it without 'model.'")
+    for other in (getattr(models, kind) for kind in models.__all__):
+        if issubclass(other, type(model)) and name in fields_of(other()):
+            return HgrecError(
+                f"{name} is a field of {other.__name__}, not of {type(model).__name__}; use that model"
+            )
+    return unknown_name(f"field of {type(model).__name__}:", name, fields_of(model))
 
 
 def _parse(text: str) -> Any:

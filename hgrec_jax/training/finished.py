@@ -7,19 +7,14 @@ from typing import Any
 import pandas as pd
 
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.scoring.blend import TrainedScorer
+from hgrec_jax.ranking.blend import BlendScorer, TrainedScorer
 from hgrec_jax.storage.saved_model import MODEL_FILE, read_model
-from hgrec_jax.training.blend_config import BLEND_ROW, BlendSettings, RunSettings
-from hgrec_jax.training.identity import identity
+from hgrec_jax.training.config import RunSettings
 from hgrec_jax.training.loop import Fit
 from hgrec_jax.training.run_folder import read_record
+from hgrec_jax.training.run_key import stamp_of
 
 logger = logging.getLogger("hgrec_jax")
-
-
-def stamp_of(settings: RunSettings) -> str:
-    """What a run folder keeps, to tell whether a config would train its model again."""
-    return f"{identity(settings)}, seed {settings.seed}"
 
 
 def has_other_metrics(folder: Path, settings: RunSettings) -> bool:
@@ -30,20 +25,24 @@ def has_other_metrics(folder: Path, settings: RunSettings) -> bool:
 
 def finished_fit(folder: Path, settings: RunSettings) -> tuple[Fit, dict[str, Any]] | None:
     """The folder's tested model and its summary, if `settings` would train that very model."""
-    stamp, summary = read_record(folder / "versions.json").get("run"), read_record(folder / "metrics.json")
+    stamp = read_record(folder / "versions.json").get("run")
+    summary = read_record(folder / "metrics.json")
     if stamp is None or not summary or stamp != stamp_of(settings):
         return None
     if settings.refit == "all":
         logger.warning("the model in %s has seen the test events, so it is trained again", folder)
         return None
     try:
-        scorer, history = _saved_scorer(folder / MODEL_FILE, settings), pd.read_csv(folder / "history.csv")
+        scorer = _saved_scorer(folder / MODEL_FILE, settings, summary)
+        history = pd.read_csv(folder / "history.csv")
     except (HgrecError, OSError, ValueError):
         logger.warning("the run in %s is damaged, so it is trained again", folder)
         return None
     leaderboard = summary.get("leaderboard")
     fit = Fit(
+        settings=settings,
         scorer=scorer.on(settings.devices),
+        trainings=[],
         history=history.to_dict("records"),
         best_epoch=summary["best_epoch"],
         validation=summary["validation"],
@@ -53,16 +52,9 @@ def finished_fit(folder: Path, settings: RunSettings) -> tuple[Fit, dict[str, An
     return fit, summary
 
 
-def _saved_scorer(file: Path, settings: RunSettings) -> TrainedScorer:
-    model: Any
-    if not isinstance(settings, BlendSettings):
-        model = settings.model
-    else:
-        rows = read_record(file.parent / "metrics.json")["leaderboard"]
-        model = {
-            name: own.model for name, own in settings.members.items() if rows[name]["outcome"] == "chosen"
-        }
-        # A blend that kept one member may be saved as that model.
-        model = model if BLEND_ROW in rows else next(iter(model.values()))
+def _saved_scorer(file: Path, settings: RunSettings, summary: dict[str, Any]) -> TrainedScorer:
+    """The members that a blend kept have a weight. If that is one, it may be saved as that model."""
+    kept = summary.get("weights", settings.trainings)
+    chosen = {name: own.model for name, own in settings.trainings.items() if name in kept}
     with settings.devices.on_host():
-        return read_model(file, model)[0]
+        return read_model(file, chosen if summary["model"] == BlendScorer.name else [*chosen.values()][0])[0]

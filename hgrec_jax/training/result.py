@@ -11,8 +11,9 @@ from tabulate import tabulate
 from hgrec_jax.evaluation.metrics import check_metrics
 from hgrec_jax.evaluation.report import Report
 from hgrec_jax.fields import check_value
-from hgrec_jax.protocols.protocol import Metric, Metrics, Protocol
+from hgrec_jax.models.contract import Graphs, Variables
 from hgrec_jax.serving.recommender import Recommender
+from hgrec_jax.splits.protocol import Metric, Metrics, Protocol
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -22,7 +23,7 @@ class Result(Report):
     Attributes:
         validation: the validation scores of the chosen epoch.
         history: a row for each epoch, with the mean of each loss term, the validation scores and the time.
-        params: the parameters of the chosen epoch, as `model.apply` takes them.
+        params, graphs: those of the chosen epoch, or of the refit, as `model.apply` takes them.
         seconds: the whole run, from loading the data to the test scores.
         leaderboard: for a blend, a row for each member: its validation score, its time and what became of it.
         weights: for a blend, how much each member and each signal counts. See docs/blending.md.
@@ -31,7 +32,8 @@ class Result(Report):
     validation: dict[str, float]
     history: pd.DataFrame
     best_epoch: int
-    params: Any
+    params: Variables
+    graphs: Graphs
     recommender: Recommender
     seconds: float
     leaderboard: pd.DataFrame | None

@@ -22,14 +22,14 @@ from hgrec_jax.errors import FolderBusy, HgrecError
 from hgrec_jax.fields import fields_of
 from hgrec_jax.files import cannot_write, replacing
 from hgrec_jax.models.contract import Model
+from hgrec_jax.splits.digests import digest
 from hgrec_jax.storage.archive import check_replaceable, is_whole, read_archive
 from hgrec_jax.storage.saved_model import MODEL_FILE
-from hgrec_jax.training.blend_config import RunSettings
-from hgrec_jax.training.config import Settings
+from hgrec_jax.training.config import RunSettings, Settings
 from hgrec_jax.training.result import Result
 
 CHECKPOINT, _INTERRUPTED = "checkpoint.npz", "interrupted.npz"
-MEMBER_CHECKPOINTS = "member_*.checkpoint.npz"
+_MEMBER_CHECKPOINTS = "member_*.checkpoint.npz"
 PREVIOUS, ROLLED_BACK = "previous", "rolled_back"  # folders with a model and its records
 _RECORDS = ("config.json", "history.csv", "metrics.json")  # they describe one model
 _RUN_FILES = (MODEL_FILE, "versions.json", *_RECORDS)
@@ -114,7 +114,7 @@ def write(folder: Path, settings: RunSettings, result: Result, stamp: str | None
 
     # The model goes first, as the write most likely to fail. The old run's records are removed just before
     # the old model, so that a kill never leaves them beside the new one.
-    result.recommender._save(folder, make_way)
+    result.recommender._save(folder / MODEL_FILE, make_way)
     for name, text in texts.items():
         with replacing(folder / name) as file:
             file.write(text.encode())
@@ -159,8 +159,12 @@ def read_record(file: Path) -> dict[str, Any]:
         return {}
 
 
+def member_checkpoint(folder: Path, name: str) -> Path:
+    return folder / _MEMBER_CHECKPOINTS.replace("*", digest(name)[:12])
+
+
 def remove_checkpoints(folder: Path) -> None:
-    for file in (*folder.glob(MEMBER_CHECKPOINTS), folder / CHECKPOINT):
+    for file in (*folder.glob(_MEMBER_CHECKPOINTS), folder / CHECKPOINT):
         file.unlink(missing_ok=True)
 
 
@@ -171,22 +175,29 @@ def installed_version(package: str) -> str:
         return "unknown"
 
 
-def plain(value: Any) -> Any:
-    """A config value as JSON. Functions go by name: the file is for people, and is never run."""
+def plain(value: Any, in_full: bool = True) -> Any:
+    """A config value as JSON. Functions go by name: the file is for people, and is never run.
+
+    Args:
+        in_full: with each function's module, and each model's preset.
+    """
+    inner = partial(plain, in_full=in_full)
     if isinstance(value, Model):
-        return {"name": type(value).__name__} | plain(fields_of(value))
+        preset = {"preset": value.preset} if in_full and value.preset else {}
+        return {"name": type(value).__name__} | preset | inner(fields_of(value))
     if isinstance(value, Settings):  # a blend's member
-        return plain(vars(value))
+        return inner(vars(value))
     if isinstance(value, optax.GradientTransformation):
         return "an optax optimizer"
     if isinstance(value, Mapping):
-        return {key: plain(part) for key, part in value.items()}
+        return {key: inner(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(part) for part in value]
+        return [inner(part) for part in value]
     if isinstance(value, partial):
-        return {"function": plain(value.func)} | plain(value.keywords)
+        return {"function": inner(value.func)} | inner(value.keywords)
     if callable(value):
-        return f"{getattr(value, '__module__', '')}.{getattr(value, '__name__', type(value).__name__)}"
+        name = getattr(value, "__name__", type(value).__name__)
+        return f"{getattr(value, '__module__', '')}.{name}" if in_full else name
     if isinstance(value, PathLike):
         return str(value)
     if isinstance(value, np.generic):

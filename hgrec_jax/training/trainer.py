@@ -11,53 +11,46 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.batching.batches import Batch, placeholder_batch
-from hgrec_jax.batching.samplers import Sampler
 from hgrec_jax.compiling import jit_for_few_runs, lowered_once, options_for_few_runs
-from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import sizes, unpadded
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.models.contract import Graphs, Model
-from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.models.contract import Graphs, Model, Variables
 from hgrec_jax.training import limits
-from hgrec_jax.training.batch_stream import batches, steps_per_pass
 from hgrec_jax.training.checkpoint import Checkpoint, Progress
-from hgrec_jax.training.config import Settings
-from hgrec_jax.training.step import State, make_shares, make_steps
+from hgrec_jax.training.objective import Objective
+from hgrec_jax.training.step import State, Step, gradient_shares, several_steps
 
 
 class Trainer:
-    """Its programs compile in other threads, while this one traces the next.
+    """The state of one training of an objective. Its programs compile in other threads.
 
     Args:
         warm_started: from the model's random parameters to those that training starts with.
     """
 
     def __init__(
-        self,
-        settings: Settings,
-        scorer: ModelScorer,
-        train: Interactions,
-        sampler: Sampler,
-        warm_started: Callable[[Any], Any] = lambda params: params,
+        self, objective: Objective, warm_started: Callable[[Variables], Variables] = lambda params: params
     ) -> None:
-        self.steps_per_epoch = settings.steps_per_epoch or steps_per_pass(settings, sampler)
-        self._graphs, self._batches = scorer.device_graphs, partial(batches, settings, train, sampler)
+        self.objective = objective
+        settings = objective.settings
         self._devices = devices = settings.devices
-        compiler, model, seed = ThreadPoolExecutor(2), settings.model, np.uint32(settings.seed)
-        optimizer = settings.make_optimizer(self.steps_per_epoch)
+        compiler = ThreadPoolExecutor(2)
+        seed = np.uint32(settings.seed)
+        graphs = objective.host_graphs
+        optimizer = settings.make_optimizer(objective.steps_per_epoch)
 
-        self._shapes, _ = _first_params.eval_shape(model, seed, scorer.graphs)
-        limits.check_sizes(settings, train, len(sampler), self._shapes)
+        self._shapes, _ = _first_params.eval_shape(settings.model, seed, graphs)
+        limits.check_sizes(settings, objective.train, len(objective.sampler), self._shapes)
         options = options_for_few_runs(self._shapes)
         with devices.on_host():
-            init = compiler.submit(_first_params.lower(model, seed, scorer.graphs).compile, options)
+            init = compiler.submit(_first_params.lower(settings.model, seed, graphs).compile, options)
 
-        def first_state(params: Any, key: jax.Array) -> State:
+        def first_state(params: Variables, key: jax.Array) -> State:
             return devices.as_tables(State.first(settings, optimizer, params, key))
 
         def start() -> State:
             with devices.on_host():
-                params, key = init.result()(seed, scorer.graphs)
+                params, key = init.result()(seed, graphs)
                 params = warm_started(params)
             arguments = devices.spread_tables((params, key))
             return lowered_once(jax.jit(first_state, compiler_options=options), *arguments)[0](*arguments)
@@ -65,10 +58,10 @@ class Trainer:
         self._go_to(0)
         # On a mesh, the step's program depends on where the state lies.
         state = start() if devices.mesh else jax.eval_shape(first_state, self._shapes, np.zeros(2, np.uint32))
-        steps = make_steps(settings, optimizer, self._shapes)
-        self._shares = make_shares(settings, self._shapes)
-        self._steps, self._lowered = lowered_once(steps, state, self._graphs, *self._next_call)
-        self._compiled = compiler.submit(self._lowered.compile)
+        step = Step(settings, objective.loss, optimizer, self._shapes)
+        self._shares = gradient_shares(step)
+        self._steps, lowered = lowered_once(several_steps(step), state, objective.graphs, *self._next_call)
+        self._compiled = compiler.submit(lowered.compile)
         compiler.shutdown(wait=False)
         self.state = state if devices.mesh else start()
 
@@ -81,7 +74,7 @@ class Trainer:
 
     def resume(self, checkpoint: Checkpoint) -> Progress:
         with self._devices.on_host():
-            progress, state = checkpoint.resume(self._lowered.as_text(), self.state)
+            progress, state = checkpoint.resume(self.state)
         if state is not self.state:
             self.state = self._devices.spread_tables(state)
         if progress.history:
@@ -89,23 +82,25 @@ class Trainer:
         return progress
 
     def _go_to(self, epochs_done: int) -> None:
-        self._calls = _in_calls(self._batches(epochs_done * self.steps_per_epoch), self.steps_per_epoch)
+        steps = self.objective.steps_per_epoch
+        self._calls = _in_calls(self.objective.batches(epochs_done * steps), steps)
         self._next_call = next(self._calls)
 
-    def params(self) -> Any:
+    def params(self) -> Variables:
         return unpadded(self._devices.to_host(self.state.params), self._shapes)
 
     def gradient_shares(self) -> dict[str, float]:
         """On the batch that comes next."""
-        return self._shares(self.state, self._graphs, jax.tree.map(lambda leaf: leaf[0], self._next_call[0]))
+        batch = jax.tree.map(lambda leaf: leaf[0], self._next_call[0])
+        return self._shares(self.state, self.objective.graphs, batch)
 
     def train_epoch(self, epoch: int, on_steps: Callable[[int], None]) -> dict[str, float]:
         """The mean of each loss term."""
         values: list[dict[str, jax.Array]] = []
         done = 0
-        while done < self.steps_per_epoch:
+        while done < self.objective.steps_per_epoch:
             stacked, count = self._next_call
-            self.state, latest = self._steps(self.state, self._graphs, stacked, count)
+            self.state, latest = self._steps(self.state, self.objective.graphs, stacked, count)
             self._next_call = next(self._calls)  # while the device is busy
             if values:
                 _check_finite(values[-1], epoch)
@@ -118,7 +113,7 @@ class Trainer:
                 f"the gradient of {' or '.join(values[-1])} is not finite in epoch {epoch}; {_ADVICE}"
             )
         totals = {name: np.sum([group[name] for group in values]) for name in values[0]}
-        return {f"loss/{name}": float(total) / self.steps_per_epoch for name, total in totals.items()}
+        return {f"loss/{name}": float(total) / done for name, total in totals.items()}
 
 
 @partial(jax.jit, static_argnums=0)
@@ -131,7 +126,8 @@ def _first_params(model: Model, seed: jax.Array, graphs: Graphs) -> tuple[Any, j
 
 def _in_calls(stream: Iterator[Batch], steps_per_epoch: int) -> Iterator[tuple[Batch, int]]:
     """Each call's stacked batches, padded to one shape, and how many are real. None spans two epochs."""
-    first, most = next(stream), sizes()
+    first = next(stream)
+    most = sizes()
     batch_bytes = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(first))
     size = max(1, min(most.steps, most.batch_bytes // batch_bytes))
     stream = itertools.chain([first], stream)

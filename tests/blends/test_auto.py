@@ -11,10 +11,10 @@ from small_models import SMALL
 from two_habits import two_habits
 
 import hgrec_jax as hg
-from hgrec_jax.auto import best_lists, timed_blending
-from hgrec_jax.auto.candidates import Candidate, candidates_for
-from hgrec_jax.auto.tuning import climb
-from hgrec_jax.training import blending
+from hgrec_jax.blends import fitting, timed
+from hgrec_jax.blends.timed import candidates_for
+from hgrec_jax.blends.tuning import climb
+from hgrec_jax.models.stock import Candidate
 from hgrec_jax.training.trainer import Trainer
 
 
@@ -29,22 +29,23 @@ def tried(log, exclude_seen=True):
 
 def test_the_logs_shape_decides_the_candidates():
     frame = two_habits()
-    timed, untimed = (
+    with_times, untimed = (
         tried(hg.read_interactions(frame)),
         tried(hg.read_interactions(frame.drop(columns="time"))),
     )
     sessions = tried(hg.read_interactions(frame.rename(columns={"user": "session"})), exclude_seen=False)
     friends = tried(small_log(events=2000))
-    assert {"sasrec", "hyperrec", "selfgnn", "sht", "transitions"} <= set(timed)
-    assert not {"dhcn", "hgcl", "repeat"} & set(timed) and "hgcl" in friends
-    assert {"matrixfactorization", "lightgcn", "sht"} <= set(untimed)
-    assert not {"sasrec", "transitions", "selfgnn"} & set(untimed)
-    assert {"dhcn", "repeat"} <= set(sessions) and not {"sht", "hyperrec"} & set(sessions)
+    assert {"sasrec", "hyperrecplus", "selfgnnplus", "shtplus", "transitions"} <= set(with_times)
+    assert not {"dhcnplus", "hgclplus", "repeat"} & set(with_times) and "hgclplus" in friends
+    assert {"matrixfactorization", "lightgcn", "shtplus"} <= set(untimed)
+    assert not {"sasrec", "transitions", "selfgnnplus"} & set(untimed)
+    assert {"dhcnplus", "repeat"} <= set(sessions) and not {"shtplus", "hyperrecplus"} & set(sessions)
 
 
 def test_every_model_is_a_candidate_and_starts_on_its_grid():
     candidates = candidates_for(small_log(), True).values()
-    assert {type(own.model).__name__ for own in candidates} == set(hg.models.__all__)
+    papers = {name.removesuffix("Plus") for name in hg.models.__all__ if name.endswith("Plus")}
+    assert {type(own.model).__name__ for own in candidates} == set(hg.models.__all__) - papers
     assert all(
         getattr(own.model, field) in values for own in candidates for field, values in own.grid.items()
     )
@@ -66,8 +67,8 @@ def test_climbing_goes_either_way_and_stops_at_the_top():
 def test_the_speed_of_the_first_steps_says_how_many_epochs_fit(monkeypatch, until, epochs_that_fit):
     """Starting takes 5 s, and each of 10 epochs takes 10 s."""
     clock = iter([0, 5, 6, 8, 1000])
-    monkeypatch.setattr(timed_blending, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    watch, found = timed_blending.speed_watch(10, until), None
+    monkeypatch.setattr(timed, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    watch, found = timed.speed_watch(10, until), None
     try:
         for done in (0.0, 0.1, 0.3, 0.4):
             watch(done)
@@ -95,7 +96,7 @@ def test_the_default_command_on_200_events_and_the_next_night(hgrec, tmp_path, m
     assert lists["item"].tolist() == ["6"]
 
     chosen = json.loads((tmp_path / "model/metrics.json").read_text())
-    monkeypatch.setattr(timed_blending, "climb", lambda *_: pytest.fail("it tunes again"))
+    monkeypatch.setattr(timed, "climb", lambda *_: pytest.fail("it tunes again"))
     again = json.loads(hgrec("train events.csv --out model --reuse model --json --minutes 0.000001").out)
     assert again["metrics"] == chosen["metrics"] and again["weights"].keys() == chosen["weights"].keys()
     assert not any("skipped" in row["outcome"] for row in again["leaderboard"].values())
@@ -109,30 +110,30 @@ def test_a_slow_training_gets_fewer_epochs_and_a_killed_run_goes_on(tmp_path, mo
         "huge": Candidate(Huge()),
         "ease": Candidate(hg.models.EASE(max_gigabytes=1e-9)),
     }
-    epochs, train_epoch, choose = [], Trainer.train_epoch, blending.choose
+    epochs, train_epoch, choose = [], Trainer.train_epoch, fitting.choose
 
     def too_slow(planned, until):
         def watch(done):
             if planned > 2:
-                raise timed_blending._NoTime(2)
+                raise timed._NoTime(2)
 
         return watch
 
     def killed(*_):
         raise SystemExit
 
-    monkeypatch.setattr(best_lists, "candidates_for", lambda *_: candidates)
-    monkeypatch.setattr(timed_blending, "speed_watch", too_slow)
-    monkeypatch.setattr(timed_blending, "_LEAST_SHARE_OF_EPOCHS", 0)
+    monkeypatch.setattr("hgrec_jax.jobs.auto.candidates_for", lambda *_: candidates)
+    monkeypatch.setattr(timed, "speed_watch", too_slow)
+    monkeypatch.setattr(timed, "_LEAST_SHARE_OF_EPOCHS", 0)
     monkeypatch.setattr(Trainer, "train_epoch", lambda *given: epochs.append(given[1]) or train_epoch(*given))
-    monkeypatch.setattr(blending, "choose", killed)
+    monkeypatch.setattr(fitting, "choose", killed)
     data = hg.split(hg.read_interactions(two_habits()))
     with pytest.raises(SystemExit):
         hg.auto(data, 60, tmp_path, refit=False)
     assert epochs == [1, 1, 2]
 
-    monkeypatch.setattr(blending, "choose", choose)
-    monkeypatch.setattr(timed_blending, "climb", lambda *_: pytest.fail("it tunes again"))
+    monkeypatch.setattr(fitting, "choose", choose)
+    monkeypatch.setattr(timed, "climb", lambda *_: pytest.fail("it tunes again"))
     with pytest.raises(hg.HgrecError, match="unfinished run with other seed"):
         hg.auto(data, 60, tmp_path, refit=False, seed=1)
     result = hg.auto(data, 60, tmp_path, refit=False)

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from auto_limits import leave_time_only_for
 
 import hgrec_jax as hg
-from hgrec_jax.auto import timed_blending
 from hgrec_jax.cli import main
 
 TRAIN = "train events.csv --model transitions --out model"
@@ -266,11 +266,7 @@ def test_reuse_never_locks_in_popularity(night, monkeypatch):
     line = "train events.csv --reuse model --out model --minutes"
     night(until(10), f"{line} 0.001")
     assert [own.name for own in hg.load("model")._scorer.models] == ["Popularity"]
-    monkeypatch.setattr(
-        timed_blending,
-        "seconds_before_any_sign",
-        lambda model, *_: 0 if isinstance(model, hg.models.Transitions) else np.inf,
-    )
+    leave_time_only_for(hg.models.Transitions, monkeypatch)
     assert night(until(11), f"{line} 5")[0] == 0
     assert "Transitions" in [own.name for own in hg.load("model")._scorer.models]
 

@@ -31,7 +31,9 @@ def lists(name):
 
 
 def test_train_reports_two_baselines_and_warns_once_when_it_loses(hgrec):
-    output = hgrec("train events.csv --model mf --out model --set epochs=1 --set learning_rate=1e-9")
+    output = hgrec(
+        "train events.csv --model matrixfactorization --out model --set epochs=1 --set learning_rate=1e-9"
+    )
     assert output.out.splitlines()[1].split() == ["MatrixFactorization", "popularity", "item-kNN"]
     assert output.err.count("loses to item-kNN") == 1
     assert "loses" not in hgrec("train events.csv --model itemknn --out model").err
@@ -103,7 +105,7 @@ def test_a_file_for_excel_has_a_byte_order_mark_and_no_formula(hgrec, model):
 
 
 def test_vectors_are_written_with_their_ids(hgrec, ring_events):
-    train(hgrec, "--model mf --set epochs=1")
+    train(hgrec, "--model matrixfactorization --set epochs=1")
     for side, expected in {
         "users": hg.load("model").user_vectors(),
         "items": hg.load("model").item_vectors(),
@@ -135,9 +137,9 @@ def test_a_refusal_changes_no_file(refusal, model, line, message):
 @pytest.mark.parametrize(
     ("flags", "setting"),
     [
-        ("--model mf --set model.dim=100000000", "32-bit indices.*model.dim"),
-        ("--model mf --set model.dim=30000000", "GB of memory.*model.dim"),
-        ("--model mf --set negatives=2000000000", "lower batch_size or negatives"),
+        ("--model matrixfactorization --set model.dim=100000000", "32-bit indices.*model.dim"),
+        ("--model matrixfactorization --set model.dim=30000000", "GB of memory.*model.dim"),
+        ("--model matrixfactorization --set negatives=2000000000", "lower batch_size or negatives"),
         ("--model ease --set model.max_gigabytes=1e-6", "model.max_gigabytes"),
     ],
 )

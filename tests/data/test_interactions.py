@@ -9,7 +9,7 @@ from small_models import SMALL
 
 import hgrec_jax as hg
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.protocols.digests import data_digest
+from hgrec_jax.splits.digests import data_digest
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

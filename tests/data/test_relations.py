@@ -4,8 +4,8 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.data.relations import relation_matrix
-from hgrec_jax.protocols.random_draws import spare_items
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION
+from hgrec_jax.splits.random_draws import spare_items
 
 
 def table(text):

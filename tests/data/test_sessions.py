@@ -9,8 +9,8 @@ import pytest
 import hgrec_jax as hg
 from hgrec_jax.data.interactions import from_columns
 from hgrec_jax.data.timestamps import DAY
-from hgrec_jax.protocols.holdout import holdout
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION
+from hgrec_jax.splits.holdout import holdout
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION
 
 
 def log_of(text, **options):

@@ -11,7 +11,7 @@ from scipy import sparse
 from hgrec_jax import datasets
 from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION
 
 CHECKINS = b"0\t2010-10-12T00:00:00Z\t40.6\t-73.7\t23\n0\t2010-10-11T00:00:00Z\t40.7\t-73.9\t16\n"
 PACKED = gzip.compress(CHECKINS)

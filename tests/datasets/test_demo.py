@@ -6,7 +6,7 @@ from hgrec_jax.data.filters import first_visits, k_core
 from hgrec_jax.data.ids import find_ids
 from hgrec_jax.data.timestamps import DAY, SECOND
 from hgrec_jax.datasets.demo import demo
-from hgrec_jax.protocols.splits import TEST, TRAIN, split
+from hgrec_jax.splits.methods import TEST, TRAIN, split
 
 
 @pytest.fixture(scope="module", params=[0, 1])

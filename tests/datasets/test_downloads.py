@@ -16,10 +16,10 @@ import requests
 from real_data import real
 
 import hgrec_jax as hg
+from hgrec_jax.blends.config import resolve_run
 from hgrec_jax.datasets import named
-from hgrec_jax.training.batch_stream import batches
-from hgrec_jax.training.blend_config import resolve_run
 from hgrec_jax.training.experiment import read_config
+from hgrec_jax.training.objective import Objective
 
 ROOT = Path(__file__).parents[2]
 PAGE = b"<!DOCTYPE html>\n<html>\n<head><title>Sign in, please</title></head>\n</html>\n"
@@ -114,7 +114,7 @@ def test_an_experiment_starts_from_an_empty_data_folder(path, hosts):
     settings = resolve_run(read_config(path))
     train = settings.data.train
     if getattr(settings, "losses", None):
-        assert next(batches(settings, train, settings.model.examples(train))).valid.any()
+        assert next(Objective.of(settings, train).batches()).valid.any()
     assert (hosts.requests > 0) == (path.stem != "selfgnn_demo")
 
 

@@ -10,8 +10,8 @@ from scipy import sparse
 
 import hgrec_jax as hg
 from hgrec_jax.data.relations import relation_matrix
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION
 from hgrec_jax.reading.pickles import load_pickle
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION
 
 TRAINING = np.array([[1, 1, 1, 0], [1, 1, 0, 1], [0, 1, 1, 1]])
 TRAINING_PAIRS = ["0:0", "0:1", "0:2", "1:0", "1:1", "1:3", "2:1", "2:2", "2:3"]

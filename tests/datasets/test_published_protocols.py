@@ -11,9 +11,9 @@ from authors_files import negatives_of, sequences, write_hgcl, write_hyperrec, w
 import hgrec_jax as hg
 from hgrec_jax.extend import Model
 from hgrec_jax.layers.arrays import scores_of_items
-from hgrec_jax.protocols.splits import TEST, TRAIN
-from hgrec_jax.training.batch_stream import batches
+from hgrec_jax.splits.methods import TEST, TRAIN
 from hgrec_jax.training.config import resolve
+from hgrec_jax.training.objective import Objective
 
 METRICS = ["hit@5", "ndcg@5", "mrr@40"]
 
@@ -92,7 +92,7 @@ def test_training_negatives_avoid_seen_items_although_lists_keep_them(log, tmp_p
     def seen_negatives(**changes):
         settings = resolve({"data": data, "model": hg.models.SelfGNN(), "negatives": 9} | changes)
         assert not settings.exclude_seen
-        batch = next(batches(settings, data.train, settings.model.examples(data.train)))
+        batch = next(Objective.of(settings, data.train).batches())
         rows = zip(batch.owners, batch.negatives.items, strict=True)
         return sum((user, item) in seen for user, items in rows for item in items)
 

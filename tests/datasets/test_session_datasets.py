@@ -10,9 +10,9 @@ from real_data import real
 
 import hgrec_jax as hg
 from hgrec_jax.data.timestamps import SECOND
-from hgrec_jax.protocols.holdout import holdout
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION
 from hgrec_jax.reading.pickles import load_pickle
+from hgrec_jax.splits.holdout import holdout
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION
 
 TRAINING = [[number, number + 1] for number in range(1, 13)]
 # Sessions that repeat, and that start as another does, must stay apart.

@@ -15,12 +15,12 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, describe
 from hgrec_jax.evaluation.metrics import accuracy, parse_metric
 from hgrec_jax.models.contract import Model
-from hgrec_jax.protocols.holdout import holdout
-from hgrec_jax.protocols.protocol import Protocol
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION, Split
-from hgrec_jax.scoring.lists import Ranking
-from hgrec_jax.scoring.scorers import ModelScorer
-from hgrec_jax.scoring.top_k import masked_top_k, target_ranks
+from hgrec_jax.ranking.rank import Ranking, rank
+from hgrec_jax.ranking.scorers import ModelScorer
+from hgrec_jax.ranking.top_k import masked_top_k, target_ranks
+from hgrec_jax.splits.holdout import holdout
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION, Split
+from hgrec_jax.splits.protocol import Protocol
 
 
 class Fixed(Model):
@@ -38,7 +38,8 @@ class Fixed(Model):
 class HistorySum(Fixed):
     """Its best item is the sum of the history that it reads."""
 
-    history: int = 20
+    def history_length(self):
+        return 20
 
     def score(self, encoded, queries, items=None):
         total = jnp.maximum(queries.history, 0).sum(axis=1, keepdims=True)
@@ -276,7 +277,7 @@ def test_a_data_sets_own_negatives():
 
 
 def test_blocks_of_any_history_length_keep_their_rows(monkeypatch):
-    monkeypatch.setattr("hgrec_jax.scoring.scorers._LEAST_SAVED_POSITIONS", 1)
+    monkeypatch.setattr("hgrec_jax.ranking.scorers._LEAST_SAVED_POSITIONS", 1)
     rng = np.random.default_rng(0)
     train = from_columns([0] * 101, [f"{item:03}" for item in [*range(100), 77]])[0]
     lengths, items = rng.integers(30, size=1100), rng.integers(5, size=40_000)
@@ -284,7 +285,7 @@ def test_blocks_of_any_history_length_keep_their_rows(monkeypatch):
     histories = Histories(
         users=np.full(1100, NONE), starts=stops - lengths, stops=stops, items=items, at=rng.random(1100)
     )
-    lists, _ = Ranking(ModelScorer.untrained(HistorySum(), train), histories).best_items(1)
+    lists = rank(Ranking(ModelScorer.untrained(HistorySum(), train), histories), 1).items
     # A query with no user and no history gets the most popular item.
     expected = [
         items[stop - min(n, 20) : stop].sum() if n else 77 for stop, n in zip(stops, lengths, strict=True)
@@ -295,10 +296,10 @@ def test_blocks_of_any_history_length_keep_their_rows(monkeypatch):
 def test_ties_fall_the_same_way_alone_and_in_a_batch():
     data = written("Aa Bb Cc Zabcdef", "Ab", "Ae Bf Cd")
     scorer, histories = ModelScorer.untrained(Fixed(slope=0.0), data.train), evaluator(data).held.histories
-    together, _ = Ranking(scorer, histories, exclude_seen=True).best_items(9)
+    together = rank(Ranking(scorer, histories, exclude_seen=True), 9).items
     for row in range(3):
         assert (
-            Ranking(scorer, histories.take(np.array([row])), exclude_seen=True).best_items(9)[0]
+            rank(Ranking(scorer, histories.take(np.array([row])), exclude_seen=True), 9).items
             == together[row]
         ).all()
 

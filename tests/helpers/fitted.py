@@ -9,9 +9,8 @@ import pandas as pd
 
 import hgrec_jax as hg
 from hgrec_jax.batching.batches import placeholder_batch
-from hgrec_jax.training.batch_stream import batches
 from hgrec_jax.training.config import resolve
-from hgrec_jax.training.objective import loss_terms
+from hgrec_jax.training.objective import Objective
 
 
 def small_frame(seed=0, users=12, items=14, events=110):
@@ -59,17 +58,23 @@ def padded(rows, length=None, left=True):
 
 class Fitted:
     def __init__(self, model, log, **config):
-        config = {"data": hg.split(log), "model": model, "negatives": 3, "batch_size": 32} | config
+        config = {
+            "data": hg.split(log),
+            "model": model,
+            "negatives": 3,
+            "batch_size": 32,
+            "hide_targets": False,
+        } | config
         self.model, self.settings = model, resolve(config)
         self.train = self.settings.data.train
-        self.graphs = model.graphs(self.train)
+        self.objective = Objective.of(self.settings, self.train) if self.settings.losses else None
+        self.graphs = self.objective.graphs if self.objective else model.graphs(self.train)
         # Far from any initial value, so that no zero bias or unit scale hides a fault.
         rng = np.random.default_rng(1)
         shapes = jax.eval_shape(model.init, jax.random.key(0), self.graphs, placeholder_batch().queries)
         self.params = jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(np.float32), shapes)
         self.numpy_params = jax.tree.map(np.float64, self.params.get("params", {}))
-        sampler = model.examples(self.train)
-        self.batch = None if sampler is None else next(batches(self.settings, self.train, sampler))
+        self.batch = next(self.objective.batches()) if self.objective else None
         self.apply = jax.jit(model.apply)
 
     def assert_scores(self, queries, expected, **more):
@@ -104,7 +109,7 @@ class Fitted:
         return sum((leaf**2).sum() for leaf in jax.tree.leaves(self.numpy_params))
 
     def terms(self, params):
-        return loss_terms(self.model, self.settings.losses, params, self.graphs, jax.device_put(self.batch))
+        return self.objective.terms(params, self.graphs, jax.device_put(self.batch))
 
     def assert_terms(self, **expected):
         values = jax.jit(self.terms)(self.params)

@@ -19,9 +19,9 @@ from hgrec_jax.graphs.product import Prepared
 from hgrec_jax.joining import join
 from hgrec_jax.training.trainer import Trainer
 
-NAMES = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
+NAMES = ["SelfGNNPlus", "DHCNPlus", "HyperRecPlus", "SHTPlus", "HGCLPlus"]
 # Each process compiles every program again, and what joins them is the same for all models.
-ACROSS_PROCESSES = ["DHCN"]
+ACROSS_PROCESSES = ["DHCNPlus"]
 USERS = ["0", "5", "77", "stranger"]
 
 
@@ -63,7 +63,7 @@ def main(folder):
     def spy(trainer, epoch, bar):
         losses = train_epoch(trainer, epoch, bar)
         tables = [leaf for leaf in jax.tree.leaves(trainer.state) if leaf.ndim == 2 and len(leaf) > 250]
-        parts = jax.tree.leaves(trainer._graphs, is_leaf=lambda part: isinstance(part, Prepared))
+        parts = jax.tree.leaves(trainer.objective.graphs, is_leaf=lambda part: isinstance(part, Prepared))
         matrices = [part for part in parts if isinstance(part, Prepared)]
         found[name] = {"shares": [share_on_one_device(tables), share_on_one_device(matrices)]}
         return losses

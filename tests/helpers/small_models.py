@@ -1,17 +1,17 @@
-"""A small one of each model, with its tuned options on."""
+"""A small one of each model, with its tuned options on, and of each paper's own run."""
 
 import hgrec_jax as hg
 
 _SIZES = {"dim": 8, "history": 5}
 SMALL = {
-    "SelfGNN": hg.models.SelfGNN.tuned(
+    "SelfGNNPlus": hg.models.SelfGNNPlus.tuned(
         **_SIZES, heads=2, intervals=2, layers=1, attention_layers=1, weight_dim=4
     ),
-    "DHCN": hg.models.DHCN.tuned(**_SIZES, layers=1, variant="dual"),
-    "DHCN aaai": hg.models.DHCN.tuned(**_SIZES, layers=1, variant="aaai"),
-    "HyperRec": hg.models.HyperRec.tuned(**_SIZES, layers=1, periods=3),
-    "SHT": hg.models.SHT.tuned(**_SIZES, hyperedges=4, layers=1, edge_share=0.2),
-    "HGCL": hg.models.HGCL.tuned(**_SIZES, layers=1, sample=8),
+    "DHCNPlus": hg.models.DHCNPlus.tuned(**_SIZES, layers=1, variant="dual"),
+    "DHCNPlus aaai": hg.models.DHCNPlus.tuned(**_SIZES, layers=1, variant="aaai"),
+    "HyperRecPlus": hg.models.HyperRecPlus.tuned(**_SIZES, layers=1, periods=3),
+    "SHTPlus": hg.models.SHTPlus.tuned(**_SIZES, hyperedges=4, layers=1, edge_share=0.2),
+    "HGCLPlus": hg.models.HGCLPlus.tuned(**_SIZES, layers=1, sample=8),
     "MatrixFactorization": hg.models.MatrixFactorization.tuned(**_SIZES),
     "LightGCN": hg.models.LightGCN.tuned(**_SIZES, layers=1),
     "XSimGCL": hg.models.XSimGCL.tuned(**_SIZES, layers=2),
@@ -26,3 +26,18 @@ SMALL = {
     "Popularity": hg.models.Popularity(),
 }
 EVERY_MODEL = list(SMALL)
+TRAINED = [name for name in SMALL if hasattr(SMALL[name], "dim")]
+PAPERS = {
+    "SelfGNN": hg.models.SelfGNN.paper(**_SIZES, heads=2, intervals=2, layers=1, weight_dim=4, edge_pairs=2),
+    "DHCN": hg.models.DHCN.paper(**_SIZES, layers=1),
+    "DHCN aaai": hg.models.DHCN.paper(**_SIZES, layers=1, variant="aaai"),
+    "HyperRec": hg.models.HyperRec.paper(**_SIZES, layers=1, months=6),
+    "SHT": hg.models.SHT.paper(dim=8, hyperedges=4, layers=1),
+    "HGCL": hg.models.HGCL.paper(dim=8, layers=1),
+}
+
+
+def paper_or_plus(name, **fields):
+    """The paper's class if it has all these fields, and the same model as its variant."""
+    paper, plus = getattr(hg.models, name), getattr(hg.models, f"{name}Plus")
+    return (paper if fields.keys() <= paper.__dataclass_fields__.keys() else plus)(**fields), plus(**fields)

@@ -13,7 +13,7 @@ from unittest import mock
 import optax
 import pandas as pd
 from fitted import small_log
-from small_models import SMALL
+from small_models import PAPERS, SMALL
 from two_habits import members, two_habits
 
 import hgrec_jax as hg
@@ -27,7 +27,7 @@ ARRIVALS = pd.DataFrame(
 def write_model_with_items(folder):
     rows = [(n, f"{['red', 'blue'][n % 2]} cup", n * n, [n / 9, n % 3]) for n in range(15)]
     data = hg.split(hg.with_items(small_log(), pd.DataFrame(rows, columns=ARRIVALS.columns)))
-    recommender = hg.train_and_eval({"data": data, "model": SMALL["HGCL"], "epochs": 1}).recommender
+    recommender = hg.train_and_eval({"data": data, "model": SMALL["HGCLPlus"], "epochs": 1}).recommender
     recommender.save(folder)
     found = recommender.with_items(ARRIVALS).recommend(["1"], allow=ARRIVALS["item"])
     found.to_csv(folder / "lists.csv", index=False)
@@ -62,7 +62,7 @@ def unfinished_config(events):
 def write(folder):
     folder.mkdir()
     expected = []
-    for name, model in SMALL.items():
+    for name, model in (SMALL | PAPERS).items():
         recommender = hg.train_and_eval(
             {"data": hg.split(small_log()), "model": model, "epochs": 1}
         ).recommender

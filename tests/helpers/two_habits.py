@@ -25,7 +25,8 @@ def two_habits(users=600, length=7):
 class Noise(Model):
     """A third party's model whose scores mean nothing."""
 
-    history: int = 1
+    def history_length(self):
+        return 1
 
     def graphs(self, train):
         return {"scores": np.random.default_rng(0).random((train.n_items,) * 2, np.float32)}

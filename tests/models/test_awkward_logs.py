@@ -9,7 +9,7 @@ from small_models import SMALL
 import hgrec_jax as hg
 
 pytestmark = pytest.mark.slow
-TRAINED = ["DHCN", "HyperRec", "SASRec", "GRU4Rec"]
+TRAINED = ["DHCNPlus", "HyperRecPlus", "SASRec", "GRU4Rec"]
 
 
 def session_split(sessions):
@@ -46,8 +46,11 @@ def test_only_sessions_of_one_item_get_a_message(name, held_out):
 
 @pytest.mark.parametrize(
     "model",
-    [SMALL["SelfGNN"].clone(intervals=3, equal="width"), SMALL["HyperRec"].clone(periods=None, months=12)],
-    ids=["SelfGNN", "HyperRec"],
+    [
+        SMALL["SelfGNNPlus"].clone(intervals=3, equal="width"),
+        SMALL["HyperRecPlus"].clone(periods=None, months=12),
+    ],
+    ids=["SelfGNNPlus", "HyperRecPlus"],
 )
 def test_empty_periods(model):
     frame = small_frame()
@@ -57,8 +60,8 @@ def test_empty_periods(model):
 
 def test_a_log_with_one_period():
     data = hg.split(hg.read_interactions(small_frame().assign(time="2024-05-05")))
-    for model in (SMALL["HyperRec"], hg.models.HyperRec()):
+    for model in (SMALL["HyperRecPlus"], hg.models.HyperRec()):
         with pytest.raises(hg.HgrecError, match="all training events fall in one"):
             assert_works(data, model)
-    assert_works(data, SMALL["HyperRec"].clone(dynamic="off"))
-    assert_works(data, SMALL["SelfGNN"])
+    assert_works(data, SMALL["HyperRecPlus"].clone(dynamic="off"))
+    assert_works(data, SMALL["SelfGNNPlus"])

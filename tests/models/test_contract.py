@@ -2,6 +2,8 @@
 
 import dataclasses
 from functools import partial
+from itertools import islice
+from unittest import SkipTest
 
 import flax.linen as nn
 import jax
@@ -10,17 +12,15 @@ import numpy as np
 import pytest
 from fitted import Fitted, interaction_matrix, padded, small_log
 from jax.experimental.sparse import BCOO
-from small_models import EVERY_MODEL, SMALL
+from small_models import EVERY_MODEL, PAPERS, SMALL
 
 import hgrec_jax as hg
 from hgrec_jax import extend, testing
 from hgrec_jax.graphs.product import Prepared, to_scipy
-from hgrec_jax.protocols.splits import TRAIN
-from hgrec_jax.scoring.scorers import ModelScorer
+from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.storage.known_events import KnownEvents
-from hgrec_jax.training.batch_stream import batches
-from hgrec_jax.training.config import resolve
+from hgrec_jax.splits.methods import TRAIN
 
 USERS, ITEMS = 5, 7
 HISTORIES = [[3, 1], [3, 1, 4, 0], [6], [2, 2, 5, 1, 0, 3, 4]]
@@ -35,20 +35,20 @@ def random_matrix(seed, rows, columns):
 
 
 OWN_GRAPHS = {
-    "SelfGNN": {"intervals": [random_matrix(t, USERS, ITEMS) for t in range(2)]},
-    "SHT": {"interactions": random_matrix(0, USERS, ITEMS)},
-    "HGCL": {
+    "SelfGNNPlus": {"intervals": [random_matrix(t, USERS, ITEMS) for t in range(2)]},
+    "SHTPlus": {"interactions": random_matrix(0, USERS, ITEMS)},
+    "HGCLPlus": {
         "interactions": random_matrix(0, USERS, ITEMS),
         "friends": hg.graphs.incidence([0, 3], [3, 0], (USERS, USERS)),
         "categories": random_matrix(1, ITEMS, 3),
     },
-    "DHCN": {"sessions": random_matrix(0, ITEMS, 9)},
-    "HyperRec": {"periods": [random_matrix(t, ITEMS, USERS) for t in range(2)]},
+    "DHCNPlus": {"sessions": random_matrix(0, ITEMS, 9)},
+    "HyperRecPlus": {"periods": [random_matrix(t, ITEMS, USERS) for t in range(2)]},
 }
 
 
 def test_every_exported_model_is_tested():
-    assert {type(model).__name__ for model in SMALL.values()} == set(hg.models.__all__)
+    assert {type(model).__name__ for model in (SMALL | PAPERS).values()} == set(hg.models.__all__)
 
 
 @pytest.mark.parametrize("name", OWN_GRAPHS)
@@ -75,10 +75,18 @@ def test_init_and_apply_take_a_callers_bcoo_under_jit_grad_and_vmap(name):
 
 
 @pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)
-@every_model
+@pytest.mark.parametrize("name", SMALL | PAPERS)
 @pytest.mark.slow
 def test_the_shipped_checks_pass(check, name):
-    check(SMALL[name])
+    check((SMALL | PAPERS)[name])
+
+
+def test_a_check_that_does_not_apply_is_reported_as_skipped(caplog):
+    with pytest.raises(SkipTest, match="examples that have no order"):
+        testing.a_later_event_changes_no_earlier_state(SMALL["MatrixFactorization"])
+    testing.check_model(SMALL["Popularity"])
+    skipped = [message.split()[0] for message in caplog.messages if "is skipped" in message]
+    assert skipped == ["every_parameter_learns", "a_later_event_changes_no_earlier_state", "it_learns"]
 
 
 class ReadsItsBatch(hg.models.MatrixFactorization):
@@ -172,6 +180,12 @@ def test_a_model_that_declares_no_history_length_is_told(ring_config, caplog):
     hg.train_and_eval(ring_config | {"model": Untrained()})
     assert "Untrained does not define history_length()" in caplog.text
 
+    class WithAField(Untrained):
+        history: int = 5
+
+    with pytest.raises(hg.HgrecError, match=r"a field history and no history_length\(\)"):
+        hg.train_and_eval(ring_config | {"model": WithAField()})
+
 
 @pytest.mark.parametrize("changes_encoded", [False, True])
 def test_a_models_own_score_is_used_and_its_item_vectors_are_worked_out_once(ring_config, changes_encoded):
@@ -203,18 +217,15 @@ def test_a_models_own_score_is_used_and_its_item_vectors_are_worked_out_once(rin
 
 def test_a_query_needs_a_user_or_a_history():
     with pytest.raises(hg.HgrecError, match="queries must be"):
-        SMALL["SelfGNN"].init(jax.random.key(0), OWN_GRAPHS["SelfGNN"], hg.Queries())
+        SMALL["SelfGNNPlus"].init(jax.random.key(0), OWN_GRAPHS["SelfGNNPlus"], hg.Queries())
 
 
 def what_training_sees(model, data):
-    settings = resolve({"data": data, "model": model, "batch_size": 16, "negatives": 2})
-    sampler = model.examples(data.train)
-    drawn = (
-        []
-        if sampler is None
-        else [b for b, _ in zip(batches(settings, data.train, sampler), range(12), strict=False)]
-    )
-    leaves = jax.tree.leaves([model.graphs(data.train), drawn], is_leaf=lambda x: isinstance(x, Prepared))
+    seen = model.graphs(data.train)
+    if model.examples(data.train) is not None:
+        objective = extend.Objective({"data": data, "model": model, "batch_size": 16, "negatives": 2})
+        seen = [seen, objective.graphs, *islice(objective.batches(), 12)]
+    leaves = jax.tree.leaves(seen, is_leaf=lambda x: isinstance(x, Prepared))
     return [to_scipy(leaf).toarray() if isinstance(leaf, Prepared) else leaf for leaf in leaves]
 
 
@@ -235,7 +246,7 @@ def test_validation_and_test_rows_change_no_graph_and_no_batch(name):
 
 @pytest.mark.parametrize(
     ("name", "groups", "batch_size"),
-    [("MatrixFactorization", 7, 32), ("HyperRec", 7, 32), ("HyperRec", 43, 200)],
+    [("MatrixFactorization", 7, 32), ("HyperRecPlus", 7, 32), ("HyperRecPlus", 43, 200)],
 )
 @pytest.mark.slow
 def test_negatives_in_groups_score_as_if_each_row_held_its_groups(name, groups, batch_size):

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from dense import degrees, linear, sigmoid, softmax, unit
 from fitted import Fitted, small_frame
+from small_models import paper_or_plus
 
 import hgrec_jax as hg
 from hgrec_jax.batching.batches import Batch
 from hgrec_jax.graphs.hypergraph import session_hypergraph, smooth
 from hgrec_jax.graphs.product import to_scipy
-from hgrec_jax.models.dhcn import line_graph
+from hgrec_jax.layers.line_graph import line_graph
+from hgrec_jax.models.transforms.hidden_targets import without_targets
 
 
 def sessions(**sizes):
@@ -83,9 +85,9 @@ class Reference:
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields):
-    model = hg.models.DHCN(dim=6, history=5, **fields)
+    model, as_plus = paper_or_plus("DHCN", dim=6, history=5, **fields)
     run = Fitted(model, sessions(), negatives="all")
-    reference = Reference(model, run.numpy_params, incidence(run.train))
+    reference = Reference(as_plus, run.numpy_params, incidence(run.train))
     assert ("position_table" in run.numpy_params) == (fields.get("layers") == 3 or "positions" in fields)
 
     histories = [[3, 1, 4], [1, 2, 3, 4, 5, 6, 7], [5, 5], [2]]
@@ -93,7 +95,7 @@ def test_scores_and_loss_terms_match_the_equations(fields):
 
     batch, line = run.batch, {}
     histories = {row: history for _, history, row in run.rows()}
-    blocks = max(1, round(len(batch.valid) / model.line_block))
+    blocks = max(1, round(len(batch.valid) / as_plus.line_block))
     for block in range(blocks if model.line_graph else 0):
         rows = [row for row in histories if row % blocks == block]
         vectors = reference.line_channel([histories[row] for row in rows], batch.owners[rows])
@@ -151,9 +153,9 @@ def test_a_model_with_no_scoring_channel_is_refused():
 
 
 def test_a_step_with_hidden_targets_encodes_the_hypergraph_of_the_other_sessions():
-    run = Fitted(hg.models.DHCN(dim=6, hide_targets=True), sessions(), batch_size=4)
+    run = Fitted(hg.models.DHCN(dim=6), sessions(), batch_size=4, hide_targets=True)
     others = np.delete(incidence(run.train), run.batch.owners, axis=1)
-    found = run.model.apply(run.params, run.model.training_graphs(run.graphs, run.batch), method="encode")
+    found = run.model.apply(run.params, without_targets(run.graphs, run.batch), method="encode")
     np.testing.assert_allclose(
-        found.convolved, Reference(run.model, run.numpy_params, others).convolved, 1e-3, 1e-5
+        found.convolved, Reference(hg.models.DHCNPlus(dim=6), run.numpy_params, others).convolved, 1e-3, 1e-5
     )

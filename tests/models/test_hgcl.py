@@ -6,8 +6,10 @@ import pytest
 from dense import degrees, leaky, linear, sigmoid, softmax, symmetric, unit
 from fitted import RELATIONS, Fitted, interaction_matrix, shapes_in, small_frame, small_log
 from scipy.special import erf
+from small_models import paper_or_plus
 
 import hgrec_jax as hg
+from hgrec_jax.models.transforms.hidden_targets import without_targets
 
 
 def links(train, name):
@@ -77,9 +79,9 @@ class Reference:
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields, names):
-    model = hg.models.HGCL(dim=6, **fields)
+    model, as_plus = paper_or_plus("HGCL", dim=6, **fields)
     run = Fitted(model, small_log(relations=names), losses={"rank": hg.losses.bpr})
-    reference, batch = Reference(model, run.numpy_params, run.train, names), run.batch
+    reference, batch = Reference(as_plus, run.numpy_params, run.train, names), run.batch
     queries = [(0, [3, 1]), (5, [2]), (-1, [5, 6, 7])]
     run.assert_scores(queries, [reference.scores(*query) for query in queries])
 
@@ -89,7 +91,7 @@ def test_scores_and_loss_terms_match_the_equations(fields, names):
     expected = {"rank": np.logaddexp(0, -margins).mean(), "l2": by_row[batch.valid].mean()}
     for n in reference.auxiliary:
         listed = (batch.targets if n else batch.owners)[batch.valid]
-        room = min(len(batch.valid), len(reference.main[n]), model.sample or 99)
+        room = min(len(batch.valid), len(reference.main[n]), as_plus.sample or 99)
         nodes = list(dict.fromkeys(listed))[:room]
         views = unit(reference.main[n][nodes])
         chances = softmax(views @ unit(reference.transformed[n][nodes]).T / 0.6).diagonal()
@@ -104,24 +106,24 @@ def test_scores_and_loss_terms_match_the_equations(fields, names):
 
 def test_no_gradient_flows_into_the_meta_knowledge():
     run = Fitted(hg.models.HGCL(dim=6), small_log())
-    side = run.model.apply(run.params, run.graphs, method="encode")["users"]
+    own = run.model.apply(run.params, run.graphs, method="encode").auxiliary["users"]
 
     def matrices(views):
-        inputs = side._replace(interaction=views, auxiliary=views, neighbors=views)
-        return run.model.apply(run.params, method=lambda model: sum(model.meta["users"](inputs, None)).sum())
+        inputs = views, own._replace(view=views, neighbors=views), None
+        return run.model.apply(run.params, method=lambda model: sum(model.meta["users"](*inputs)).sum())
 
-    assert not np.any(jax.grad(matrices)(side.interaction))
+    assert not np.any(jax.grad(matrices)(own.view))
 
 
 def test_hidden_targets_leave_the_graph_and_an_items_only_edge_is_no_example():
-    run = Fitted(hg.models.HGCL(dim=4, hide_targets=True), small_log(items=60), batch_size=8)
+    run = Fitted(hg.models.HGCL(dim=4), small_log(items=60), batch_size=8, hide_targets=True)
     whole, batch = interaction_matrix(run.train), run.batch
-    examples = run.model.examples(run.train).sets.toarray()
+    examples = run.objective.sampler.sets.toarray()
     assert (whole.sum(0) == 1).any()
     np.testing.assert_array_equal(examples, whole * (whole.sum(0) > 1))
 
     whole[batch.owners[batch.valid], batch.targets[batch.valid]] = 0
-    graph = run.model.training_graphs(run.graphs, jax.device_put(batch))["interactions"]
+    graph = without_targets(run.graphs, jax.device_put(batch))["interactions"]
     np.testing.assert_array_equal(hg.graphs.propagate(graph, np.eye(run.train.n_items)), whole)
 
 

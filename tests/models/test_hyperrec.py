@@ -7,6 +7,7 @@ import pytest
 from dense import attention, degrees, linear, relu, softmax, transformer_block, unit
 from fitted import Fitted, padded, small_frame, small_log
 from jax.experimental.sparse import BCOO
+from small_models import paper_or_plus
 
 import hgrec_jax as hg
 
@@ -73,7 +74,7 @@ class Reference:
         if not model.trend:
             return items @ vector
         faded = np.array([[0], [0.5], [0.8], [1]]) ** np.arange(period)[::-1] @ self.counts[:period]
-        weights = linear(p["trend_weights"], vector) + (0 if in_training else model.popularity_prior / 4)
+        weights = linear(p["trend_weights"], vector) + (0 if in_training else model.trend_lift / 4)
         return items @ vector + weights @ np.log1p(faded)
 
 
@@ -85,7 +86,7 @@ class Reference:
         ({"dynamic": "free", "fuse_dynamic": False}, 3),
         ({"fuse_intent": False, "score_dynamic": False, "layers": 1}, 3),
         (
-            {"smoothing": 1.5, "trend": True, "cosine": 4.0, "popularity_prior": 2},
+            {"smoothing": 1.5, "trend": True, "cosine": 4.0, "trend_lift": 2},
             {"shared": 3},
         ),
         ({"dynamic": "off"}, {"shared": 3}),
@@ -93,10 +94,10 @@ class Reference:
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields, negatives):
-    model = hg.models.HyperRec(**SIZES | fields)
+    model, as_plus = paper_or_plus("HyperRec", **SIZES | fields)
     config = {"losses": {"rank": hg.losses.bpr}, "negatives": negatives, "batch_size": 100}
     run = Fitted(model, small_log(), **config)
-    reference = Reference(model, run.numpy_params, quarter_matrices(run.train))
+    reference = Reference(as_plus, run.numpy_params, quarter_matrices(run.train))
     assert run.batch.block > 1
 
     queries = [
@@ -150,7 +151,7 @@ def test_item_drift_gives_the_dynamic_embedding_of_each_period_with_the_item():
     data = hg.split(small_log())
     result = hg.train_and_eval({"data": data, "model": hg.models.HyperRec(**SIZES, layers=1), "epochs": 1})
     params = jax.tree.map(np.float64, result.params["params"])
-    reference = Reference(hg.models.HyperRec(**SIZES, layers=1), params, quarter_matrices(data.train))
+    reference = Reference(hg.models.HyperRecPlus(**SIZES, layers=1), params, quarter_matrices(data.train))
     item = list(data.train.item_ids).index("7")
     quarters = [t for t, vectors in enumerate(reference.dynamic) if item in vectors]
 

@@ -8,7 +8,7 @@ from fitted import Fitted, small_log
 from small_models import SMALL
 
 import hgrec_jax as hg
-from hgrec_jax.models.priors import PRIOR
+from hgrec_jax.models.transforms.priors import PRIOR
 
 
 def prior_of(frame, **fields):
@@ -31,7 +31,7 @@ def test_a_log_with_no_order_in_time_has_no_trend(times):
     np.testing.assert_array_equal(prior_of(frame, trend_prior=1), [0, 0])
 
 
-@pytest.mark.parametrize("name", ["DHCN aaai", "GRU4Rec"])
+@pytest.mark.parametrize("name", ["DHCNPlus aaai", "GRU4Rec"])
 def test_the_prior_moves_the_scores_and_not_the_loss(name):
     runs = [
         Fitted(SMALL[name].clone(popularity_prior=weight, trend_prior=0), small_log()) for weight in (0, 2)

@@ -13,12 +13,10 @@ import hgrec_jax as hg
 
 @pytest.mark.parametrize(
     ("name", "negatives"),
-    [("DHCN aaai", {"shared": 6, "popularity": 0.5}), ("DHCN aaai", "all"), ("SASRec", 3)],
+    [("DHCNPlus aaai", {"shared": 6, "popularity": 0.5}), ("DHCNPlus aaai", "all"), ("SASRec", 3)],
 )
 def test_scores_and_the_loss_match_the_equations(name, negatives):
-    model = SMALL[name].clone(
-        repeats=True, trend_prior=0, **({"hide_targets": False} if name != "SASRec" else {})
-    )
+    model = SMALL[name].clone(repeats=True, trend_prior=0)
     run = Fitted(model, small_log(), negatives=negatives, exclude_seen=False)
     p, rows, n_items = run.numpy_params["repeat_bonus"], list(run.rows()), run.train.n_items
     queries = hg.Queries(history=padded([history for _, history, _ in rows]))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from dense import attention, layer_norm, leaky, sigmoid, symmetric, transformer_block, unit
 from fitted import Fitted, small_log
+from small_models import paper_or_plus
 
 import hgrec_jax as hg
 
@@ -102,9 +103,9 @@ def interval_matrices(log, count):
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields):
-    model = hg.models.SelfGNN(**SIZES | fields)
+    model, as_plus = paper_or_plus("SelfGNN", **SIZES | fields)
     run = Fitted(model, small_log(), losses={"rank": hg.losses.hinge})
-    reference = Reference(model, run.numpy_params, interval_matrices(run.train, model.intervals))
+    reference = Reference(as_plus, run.numpy_params, interval_matrices(run.train, model.intervals))
 
     queries = [(0, [3, 1, 4]), (2, [1, 2, 3, 4, 5, 6, 7]), (-1, [5, 5])]
     run.assert_scores(queries, [reference.scores(*query) for query in queries])

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from dense import leaky, linear, sigmoid, symmetric, unit
 from fitted import Fitted, interaction_matrix, shapes_in, small_log
+from small_models import paper_or_plus
 
 import hgrec_jax as hg
 
-SIZES = {"dim": 6, "hyperedges": 5, "history": 5}
+SIZES = {"dim": 6, "hyperedges": 5}
 
 
 class Reference:
@@ -89,9 +90,9 @@ class Reference:
     ids=str,
 )
 def test_scores_and_loss_terms_match_the_equations(fields):
-    model = hg.models.SHT(**SIZES | fields, edge_share=0.5)
+    model, as_plus = paper_or_plus("SHT", **SIZES | fields, edge_share=0.5)
     run = Fitted(model, small_log(), losses={"rank": hg.losses.hinge})
-    reference = Reference(model, run.numpy_params, interaction_matrix(run.train))
+    reference = Reference(as_plus, run.numpy_params, interaction_matrix(run.train))
     queries = [(0, [3, 1]), (5, [2]), (-1, [5, 6, 7])]
     run.assert_scores(queries, [reference.scores(*query) for query in queries])
 
@@ -102,7 +103,7 @@ def test_scores_and_loss_terms_match_the_equations(fields):
     ]
     decayed = jax.tree.leaves({name: x for name, x in run.numpy_params.items() if "mixing" not in name})
     batch, l2 = run.batch, sum((x**2).sum() for x in decayed if x.ndim == 2)
-    if model.l2_on == "batch":
+    if as_plus.l2_on == "batch":
         users, items = ((run.numpy_params[side] ** 2).sum(1) for side in ("users", "items"))
         l2 = (users[batch.owners] + items[batch.targets] + items[batch.negatives.items].mean(1))[
             batch.valid
@@ -127,7 +128,9 @@ def test_the_solidity_table_has_each_training_edge_by_raw_id():
     data, model = hg.split(small_log()), hg.models.SHT(**SIZES)
     result = hg.train_and_eval({"data": data, "model": model, "epochs": 1})
     matrix, train = interaction_matrix(data.train), data.train
-    reference = Reference(model, jax.tree.map(np.float64, result.params["params"]), matrix)
+    reference = Reference(
+        hg.models.SHTPlus(**SIZES), jax.tree.map(np.float64, result.params["params"]), matrix
+    )
     table, edges = result.recommender.solidity(), np.argwhere(matrix)
     assert table[["user", "item"]].to_numpy().tolist() == [
         [train.user_ids[u], train.item_ids[i]] for u, i in edges

@@ -10,6 +10,7 @@ from dense import degrees, linear, sigmoid, softmax, symmetric, unit
 from fitted import Fitted, interaction_matrix, small_log
 
 import hgrec_jax as hg
+from hgrec_jax.models.transforms.hidden_targets import without_targets
 
 QUERIES = [(0, [3, 1]), (5, [2]), (-1, [5, 6, 7])]
 
@@ -107,8 +108,8 @@ def test_mhcn_matches_its_equations_with_triangles_counted_one_by_one(monkeypatc
 
 def test_a_step_hides_its_targets_but_never_most_of_the_graph():
     def left(batch_size):
-        run = Fitted(hg.models.LightGCN(hide_targets=True), small_log(), batch_size=batch_size)
-        graph = run.model.training_graphs(run.graphs, run.batch)["interactions"]
+        run = Fitted(hg.models.LightGCN(), small_log(), batch_size=batch_size)
+        graph = without_targets(run.graphs, run.batch)["interactions"]
         return np.asarray(hg.graphs.propagate(graph, np.eye(14))), interaction_matrix(run.train), run.batch
 
     found, whole, batch = left(8)

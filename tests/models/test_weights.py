@@ -75,7 +75,9 @@ def test_a_closed_form_model_matches_dense_weighted_matrices(model):
     np.testing.assert_allclose(scores[0], 3 * links[2] + 0.5 * links[5], rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL", "LightGCN", "GRU4Rec"])
+@pytest.mark.parametrize(
+    "name", ["SelfGNNPlus", "DHCNPlus", "HyperRecPlus", "SHTPlus", "HGCLPlus", "LightGCN", "GRU4Rec"]
+)
 @pytest.mark.slow
 def test_weights_of_one_change_nothing_and_others_reach_the_ranking_loss(name):
     def rank_loss(log):

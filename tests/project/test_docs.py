@@ -1,6 +1,5 @@
 """A page's Python blocks run in order, in one namespace. So do its `hgrec` lines, among them."""
 
-import math
 import re
 import runpy
 import shlex
@@ -11,14 +10,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-from small_models import SMALL
+from auto_limits import leave_time_only_for
+from small_models import PAPERS, SMALL
 
 import hgrec_jax as hg
 from hgrec_jax import extend, testing
-from hgrec_jax.auto import timed_blending
 from hgrec_jax.cli import main
-from hgrec_jax.models import ItemKNN
 from hgrec_jax.training.config import KEYS
+from hgrec_jax.training.objective import Objective
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
@@ -42,13 +41,15 @@ def of_two_epochs(recipe):
 @pytest.fixture
 def short_epochs(monkeypatch):
     """The examples are here to run, not to learn."""
-    monkeypatch.setattr("hgrec_jax.training.trainer.steps_per_pass", lambda *_: 1)
-    monkeypatch.setattr(  # `auto` then has time for item-kNN alone, which passes the guide's gate
-        timed_blending,
-        "seconds_before_any_sign",
-        lambda model, *_: 0 if isinstance(model, ItemKNN) else math.inf,
-    )
-    for model in SMALL.values():
+    set_up = Objective._set_up
+
+    def with_one_step(objective, *arguments):
+        set_up(objective, *arguments)
+        objective.steps_per_epoch = 1
+
+    monkeypatch.setattr(Objective, "_set_up", with_one_step)
+    leave_time_only_for(hg.models.ItemKNN, monkeypatch)  # which passes the guide's gate
+    for model in (SMALL | PAPERS).values():
         if hasattr(model, "dim"):
             monkeypatch.setattr(type(model), "recipe", of_two_epochs(type(model).recipe))
         monkeypatch.setattr(

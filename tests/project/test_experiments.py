@@ -9,10 +9,10 @@ import optax
 import pytest
 
 import hgrec_jax as hg
-from hgrec_jax.training.batch_stream import batches
-from hgrec_jax.training.blend_config import resolve_run
+from hgrec_jax.blends.config import resolve_run
 from hgrec_jax.training.experiment import read_config
-from hgrec_jax.training.objective import _apply_loss
+from hgrec_jax.training.loss import _apply_loss
+from hgrec_jax.training.objective import Objective
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +27,10 @@ def test_an_experiment_takes_the_demo_log(path):
         assert len(settings.members) > 1
         return
     model, train = settings.model, settings.data.train
-    assert type(model).__name__.lower() == path.stem.split("_")[0]
+    name, *_, form = path.stem.split("_")
+    assert type(model).__name__.lower() == name + "plus" * (form == "plus")
+    if hasattr(model, "paper"):
+        assert model.preset == ("tuned" if form in ("tuned", "plus", "demo") else "paper")
 
     if model.examples(train) is None:
         assert model.graphs(train) and not settings.losses
@@ -40,7 +43,8 @@ def test_an_experiment_takes_the_demo_log(path):
 
         return model.init_with_output(jax.random.key(0), method=values)[0]
 
-    values = jax.eval_shape(terms, model.graphs(train), next(batches(settings, train, model.examples(train))))
+    objective = Objective.of(settings, train)
+    values = jax.eval_shape(terms, objective.graphs, next(objective.batches()))
     assert {name: value.shape for name, value in values.items()} == dict.fromkeys(settings.loss_weights, ())
 
 

@@ -15,11 +15,12 @@ from mesh_runs import FRAME, config, split_of
 from small_models import EVERY_MODEL, SMALL
 
 import hgrec_jax as hg
-from hgrec_jax.protocols.splits import TEST
+from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.storage.known_events import KnownEvents
+from hgrec_jax.splits.methods import TEST
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.loop import _warm_started
+from hgrec_jax.training.objective import Objective
 from hgrec_jax.training.trainer import _first_params
 
 pytestmark = pytest.mark.slow
@@ -85,7 +86,7 @@ def test_a_warm_start_takes_a_log_whose_users_and_items_have_changed(runs, name)
     settings = resolve({"data": split_of(today), "model": SMALL[name], "init_from": folder / name})
     train = settings.data.train
     random, _ = _first_params(SMALL[name], np.uint32(0), SMALL[name].graphs(train))
-    params = _warm_started(settings, train, random)["params"]
+    params = _warm_started(Objective.of(settings, train), random)["params"]
     before, tables = (
         results[name].params["params"],
         [key for key in params if re.fullmatch(r"items(_\d+)?", key)],

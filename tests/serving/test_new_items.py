@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from fitted import Fitted, small_log
-from small_models import SMALL
+from small_models import SMALL, TRAINED
 
 import hgrec_jax as hg
 from hgrec_jax.graphs.features import FEATURES, features_of
-from hgrec_jax.models.priors import PRIOR
+from hgrec_jax.models.transforms.priors import PRIOR
 from hgrec_jax.training.earlier_model import EarlierModel
 
-TRAINED = [name for name, model in SMALL.items() if model.reads_features]
 KINDS = np.array(["red", "green", "blue"])
 
 

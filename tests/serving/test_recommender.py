@@ -11,7 +11,7 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.files import replacing
-from hgrec_jax.protocols.splits import TEST
+from hgrec_jax.splits.methods import TEST
 
 
 @pytest.fixture

@@ -3,15 +3,19 @@
 import shutil
 from pathlib import Path
 
+import flax.linen as nn
+import numpy as np
 import pandas as pd
 import pytest
-from small_models import SMALL
 from stored_files import ARRIVALS, lists, unfinished_config
+from two_habits import two_habits
 
 import hgrec_jax as hg
+from hgrec_jax.fields import fields_of
 from hgrec_jax.storage.archive import FORMAT_VERSION, read_archive
 
 STORED = Path(__file__).parents[1] / "stored"
+RELEASES = STORED / "format_1/releases"
 
 
 def assert_same_lists(found, expected):
@@ -105,19 +109,111 @@ def test_a_stored_blend_gives_its_lists():
     assert_same_lists(lists(recommender), expected)
 
 
-@pytest.mark.parametrize("name", ["SelfGNN", "DHCN aaai", "HyperRec", "SHT"])
-def test_tuned_still_opens_what_it_trained_before_its_recipe_changed(name):
-    file = STORED / "format_1" / f"{name.lower().replace(' ', '_')}.npz"
-    saved = hg.load(file)._scorer.model
-    assert saved != SMALL[name] and hg.load(file, model=SMALL[name])._scorer.model == saved
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("selfgnn", "SelfGNNPlus"),
+        ("selfgnn_causal", "SelfGNNPlus"),
+        ("dhcn_repeats", "DHCNPlus"),
+        ("hyperrec_trend", "HyperRecPlus"),
+        ("sht", "SHTPlus"),
+        ("hgcl", "HGCLPlus"),
+        ("lightgcn", "LightGCN"),
+    ],
+)
+def test_a_model_that_used_our_changes_opens_as_its_variant_and_is_saved_in_full(file, name, tmp_path):
+    hg.load(STORED / f"format_1/{file}.npz").save(tmp_path)
+    saved = read_archive(tmp_path / "model.npz")
+    assert saved["model"] == name and saved["fields"].keys() == fields_of(getattr(hg.models, name)()).keys()
+
+
+def stored_lists(folder):
+    return pd.read_csv(folder / "lists.csv", dtype={"query": str, "item": str})
+
+
+def test_a_papers_model_with_none_of_our_changes_opens_as_itself():
+    recommender = hg.load(folder := RELEASES / "4d29612/plain_dhcn")
+    assert repr(recommender).startswith("Recommender(DHCN,")
+    assert_same_lists(lists(recommender), stored_lists(folder))
+
+
+def test_a_blend_opens_with_its_members_as_variants():
+    recommender = hg.load(folder := RELEASES / "7b70a9b/blend")
+    assert recommender._scorer.members["dhcn"].name == "DHCNPlus"
+    assert_same_lists(lists(recommender), stored_lists(folder))
+
+
+@pytest.mark.parametrize(("folder", "parent"), [("subclass", "SHT"), ("tuned_subclass", "SHTPlus")])
+def test_a_users_subclass_opens(folder, parent):
+    class ProjectedSHT(getattr(hg.models, parent)):
+        def setup(self):
+            super().setup()
+            self.projection = nn.Dense(self.dim)
+
+        def query_vectors(self, encoded, queries):
+            return self.projection(super().query_vectors(encoded, queries))
+
+    make, folder = ProjectedSHT if parent == "SHT" else ProjectedSHT.tuned, RELEASES / "7b70a9b" / folder
+    assert_same_lists(lists(hg.load(folder, model=make(dim=4, hyperedges=4, layers=1))), stored_lists(folder))
+    with pytest.raises(hg.HgrecError, match="trained with layers=1, not 2"):
+        hg.load(folder, model=make(dim=4, hyperedges=4))
+
+
+# The programs that began these runs, word for word.
+UNFINISHED = {
+    "4d29612/selfgnn": lambda: hg.models.SelfGNN.tuned(dim=4, weight_dim=4),
+    "4d29612/hyperrec": lambda: hg.models.HyperRec.tuned(dim=4),
+    "7b70a9b/dhcn": lambda: hg.models.DHCN.tuned(dim=4, layers=1),
+    "7b70a9b/hgcl": lambda: hg.models.HGCL.tuned(dim=4, layers=1, rank=1),
+    "7b70a9b/sht": lambda: hg.models.SHT.tuned(dim=4, hyperedges=4, layers=1),
+}
+
+
+def config_of_then(model):
+    friends = pd.DataFrame({"user": [0, 1, 1, 2], "friend": [1, 2, 3, 5]})
+    log = hg.with_relations(hg.read_interactions(STORED / "format_1/events.csv"), friends=friends)
+    return {"data": hg.split(log, "leave_last_out"), "model": model, "epochs": 2, "select": None}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", UNFINISHED)
+def test_an_unfinished_run_of_tuned_goes_on_as_its_variant_to_its_releases_lists(run, tmp_path, caplog):
+    shutil.copy(RELEASES / run / "checkpoint.npz", tmp_path)
+    model = UNFINISHED[run]()
+    with pytest.raises(hg.HgrecError, match="with other model;"):
+        hg.train_and_eval(config_of_then(model.clone(dim=8)), tmp_path)
+    result = hg.train_and_eval(config_of_then(model), tmp_path)
+    assert "resuming an unfinished run after epoch 1" in caplog.text
+    assert result.model_name == f"{type(model).__name__}Plus"
+    assert_same_lists(lists(result.recommender), stored_lists(RELEASES / run))
+
+
+@pytest.mark.slow
+def test_an_unfinished_blend_goes_on(tmp_path, caplog):
+    shutil.copytree(folder := RELEASES / "7b70a9b/unfinished_blend", tmp_path / "run")
+    dhcn = {"model": hg.models.DHCN.tuned(dim=8, layers=1), "epochs": 3, "learning_rate": 0.05}
+    members = {"next": {"model": hg.models.Transitions(window=1, history=1, neighbors=1)}, "dhcn": dhcn}
+    data = hg.split(hg.read_interactions(two_habits(users=200)))
+    result = hg.blend(members, tmp_path / "run", data=data, refit=False)
+    assert "resuming an unfinished run after epoch 2" in caplog.text
+    expected = pd.read_csv(folder / "expected_losses.csv")["loss/rank"]
+    np.testing.assert_allclose(result.history["loss/rank"], expected, 1e-3)
 
 
 def test_a_checkpoint_of_an_earlier_release_resumes_twice(tmp_path, interrupt, monkeypatch):
     """As if `tuned()` had had another width then."""
     monkeypatch.setattr(MatrixFactorization, "tuned_fields", {"dim": 6, "history": 5})
-    monkeypatch.setattr(MatrixFactorization, "earlier_tuned_fields", {"dim": 4})
     config = unfinished_config(STORED / "format_1/events.csv") | {"model": MatrixFactorization.tuned()}
     shutil.copytree(STORED / "format_1/unfinished", tmp_path / "run")
     interrupt(config, tmp_path / "run", before_epoch=3)
     result = hg.train_and_eval(config, tmp_path / "run")
     assert_same_lists(lists(result.recommender), lists(hg.load(STORED / "format_1/finished")))
+
+
+def test_a_search_of_7b70a9b_goes_on(tmp_path):
+    shutil.copy(RELEASES / "7b70a9b/search/search.log", tmp_path)
+    config = {"data": config_of_then(None)["data"], "model": hg.models.ItemKNN.tuned()}
+    with pytest.raises(hg.HgrecError, match="another config or space"):
+        hg.search(config | {"seed": 1}, {"model.neighbors": [1, 2, 3]}, workdir=tmp_path)
+    trials = hg.search(config, {"model.neighbors": [1, 2, 3]}, workdir=tmp_path).trials
+    assert sorted(trials["model.neighbors"]) == [1, 2, 3]

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from small_models import SMALL
 
 import hgrec_jax as hg
-from hgrec_jax.protocols.splits import TRAIN
+from hgrec_jax.splits.methods import TRAIN
 from hgrec_jax.studies import compare as compare_module
 from hgrec_jax.studies import markup
 from hgrec_jax.studies.comparison import Comparison, Run
@@ -166,7 +166,7 @@ def test_every_ablation_is_another_valid_config(name):
 
 
 def test_an_ablation_that_the_data_does_not_allow_is_left_out(caplog):
-    configs = hg.studies.ablations({"data": hg.split(small_log(["friends"])), "model": SMALL["HGCL"]})
+    configs = hg.studies.ablations({"data": hg.split(small_log(["friends"])), "model": SMALL["HGCLPlus"]})
     assert "no user graph" not in configs and "'no user graph' is left out" in caplog.text
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import hgrec_jax as hg
 from hgrec_jax.evaluation import evaluator
-from hgrec_jax.protocols.splits import VALIDATION
+from hgrec_jax.splits.methods import VALIDATION
 from hgrec_jax.training.config import resolve
 
 
@@ -77,8 +77,8 @@ def test_a_missing_extra_is_named(ring_config, monkeypatch):
 def test_a_search_from_another_release_goes_on_unless_its_config_changed(ring_config, tmp_path, monkeypatch):
     config, space = ring_config | {"model": hg.models.ItemKNN()}, {"model.decay": (0.1, 1.0)}
     first = hg.search(config, space, 2, workdir=tmp_path)
-    for name in ("identity", "source_digest"):
-        monkeypatch.setattr(f"hgrec_jax.studies.search.{name}", lambda *_: "another release's")
+    for name in ("_program", "_source_digest"):
+        monkeypatch.setattr(f"hgrec_jax.training.run_key.{name}", lambda *_: "another release's")
     with pytest.raises(hg.HgrecError, match="another config or space"):
         hg.search(config | {"exclude_seen": False}, space, 3, workdir=tmp_path)
     assert hg.search(config, space, 3, workdir=tmp_path).trials[:2].equals(first.trials)

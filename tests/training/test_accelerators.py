@@ -18,11 +18,11 @@ from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.batching.queries import padded
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.devices import Devices
-from hgrec_jax.models.priors import PRIOR
-from hgrec_jax.scoring import scorers
-from hgrec_jax.scoring.blend import BlendScorer
-from hgrec_jax.scoring.top_k import masked_top_k
-from hgrec_jax.training.step import State, make_steps
+from hgrec_jax.models.transforms.priors import PRIOR
+from hgrec_jax.ranking import scorers
+from hgrec_jax.ranking.blend import BlendScorer
+from hgrec_jax.ranking.top_k import masked_top_k
+from hgrec_jax.training.step import State, Step, several_steps
 
 pytestmark = pytest.mark.slow
 ACCELERATORS = ["cuda", "tpu"]
@@ -31,7 +31,7 @@ ACCELERATORS = ["cuda", "tpu"]
 def exported_step(run):
     optimizer = optax.with_extra_args_support(optax.adam(0.1))
     state = State(run.params, jax.eval_shape(optimizer.init, run.params), np.zeros(2, np.uint32), None)
-    steps = make_steps(run.settings, optimizer, run.params)
+    steps = several_steps(Step(run.settings, run.objective.loss, optimizer, run.params))
     return jax.export.export(steps, platforms=ACCELERATORS)(
         state, run.graphs, jax.tree.map(lambda leaf: leaf[None], run.batch), 1
     ).mlir_module()
@@ -39,7 +39,9 @@ def exported_step(run):
 
 @pytest.mark.parametrize("name", [name for name in SMALL if hasattr(SMALL[name], "dim")])
 def test_the_step_and_the_scorer_lower_for_accelerators(name):
-    run = Fitted(SMALL[name], small_log())
+    run = Fitted(
+        SMALL[name], small_log(), hide_targets=SMALL[name].recipe(small_log()).get("hide_targets", False)
+    )
 
     @jax.jit
     def lists(params, graphs, queries):

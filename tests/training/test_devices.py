@@ -74,23 +74,23 @@ def test_the_compiler_settings_that_users_have_give_the_same_results(alone):
     }
     code = (
         "import json, mesh_runs, hgrec_jax as hg\n"
-        "result = hg.train_and_eval(mesh_runs.config('DHCN'))\n"
+        "result = hg.train_and_eval(mesh_runs.config('DHCNPlus'))\n"
         "lists = result.recommender.recommend(mesh_runs.USERS)['item'].tolist()\n"
         "print(json.dumps([mesh_runs.figures(result), lists]))"
     )
     figures, lists = json.loads(
         subprocess.check_output([sys.executable, "-c", code], env=env, cwd=Path(mesh_runs.__file__).parent)
     )
-    for key, expected in mesh_runs.figures(alone["DHCN"]).items():
+    for key, expected in mesh_runs.figures(alone["DHCNPlus"]).items():
         np.testing.assert_allclose(figures[key], expected, 1e-4, 1e-6, err_msg=key)
-    assert lists == alone["DHCN"].recommender.recommend(USERS)["item"].tolist()
+    assert lists == alone["DHCNPlus"].recommender.recommend(USERS)["item"].tolist()
 
 
 def test_a_model_from_one_device_serves_on_three(alone, tmp_path):
-    alone["HGCL"].recommender.save(tmp_path)
+    alone["HGCLPlus"].recommender.save(tmp_path)
     command = [sys.executable, "-m", "hgrec_jax", "recommend", tmp_path, "--all-users", "-k=3", "--mesh=3"]
     lines = subprocess.run(command, env=on_devices(3), capture_output=True, text=True, check=True).stdout
-    expected = alone["HGCL"].recommender.recommend(alone["HGCL"].recommender.users, k=3)
+    expected = alone["HGCLPlus"].recommender.recommend(alone["HGCLPlus"].recommender.users, k=3)
     assert [line.split(",")[2] for line in lines.splitlines()[1:]] == expected["item"].tolist()
 
 

@@ -60,6 +60,18 @@ def test_the_objective_gives_each_terms_value(ring_config):
     )
 
 
+def test_parameters_from_a_loop_of_ones_own_are_scored_and_saved(ring_config, ring_result, tmp_path):
+    objective, params = extend.Objective(ring_config), ring_result.params
+    assert objective.evaluate(params) == ring_result.validation
+    assert objective.evaluate(params, "test") == ring_result.metrics
+    objective.recommender(params).save(tmp_path)
+    assert hg.load(tmp_path, model=Dot()).recommend(["u1"]).equals(ring_result.recommender.recommend(["u1"]))
+    with pytest.raises(hg.HgrecError, match="names and shapes that init gives"):
+        objective.evaluate(params["params"])
+    with pytest.raises(hg.HgrecError, match="not finite"):
+        objective.recommender(jax.tree.map(lambda leaf: leaf * np.nan, params))
+
+
 def test_a_weight_follows_its_schedule_across_a_resume(ring_config, ring_result, interrupt, tmp_path):
     # An epoch has 5 steps, so the term starts with the third.
     late = optax.join_schedules([optax.constant_schedule(0.0), optax.constant_schedule(1.0)], [10])
@@ -153,8 +165,6 @@ def test_state_is_carried_through_steps_checkpoints_and_saved_models(ring_config
 
 
 class NeedsFeatures(Stateful):
-    reads_features = True
-
     def graphs(self, train):
         assert extend.item_features(train)
         return super().graphs(train) | extend.item_features(train)
@@ -188,12 +198,12 @@ def test_a_model_is_not_loaded_as_another_class_or_with_other_fields(ring_config
 @pytest.mark.parametrize(
     ("name", "path", "shape", "total"),
     [
-        ("SelfGNN", "item_level/attention", (14, 2, 2), 2),
-        ("DHCN", "attention", (2, 3), None),
-        ("HyperRec", "fusion/attention", (2, 3, 3), 1),
-        ("HyperRec", "transformer_0/attention/attention", (2, 1, 3), 1),
-        ("SHT", "items_assignments", (14, 2, 4), None),
-        ("HGCL", "users_up", (2, 3, 8), None),
+        ("SelfGNNPlus", "item_level/attention", (14, 2, 2), 2),
+        ("DHCNPlus", "attention", (2, 3), None),
+        ("HyperRecPlus", "fusion/attention", (2, 3, 3), 1),
+        ("HyperRecPlus", "transformer_0/attention/attention", (2, 1, 3), 1),
+        ("SHTPlus", "items_assignments", (14, 2, 4), None),
+        ("HGCLPlus", "users_up", (2, 3, 8), None),
     ],
 )
 def test_the_five_models_expose_their_weights(name, path, shape, total):

@@ -13,11 +13,11 @@ import rax
 import hgrec_jax as hg
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.models.terms import Term
-from hgrec_jax.protocols.splits import TEST, VALIDATION
+from hgrec_jax.splits.methods import TEST, VALIDATION
 from hgrec_jax.training import loop
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import with_changes
-from hgrec_jax.training.objective import _apply_loss
+from hgrec_jax.training.loss import _apply_loss
 
 
 @pytest.fixture

@@ -171,7 +171,7 @@ def test_a_run_keeps_its_sizes_when_a_later_release_retunes_the_recipe(
     with pytest.raises(CannotResume, match="other negatives and batch_size and epochs"):
         hg.train_and_eval(ring_config, "model")  # in one release, this is the user's own change
 
-    monkeypatch.setattr("hgrec_jax.training.checkpoint.source_digest", lambda *_: "another release's source")
+    monkeypatch.setattr("hgrec_jax.training.run_key._source_digest", lambda *_: "another release's source")
     with pytest.raises(CannotResume, match="other epochs;"):
         hg.train_and_eval(ring_config | {"epochs": 7}, "model")
     jax.tree.map(
@@ -198,7 +198,7 @@ def test_init_from_carries_rows_over_by_raw_id(ring_events):
 
 
 def test_a_nightly_command_starts_from_its_own_folder_once_there_is_a_model(hgrec):
-    line = "train events.csv --model mf --out model --init-from model --set epochs=1"
+    line = "train events.csv --model matrixfactorization --out model --init-from model --set epochs=1"
     assert "starts from scratch" in hgrec(line).err
     first = lists()
     assert "starts from scratch" not in hgrec(f"{line} --no-gate").err and not lists().equals(first)

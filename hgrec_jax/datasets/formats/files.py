@@ -12,10 +12,10 @@ import numpy as np
 from hgrec_jax.data.ids import number_ids
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import Split, given
 from hgrec_jax.reading.columns import Asked
 from hgrec_jax.reading.csv_layout import Layout, find_layout
 from hgrec_jax.reading.logs import read_interactions
+from hgrec_jax.splits.methods import Split, given
 
 
 def read_published(source: Any, as_written: bool = True, **columns: Any) -> Interactions:

@@ -17,10 +17,10 @@ from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.datasets.formats.files import find_file, pairs_as_text
 from hgrec_jax.datasets.formats.trust import read_trust
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.random_draws import spare_items
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION, Split
 from hgrec_jax.reading.pickles import load_pickle
 from hgrec_jax.reading.relations import attach
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION, Split
+from hgrec_jax.splits.random_draws import spare_items
 
 logger = logging.getLogger("hgrec_jax")
 

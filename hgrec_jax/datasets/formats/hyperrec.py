@@ -14,8 +14,8 @@ from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.datasets.formats.files import first_match, holds_ratings, layout_of, read_published
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import TEST, Split, leave_last_out
 from hgrec_jax.reading.side_tables import read_pairs
+from hgrec_jax.splits.methods import TEST, Split, leave_last_out
 
 RULE = (
     "HyperRec's own split: a user's last event tests and the one before validates; "

@@ -6,7 +6,7 @@ from pathlib import Path
 from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.datasets.formats.files import published_split
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import Split
+from hgrec_jax.splits.methods import Split
 
 FILES = ("train.txt", "test.txt")
 

@@ -7,9 +7,9 @@ from scipy import sparse
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.datasets.formats.files import published_split, read_published
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import Split
 from hgrec_jax.reading.opening import naming
 from hgrec_jax.reading.pickles import load_matrix
+from hgrec_jax.splits.methods import Split
 
 # Training, test and, where there is one, validation.
 SHT_FILES = ("trnMat.pkl", "tstMat.pkl")

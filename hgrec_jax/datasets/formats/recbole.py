@@ -5,7 +5,7 @@ from pathlib import Path
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.datasets.formats.files import find_file, published_split, read_published
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import Split
+from hgrec_jax.splits.methods import Split
 
 ENDINGS = (".train.inter", ".test.inter", ".valid.inter")
 

@@ -17,8 +17,8 @@ import pandas as pd
 from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.timestamps import DAY
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION, Split
 from hgrec_jax.reading.pickles import load_pickle
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION, Split
 
 logger = logging.getLogger("hgrec_jax")
 

@@ -16,8 +16,8 @@ from hgrec_jax.data.item_sets import spans
 from hgrec_jax.data.sessions import session_ids
 from hgrec_jax.data.timestamps import SECOND
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.protocols.splits import TEST, TRAIN, VALIDATION, Split
 from hgrec_jax.reading.pickles import load_pickle
+from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION, Split
 
 FILES = ("all_train_seq.txt", "test.txt")
 RULE = (

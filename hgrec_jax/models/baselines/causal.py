@@ -13,15 +13,15 @@ from hgrec_jax.batching.samplers import Sampler, Streams
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Positive, Rate, Size
 from hgrec_jax.graphs.features import item_features
-from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup, so_far
-from hgrec_jax.layers.item_encoder import with_features
+from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup
 from hgrec_jax.models.contract import Graphs, recent_items
 from hgrec_jax.models.recipes import softmax_recipe
-from hgrec_jax.models.repeats import ModelWithRepeats, RepeatBonus
+from hgrec_jax.models.stock import StockModel, needs_order
 from hgrec_jax.models.terms import Term
+from hgrec_jax.models.transforms.item_features import with_features
 
 
-class CausalModel(ModelWithRepeats):
+class CausalModel(StockModel):
     """`graphs` is `{"counts": [items]}`, which only gives the catalogue's size. Queries use `history`."""
 
     dim: Size = 64
@@ -29,21 +29,18 @@ class CausalModel(ModelWithRepeats):
     dropout: Rate = 0.2
     cosine: Positive | None = None
 
-    reads_features: ClassVar = True
+    needs: ClassVar = (needs_order,)
 
     def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
         """From `[lines, length, d]` to the same shape. Each run of equal `segments` is a sequence."""
         raise NotImplementedError
-
-    def setup(self) -> None:
-        self.repeat_bonus = RepeatBonus()
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return softmax_recipe(train, steps=1200)
 
     def graphs(self, train: Interactions) -> Graphs:
         counts = train.item_counts().astype(np.float32)
-        return {"counts": counts} | item_features(train) | self.prior_graphs(train)
+        return {"counts": counts} | item_features(train)
 
     def examples(self, train: Interactions) -> Sampler:
         return Streams(train, history=self.history)
@@ -69,7 +66,4 @@ class CausalModel(ModelWithRepeats):
         return cosine_scaled(states.reshape(-1, self.dim), self.cosine)
 
     def terms(self, encoded: jax.Array, batch: Batch) -> dict[str, Term]:
-        vectors, lines = self.batch_vectors(encoded, batch), batch.queries.history
-        is_earlier = so_far(jnp.reshape(batch.owners, lines.shape))
-        histories = jnp.where(is_earlier, lines[:, None], -1).reshape(len(vectors), -1)
-        return {"rank": self.rank_with_repeats(encoded, batch, vectors, [histories], len(encoded))}
+        return {"rank": self.rank_term(encoded, batch, self.batch_vectors(encoded, batch))}

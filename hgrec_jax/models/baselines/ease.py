@@ -12,13 +12,15 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import OutOfRoom
 from hgrec_jax.fields import Decay, Positive, Size
 from hgrec_jax.layers.arrays import lookup, scores_of_items
-from hgrec_jax.models.contract import Graphs, Model, recent_items, votes
+from hgrec_jax.models.contract import Graphs, recent_items, votes
+from hgrec_jax.models.stock import Candidate, StockModel, Turn, recency_fields, recency_grid
 
 # The matrix is held three times over while it is inverted and copied to the device.
 _BYTES_AN_ENTRY = 12
+_MOST_ITEMS_FOR_AUTO = 15_000  # 2.7 GB
 
 
-class EASE(Model):
+class EASE(StockModel):
     """`score(j) = Σ weight · decay^age · B[i, j]` over the history's items `i`.
 
     `graphs` is `{"weights": B}`.
@@ -32,6 +34,21 @@ class EASE(Model):
     no_evidence: ClassVar = 0.0
     tuned_fields: ClassVar = {"decay": 0.8, "history": 50}
     untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
+
+    @classmethod
+    def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
+        is_large = train.n_items > _MOST_ITEMS_FOR_AUTO
+        candidate = Candidate(
+            cls(**recency_fields(train), l2=100.0),
+            Turn.ALGEBRA,
+            obstacle="too many items for its items × items matrix" if is_large else None,
+            grid=recency_grid(train) | {"l2": (10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0)},
+            scoring_fields={"decay"},
+        )
+        return {"ease": candidate}
+
+    def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
+        return 2e-11 * train.n_items**3
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         self._check_size(train)

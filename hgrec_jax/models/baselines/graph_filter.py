@@ -15,7 +15,8 @@ from hgrec_jax.fields import Count, Decay, Size, Weight
 from hgrec_jax.graphs.product import prepare, propagate
 from hgrec_jax.layers.arrays import lookup, scores_of_items
 from hgrec_jax.layers.fast_forms import latest_places
-from hgrec_jax.models.contract import Graphs, Model, recent_items, votes
+from hgrec_jax.models.contract import Config, Graphs, recent_items, votes
+from hgrec_jax.models.stock import Candidate, StockModel, Turn, recency_fields, recency_grid
 
 _Numbers = Annotated[
     tuple[Annotated[float, Field(allow_inf_nan=False)], ...],
@@ -24,9 +25,11 @@ _Numbers = Annotated[
 ]
 _POWER_STEPS, _SPARE_VECTORS = 4, 64
 _ROUNDING = 1e-6
+ONE_HOP = (0.5, -0.5)  # P = R̃ᵀ R̃
+TWO_HOPS = (0.25, -0.5, 0.25)  # 2P² - P
 
 
-class GraphFilter(Model):
+class GraphFilter(StockModel):
     """`score = D^β (Σ c_k T_k(L) + α V Vᵀ) D^-β r` for a query's row `r`, with Chebyshev polynomials `T_k`.
 
     `R̃` is the normalised users × items matrix, `L = I - 2 R̃ᵀ R̃`, and `D` holds the items' degrees. `graphs`
@@ -45,8 +48,27 @@ class GraphFilter(Model):
     history: Size = 1000
 
     no_evidence: ClassVar = 0.0
-    tuned_fields: ClassVar = {"coefficients": (0.5, -0.5), "decay": 0.8, "history": 50}
+    tuned_fields: ClassVar = {"coefficients": ONE_HOP, "decay": 0.8, "history": 50}
     untimed_fields: ClassVar = {"decay": 1.0, "history": 1000}  # no event is more recent than another
+
+    @classmethod
+    def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
+        fields: Config = recency_fields(train) | {"degree_power": 0.3}
+        grid = {"degree_power": (0.1, 0.2, 0.3, 0.4, 0.5), "low_pass": (0.0, 0.2, 0.5, 1.0)}
+        one_hop = Candidate(
+            cls(**fields, coefficients=ONE_HOP, rank=int(np.clip(train.n_items // 128, 16, 256))),
+            Turn.ALGEBRA,
+            grid=recency_grid(train) | grid,
+            scoring_fields={"decay", *grid},
+        )
+        # It is poor alone, but the ranker gains from setting two hops against one.
+        two_hops = Candidate(cls(**fields, coefficients=TWO_HOPS, rank=0), Turn.ALGEBRA)
+        return {"graphfilter": one_hop, "two-hop filter": two_hops}
+
+    def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
+        fitting = self.rank * (1.2e-8 * len(train) + 3e-7 * train.n_items)
+        passes = (len(self.coefficients) - 1) * n_queries
+        return fitting + 1e-9 * passes * len(train)
 
     def graphs(self, train: Interactions) -> Graphs:
         events = train.weighted_matrix()

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 
 from hgrec_jax.layers.modules import Linear, dropout
 from hgrec_jax.models.baselines.causal import CausalModel
+from hgrec_jax.models.transforms.priors import WithPriors
+from hgrec_jax.models.transforms.repeats import WithRepeats
 
 
-class GRU4Rec(CausalModel):
+class GRU4Rec(WithRepeats, WithPriors, CausalModel):
     """One GRU layer over the history."""
 
     tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.3, "history": 20}

@@ -10,6 +10,7 @@ import scipy.sparse
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Rate, Size, Weight
 from hgrec_jax.models.baselines.neighbors import NeighborModel
+from hgrec_jax.models.stock import Candidate, Turn, recency_fields, recency_grid
 
 _PAIRS_AT_ONCE = 2**23
 
@@ -28,6 +29,18 @@ class ItemKNN(NeighborModel):
 
     tuned_fields: ClassVar = {"decay": 0.7, "shrink": 20.0}
     untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
+
+    @classmethod
+    def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
+        model = cls(**recency_fields(train), to_power=0.3, user_power=0.5)
+        powers = {"to_power": (0.0, 0.15, 0.3, 0.45, 0.6), "user_power": (0.0, 0.25, 0.5, 0.75, 1.0)}
+        grid = recency_grid(train) | powers
+        return {"itemknn": Candidate(model, Turn.COUNTS, grid=grid, scoring_fields={"decay"})}
+
+    def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
+        sizes = np.minimum(np.diff(train.matrix().indptr), self.items_per_user or train.n_items)
+        pairs = np.square(sizes, dtype=float).sum()
+        return min(1e-7 * pairs, 1e-8 * pairs + 1e-7 * train.n_items**2)
 
     def similarities(self, train: Interactions) -> Iterator[tuple[np.ndarray, scipy.sparse.csr_array]]:
         held = _latest_items(train, self.items_per_user).weighted_matrix()

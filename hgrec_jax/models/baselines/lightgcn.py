@@ -6,17 +6,15 @@ import jax
 import jax.numpy as jnp
 
 from hgrec_jax import losses
-from hgrec_jax.batching.batches import Batch
-from hgrec_jax.batching.samplers import Pairs, Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Count
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
-from hgrec_jax.layers.item_encoder import of_new_items, without_new_items
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.contract import Graphs
-from hgrec_jax.models.hidden_targets import can_be_hidden, graphs_without_targets
 from hgrec_jax.models.recipes import dot_product_recipe
+from hgrec_jax.models.stock import Need, needs_users
+from hgrec_jax.models.transforms.item_features import of_new_items
 
 
 class LightGCN(MatrixFactorization):
@@ -24,10 +22,9 @@ class LightGCN(MatrixFactorization):
 
     layers: Count = 3
     own_embedding: bool = True
-    # Training only.
-    hide_targets: bool = False
 
     repeated: ClassVar = ("layers",)
+    needs: ClassVar[tuple[Need, ...]] = (needs_users,)
     tuned_fields: ClassVar = {}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
@@ -35,14 +32,8 @@ class LightGCN(MatrixFactorization):
             train, learning_rate=0.1, losses={"l2": losses.squared_norm}, loss_weights={"l2": 0.008}
         )
 
-    def examples(self, train: Interactions) -> Sampler:
-        return Pairs(train, among=can_be_hidden(train) if self.hide_targets else None)
-
-    def training_graphs(self, graphs: Graphs, batch: Batch) -> Graphs:
-        return graphs_without_targets(graphs, batch) if self.hide_targets else graphs
-
     def encode(self, graphs: Graphs) -> Any:
-        graph = normalize(without_new_items(graphs, graphs["interactions"]))
+        graph = normalize(graphs["interactions"])
         layers = [self.embeddings(graphs)]
         for _ in range(self.layers):
             users, items = layers[-1]

@@ -15,20 +15,21 @@ from hgrec_jax.fields import Positive, Size
 from hgrec_jax.graphs.build import user_item_graph
 from hgrec_jax.graphs.features import item_features
 from hgrec_jax.layers.arrays import cosine_scaled, lookup
-from hgrec_jax.layers.item_encoder import with_features
-from hgrec_jax.models.contract import Graphs, Model, user_or_history
+from hgrec_jax.models.contract import Graphs, user_or_history
 from hgrec_jax.models.recipes import softmax_recipe
+from hgrec_jax.models.stock import Need, StockModel, needs_no_order
 from hgrec_jax.models.terms import Term, batch_vectors_term
+from hgrec_jax.models.transforms.item_features import with_features
 
 
-class MatrixFactorization(Model):
+class MatrixFactorization(StockModel):
     """A vector for each user and each item. `graphs` is `{"interactions": A}`, users × items."""
 
     dim: Size = 64
     history: Size = 50
     cosine: Positive | None = None
 
-    reads_features: ClassVar = True
+    needs: ClassVar[tuple[Need, ...]] = (needs_no_order,)
     tuned_fields: ClassVar = {"cosine": 10.0}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:

@@ -16,12 +16,12 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Count
 from hgrec_jax.graphs.product import Matrix, prepare, propagate
 from hgrec_jax.graphs.weights import normalize
-from hgrec_jax.layers.item_encoder import without_new_items
 from hgrec_jax.layers.modules import Gate, shuffled
 from hgrec_jax.models.baselines.lightgcn import LightGCN
 from hgrec_jax.models.contract import Graphs
 from hgrec_jax.models.recipes import dot_product_recipe
-from hgrec_jax.models.terms import Term
+from hgrec_jax.models.stock import needs_friends, needs_users
+from hgrec_jax.models.terms import Term, first_is_positive
 
 CHANNELS = ("social", "joint", "purchase")
 _USERS_AT_ONCE = 512
@@ -45,7 +45,8 @@ class MHCN(LightGCN):
     normalization: Literal["row", "symmetric"] = "row"
 
     requires: ClassVar = frozenset({"users"})
-    tuned_fields: ClassVar = {"hide_targets": True, "normalization": "symmetric"}
+    needs: ClassVar = (needs_users, needs_friends)
+    tuned_fields: ClassVar = {"normalization": "symmetric"}
     ablations: ClassVar = {"no mutual information": {"loss_weights.information": 0}}
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
@@ -55,7 +56,12 @@ class MHCN(LightGCN):
             learning_rate=0.04,
             losses={"information": losses.bpr, "l2": losses.squared_norm},
             loss_weights={"information": 0.1, "l2": 0.008},
+            hide_targets=self.preset == "tuned",
         )
+
+    def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
+        pairs_of_users = np.square(train.item_counts(), dtype=float).sum()
+        return super().seconds_to_start(train, n_queries) + 3e-8 * pairs_of_users
 
     def graphs(self, train: Interactions) -> Graphs:
         """Each entry counts the triangles that hold two users. Their direction does not change the sums."""
@@ -81,7 +87,7 @@ class MHCN(LightGCN):
         return jnp.asarray(sum(map(jnp.multiply, weights[..., None], by_channel.values())))
 
     def encode(self, graphs: Graphs) -> Any:
-        held = without_new_items(graphs, graphs["interactions"])
+        held = graphs["interactions"]
         to_users, to_items = (normalize(matrix, self.normalization) for matrix in (held, held.T))
         channels = {name: normalize(graphs[name], "row") for name in CHANNELS}
         ids, items = self.embeddings(graphs)
@@ -104,10 +110,7 @@ class MHCN(LightGCN):
             others, _ = shuffled(self, neighbors, jnp.ones(len(users), bool))
             for anchor in (users, neighbors.mean(axis=0)):
                 pairs.append(jnp.stack([(anchor * view).sum(axis=1) for view in (neighbors, others)], axis=1))
-        scores = jnp.concatenate(pairs)
-        return super().terms(encoded, batch) | {
-            "information": Term(scores, jnp.zeros_like(scores).at[:, 0].set(1))
-        }
+        return super().terms(encoded, batch) | {"information": first_is_positive(jnp.concatenate(pairs))}
 
 
 def _friends(train: Interactions) -> scipy.sparse.csr_array:

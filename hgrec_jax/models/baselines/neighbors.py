@@ -12,10 +12,11 @@ from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Decay, Size
 from hgrec_jax.layers.arrays import lookup, scores_of_items
-from hgrec_jax.models.contract import Graphs, Model, recent_items, votes
+from hgrec_jax.models.contract import Graphs, recent_items, votes
+from hgrec_jax.models.stock import StockModel
 
 
-class NeighborModel(Model):
+class NeighborModel(StockModel):
     """`score(j) = Σ weight · decay^age · s(i, j)` over the history's items `i`, the latest of age 0.
 
     `graphs` is `{"neighbors": [items, k], "similarities": [items, k]}`. Queries use `history`.

@@ -18,7 +18,8 @@ from hgrec_jax.data.timestamps import DAY
 from hgrec_jax.fields import Positive, Size
 from hgrec_jax.layers.arrays import lookup, scores_of_items, steps_back
 from hgrec_jax.layers.fast_forms import latest_places
-from hgrec_jax.models.contract import Graphs, Model, recent_items
+from hgrec_jax.models.contract import Graphs, recent_items
+from hgrec_jax.models.stock import Candidate, StockModel, Turn, history_for
 
 # As shares of the log's span. For a year, they are 14, 66 and 193 days, and a month.
 _HALF_LIVES, _HORIZON = np.array([0.04, 0.18, 0.53], np.float32), 1 / 12
@@ -26,7 +27,7 @@ _HALF_LIVES_IN_EVENTS = np.array([1, 3, 10], np.float32)
 _CUTS, _MOST_EVENTS_TO_FIT, _POSITIONS_AT_ONCE = 2, 2_000_000, 2**18
 
 
-class Repeat(Model):
+class Repeat(StockModel):
     """A history's items score from 0 to 1, and all others below 0 by popularity. Queries use `history`.
 
     Attributes:
@@ -38,6 +39,14 @@ class Repeat(Model):
     fitted: bool = True
 
     reads_ages: ClassVar = True
+
+    @classmethod
+    def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
+        obstacle = "lists leave out seen items" if exclude_seen else None
+        return {"repeat": Candidate(cls(history=history_for(train, 5000)), Turn.COUNTS, obstacle)}
+
+    def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
+        return 1 + 1e-5 * min(len(train), 3_000_000)
 
     def recipe(self, train: Interactions) -> dict[str, Any]:
         return {"exclude_seen": are_carts(train)}

@@ -8,22 +8,19 @@ import jax
 from hgrec_jax.fields import Size
 from hgrec_jax.layers.modules import TransformerBlock, causal_states, dropout, with_positions
 from hgrec_jax.models.baselines.causal import CausalModel
-from hgrec_jax.models.contract import check_heads
+from hgrec_jax.models.transforms.priors import WithPriors
+from hgrec_jax.models.transforms.repeats import WithRepeats
 
 
-class SASRec(CausalModel):
+class SASRec(WithRepeats, WithPriors, CausalModel):
     """Transformer blocks over item and position embeddings. Position 0 is the oldest item that it reads."""
 
     blocks: Size = 2
     heads: Size = 1
 
     repeated: ClassVar = ("blocks",)
+    leads_on_sessions: ClassVar = True
     tuned_fields: ClassVar = {"cosine": 12.0, "dropout": 0.4, "history": 20}
-
-    @nn.nowrap
-    def check_fields(self) -> None:
-        super().check_fields()
-        check_heads(self)
 
     def setup(self) -> None:
         super().setup()

@@ -9,6 +9,7 @@ import scipy.sparse
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Decay, Size, Weight
 from hgrec_jax.models.baselines.neighbors import NeighborModel
+from hgrec_jax.models.stock import Candidate, Turn, needs_order
 
 
 class Transitions(NeighborModel):
@@ -25,6 +26,14 @@ class Transitions(NeighborModel):
     history: Size = 20
 
     repeated: ClassVar = ("window",)
+
+    @classmethod
+    def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
+        grid = {"decay": (0.3, 0.5, 0.7, 0.9), "to_power": (0.0, 0.2, 0.4), "window": (2, 5, 10, 20)}
+        return {"transitions": Candidate(cls(), Turn.COUNTS, needs_order(train), grid, {"decay"})}
+
+    def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
+        return 3e-7 * self.window * len(train)
 
     def similarities(self, train: Interactions) -> Iterator[tuple[np.ndarray, scipy.sparse.csr_array]]:
         weights = np.ones(len(train), np.float32) if train.weights is None else train.weights

@@ -12,7 +12,6 @@ from hgrec_jax.fields import Size, Weight
 from hgrec_jax.graphs.product import propagate
 from hgrec_jax.graphs.weights import normalize
 from hgrec_jax.layers.fast_forms import first_distinct
-from hgrec_jax.layers.item_encoder import without_new_items
 from hgrec_jax.layers.modules import perturbed
 from hgrec_jax.models.baselines.lightgcn import LightGCN
 from hgrec_jax.models.contract import Graphs
@@ -36,7 +35,7 @@ class XSimGCL(LightGCN):
     noise: Weight = 0.2
     sample: Size = 2048
 
-    tuned_fields: ClassVar = {"hide_targets": True, "sample": 1024}
+    tuned_fields: ClassVar = {"sample": 1024}
     ablations: ClassVar = {
         "no contrastive loss": {"loss_weights.user_contrast": 0, "loss_weights.item_contrast": 0},
         "no noise": {"model.noise": 0},
@@ -49,10 +48,11 @@ class XSimGCL(LightGCN):
             learning_rate=0.1,
             losses={"user_contrast": contrast, "item_contrast": contrast, "l2": losses.squared_norm},
             loss_weights={"user_contrast": 0.2, "item_contrast": 0.2, "l2": 0.008},
+            hide_targets=self.preset == "tuned",
         )
 
     def encode(self, graphs: Graphs) -> Any:
-        graph = normalize(without_new_items(graphs, graphs["interactions"]))
+        graph = normalize(graphs["interactions"])
         layers = [self.embeddings(graphs)]
         for _ in range(self.layers):
             users, items = layers[-1]

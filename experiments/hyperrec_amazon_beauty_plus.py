@@ -1,0 +1,22 @@
+"""HyperRecPlus with our recipe and full ranking, on Amazon Beauty.
+
+    make exp NAME=hyperrec_amazon_beauty_plus
+
+Its scores and run time are in docs/results.md.
+"""
+
+import hgrec_jax as hg
+
+
+def data(path=None):
+    return hg.split(hg.datasets.load("amazon_beauty", path), "leave_last_out")
+
+
+config = {
+    "data": data,
+    "model": hg.models.HyperRecPlus.tuned(),
+    "refit": True,
+}
+
+if __name__ == "__main__":
+    print(hg.train_and_eval(config, workdir="runs/hyperrec_amazon_beauty_plus"))

@@ -1,0 +1,1 @@
+"""Beside each paper's equations: its own training, ours, and its ablations."""
