@@ -11,6 +11,7 @@ import numpy as np
 
 from hgrec_jax.batching.batches import Batch, placeholder_batch
 from hgrec_jax.batching.negatives import NegativeSampler
+from hgrec_jax.batching.samplers import Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
@@ -32,6 +33,7 @@ class Objective:
     """What a run of `config` trains on, for a loop of your own. See docs/own-model.md.
 
     Attributes:
+        graphs, host_graphs: what `terms` takes, and the same before it is spread over a mesh.
         weights: each term's weight, or its schedule.
         steps_per_epoch: the number of batches between two validations of the package's own loop.
     """
@@ -50,42 +52,26 @@ class Objective:
     def _set_up(self, settings: Settings, events: Interactions) -> None:
         self.settings = settings
         self.weights = dict(settings.loss_weights)
-        self._events = self.train = events
+        self.loss = Loss(settings)
+        self._events = events
         self._evaluators: dict[Part, Evaluator] = {}
-        has_new_items = events.catalogue.table is not None and not events.item_counts().all()
-        if has_new_items and FEATURES in self._untrained.graphs:
-            # An item with no events could only be a negative, and would teach that its features are bad.
-            self.train = events.without_unused_items()
+        untrained = ModelScorer.untrained(settings.model, events, settings.devices)
+        # An item with no events could only be a negative, and would teach that its features are bad.
+        has_new_items = FEATURES in untrained.graphs and not events.item_counts().all()
+        self.train = events.without_unused_items() if has_new_items else events
+        self._with_params = widening(untrained, events.item_ids, self.train.item_ids)
 
-        name = type(settings.model).__name__
-        sampler = settings.model.examples(self.train)
-        if sampler is None:
-            raise HgrecError(f"{name} is fitted in one pass, and has no loss terms")
-        if not settings.losses:
-            raise HgrecError(f"{name} has examples but its recipe names no losses")
-        self.sampler = examples_for_hiding(sampler, self.train) if settings.hide_targets else sampler
+        self.sampler = _sampler(settings, self.train)
         self._steps_per_pass = -(-len(self.sampler) // settings.batch_size)
         self.steps_per_epoch = settings.steps_per_epoch or self._steps_per_pass
-        self.loss = Loss(settings)
 
-    @cached_property
-    def _untrained(self) -> ModelScorer:
-        return ModelScorer.untrained(self.settings.model, self._events, self.settings.devices)
-
-    @cached_property
-    def host_graphs(self) -> Graphs:
-        """`graphs`, before they are spread over a mesh."""
-        graphs = self._untrained.graphs
-        with self.settings.devices.on_host():
-            if self.train is not self._events:
-                graphs = self.settings.model.graphs(self.train)
-            return graphs_for_hiding(graphs, self.train) if self.settings.hide_targets else graphs
-
-    @cached_property
-    def graphs(self) -> Graphs:
-        if self.host_graphs is self._untrained.graphs:
-            return self._untrained.device_graphs
-        return self.settings.devices.spread_graphs(self.host_graphs)
+        with settings.devices.on_host():
+            graphs = settings.model.graphs(self.train) if has_new_items else untrained.graphs
+            self.host_graphs = graphs_for_hiding(graphs, self.train) if settings.hide_targets else graphs
+        is_spread = self.host_graphs is untrained.graphs
+        self.graphs = (
+            untrained.device_graphs if is_spread else settings.devices.spread_graphs(self.host_graphs)
+        )
 
     def init(self, key: jax.Array) -> Variables:
         """Random parameters."""
@@ -115,10 +101,6 @@ class Objective:
         """The model with these parameters, over the whole catalogue."""
         return self._with_params(params)
 
-    @cached_property
-    def _with_params(self) -> Any:
-        return widening(self._untrained, self._events.item_ids, self.train.item_ids)
-
     def evaluate(self, params: Variables, part: Part = "validation") -> dict[str, float]:
         """The config's metrics for these parameters, under the config's protocol and with no refit."""
         check_value("part", part, Part)
@@ -146,3 +128,13 @@ class Objective:
     @cached_property
     def _shapes(self) -> Variables:
         return jax.tree.map(np.shape, jax.eval_shape(self.init, jax.random.key(0)))
+
+
+def _sampler(settings: Settings, train: Interactions) -> Sampler:
+    name = type(settings.model).__name__
+    sampler = settings.model.examples(train)
+    if sampler is None:
+        raise HgrecError(f"{name} is fitted in one pass, and has no loss terms")
+    if not settings.losses:
+        raise HgrecError(f"{name} has examples but its recipe names no losses")
+    return examples_for_hiding(sampler, train) if settings.hide_targets else sampler

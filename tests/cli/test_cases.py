@@ -144,7 +144,7 @@ def test_what_is_read_and_what_is_said(inspect, line, events, warning):
         ("time_cut_last_row.csv", "line 4: the time '17113' is far from the others"),
         ("excel_scientific_ids.csv", "line 2.*rounded by a spreadsheet"),
         ("list_cells.tsv --user 1 --item 3", "'N1 N2 N3' look like lists.*--as-written"),
-        ("gzip_bad_crc.csv.gz", "CRC check failed"),
+        ("gzip_bad_crc.csv.gz", "incorrect data check"),
         ("two_digit_year.csv --time-format %d/%m/%Y", "year of two digits; write %y"),
         ("two_digit_year.csv", "--time-format"),
         ("time_bst.csv", "zone BST.*--time-format"),

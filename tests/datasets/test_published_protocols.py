@@ -24,8 +24,10 @@ def appeal(item, history):
 
 
 class Appeal(Model):
-    history: int = 2
     first_id: int = 0
+
+    def history_length(self):
+        return 2
 
     def graphs(self, train):
         return {"ids": train.item_ids.astype(np.int32) - self.first_id}

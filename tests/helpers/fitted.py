@@ -68,7 +68,7 @@ class Fitted:
         self.model, self.settings = model, resolve(config)
         self.train = self.settings.data.train
         self.objective = Objective.of(self.settings, self.train) if self.settings.losses else None
-        self.graphs = self.objective.graphs if self.objective else model.graphs(self.train)
+        self.graphs = self.objective.graphs if self.settings.hide_targets else model.graphs(self.train)
         # Far from any initial value, so that no zero bias or unit scale hides a fault.
         rng = np.random.default_rng(1)
         shapes = jax.eval_shape(model.init, jax.random.key(0), self.graphs, placeholder_batch().queries)

@@ -226,7 +226,7 @@ def what_training_sees(model, data):
         objective = extend.Objective({"data": data, "model": model, "batch_size": 16, "negatives": 2})
         seen = [seen, objective.graphs, *islice(objective.batches(), 12)]
     leaves = jax.tree.leaves(seen, is_leaf=lambda x: isinstance(x, Prepared))
-    return [to_scipy(leaf).toarray() if isinstance(leaf, Prepared) else leaf for leaf in leaves]
+    return [to_scipy(leaf).toarray() if isinstance(leaf, Prepared) else np.asarray(leaf) for leaf in leaves]
 
 
 @every_model

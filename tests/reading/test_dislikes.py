@@ -54,7 +54,7 @@ def test_what_stands_is_what_a_ledger_leaves(seed):
         log.weights, expected["units"].where(expected["units"] > 0, expected["quantity"]), 1e-6
     )
     disliked = rows[rows["event"].isin(kinds[2:])]
-    assert sorted(log.disliked.to_frame().to_numpy().tolist()) == sorted(
+    assert sorted(log.disliked.to_frame()[["user", "item"]].to_numpy().tolist()) == sorted(
         disliked[["user", "item"]].to_numpy().tolist()
     )
 

@@ -1,6 +1,7 @@
 """Items with no events are ranked by their features, in training and in a saved model."""
 
 import io
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,7 +12,9 @@ from small_models import SMALL, TRAINED
 
 import hgrec_jax as hg
 from hgrec_jax.graphs.features import FEATURES, features_of
+from hgrec_jax.models.transforms.item_features import without_new_items
 from hgrec_jax.models.transforms.priors import PRIOR
+from hgrec_jax.models.transforms.user_item_graphs import with_changed_edges
 from hgrec_jax.training.earlier_model import EarlierModel
 
 KINDS = np.array(["red", "green", "blue"])
@@ -122,6 +125,7 @@ def test_in_every_model_a_hidden_item_scores_by_its_features_alone(name):
     shown = fitted.apply(fitted.params, fitted.graphs, queries)[0]
     assert shown[one] != pytest.approx(float(shown[four]), rel=1e-3)
     graphs = fitted.graphs | {FEATURES: fitted.graphs[FEATURES] | {"new": hidden}}
+    graphs = with_changed_edges(graphs, partial(without_new_items, graphs))
     if PRIOR in graphs:  # it comes from an item's events, so a hidden item gets that of one with none
         graphs[PRIOR] = np.where(hidden, graphs[PRIOR][new], graphs[PRIOR])
     scores = np.array(fitted.apply(fitted.params, graphs, queries)[0])

@@ -12,6 +12,7 @@ import pytest
 import hgrec_jax as hg
 from hgrec_jax.files import replacing
 from hgrec_jax.splits.methods import TEST
+from hgrec_jax.storage.archive import FORMAT_VERSION
 
 
 @pytest.fixture
@@ -201,7 +202,7 @@ def test_a_cut_off_damaged_or_foreign_file_is_refused(saved):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda manifest, _: manifest.update(format_version=2),
+        lambda manifest, _: manifest.update(format_version=FORMAT_VERSION + 1),
         lambda manifest, _: manifest["content"]["dict"].update(model={"value": "NextYearsModel"}),
         lambda manifest, _: manifest["content"]["dict"]["fields"]["dict"].update(new={"value": 1}),
     ],

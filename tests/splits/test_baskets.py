@@ -81,7 +81,7 @@ def test_a_cart_with_no_user_is_completed():
     assert result.protocol["exclude_seen"] and sorted(set(result.queries["history"])) == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("method", [None, "time", "last_basket", "leave_last_out"])
+@pytest.mark.parametrize("method", [None, "time", "last_basket"])
 @pytest.mark.parametrize("basket", [None, "order_id"])
 def test_shuffling_a_baskets_rows_changes_nothing(method, basket):
     events = noise(users=40)
@@ -91,6 +91,14 @@ def test_shuffling_a_baskets_rows_changes_nothing(method, basket):
     )
     assert first.log.items.tolist() == second.log.items.tolist()
     assert first.parts.tolist() == second.parts.tolist()
+
+
+@pytest.mark.parametrize("method", ["leave_last_out", "last_basket"])
+def test_the_command_line_means_by_a_method_what_python_does(method, monkeypatch):
+    monkeypatch.setattr("hgrec_jax.splits.default._HELD_OUT_USERS", 5)
+    log = hg.read_interactions(noise(users=40))
+    named, in_python = default_split(log, method), hg.split(log, method)
+    assert named.rule == in_python.rule and named.test.to_frame().equals(in_python.test.to_frame())
 
 
 @pytest.mark.parametrize("options", [{}, {"each_event": True}])
