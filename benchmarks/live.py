@@ -1,4 +1,4 @@
-"""`hgrec serve` on loopback, with DHCN and 50,000 generated items: latency, throughput and memory.
+"""`hgrec serve` on loopback, with DHCNPlus and 50,000 generated items: latency, throughput and memory.
 
     python benchmarks/live.py [load] [swaps]
 
@@ -111,7 +111,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if "load" in parts:
-            measured(save_model, "DHCN", folder / "large")
+            measured(save_model, "DHCNPlus", folder / "large")
             with serving(folder / "large") as (port, server):
                 asyncio.run(measure(port, server))
         if "swaps" in parts:

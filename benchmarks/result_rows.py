@@ -8,7 +8,10 @@ from hgrec_jax import models
 
 
 class Row(NamedTuple):
-    """An experiment with `--set` changes. A `model` brings its own tuned recipe to the same protocol."""
+    """An experiment with `--set` changes. A `model` brings its own recipe to the same protocol.
+
+    That is the tuned one, unless the name ends in ".paper".
+    """
 
     experiment: str
     changes: str = ""
@@ -149,7 +152,11 @@ TABLES = {
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
     ),
     "gowalla_sht": (TOP_N, {"SHT, paper recipe": Row("sht_gowalla")}),
-    "ciao": (AT_10, {"HGCL, paper recipe": Row("hgcl_ciao")} | beside_hgcl("hgcl_ciao_plus", 8192)),
+    "ciao": (
+        AT_10,
+        {"HGCL, paper recipe, sampled sums": Row("hgcl_ciao", "model.sample=2048", "HGCLPlus.paper")}
+        | beside_hgcl("hgcl_ciao_plus", 8192),
+    ),
     "ciao_full": (
         AT_10,
         {

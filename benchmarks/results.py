@@ -29,7 +29,9 @@ def config_of(row: Row) -> dict:
         config["data"] = config["data"](hg.datasets.load("ciao"))
     if row.model not in (None, "auto"):
         config = {key: config[key] for key in PROTOCOL_KEYS if key in config}
-        config["model"] = (vars(trivial_rules) | vars(hg.models))[row.model].tuned()
+        name, _, preset = row.model.partition(".")
+        kind = (vars(trivial_rules) | vars(hg.models))[name]
+        config["model"] = getattr(kind, preset or "tuned")()
     return with_changes(config, row.changes.split())
 
 

@@ -18,6 +18,7 @@ config = {
     "model": hg.models.SHT.paper(),
     "metrics": ["recall@20", "ndcg@20", "recall@40", "ndcg@40"],
     "select": "recall@20",
+    "patience": 30,
     "refit": True,
 }
 

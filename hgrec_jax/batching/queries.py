@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
@@ -10,6 +11,7 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.periods import period_of
 from hgrec_jax.data.timestamps import DAY
+from hgrec_jax.errors import HgrecError
 
 _NO_NUMBER = np.int32(NONE)
 
@@ -34,10 +36,33 @@ class Queries:
     weights: Any = None
     ages: Any = None
 
+    @property
+    def is_single(self) -> bool:
+        """Whether it is one query, with no axis of queries."""
+        return self.history.ndim == 1 if self.users is None else self.users.ndim == 0
+
     def rows(self, rows: slice, length: int) -> "Queries":
         """Some of the queries, with the last `length` columns of their histories."""
         fields = {name: value[rows] for name, value in vars(self).items() if value is not None}
         return Queries(**{name: x if x.ndim == 1 else x[:, -length:] for name, x in fields.items()})
+
+
+def as_arrays(queries: Queries) -> Queries:
+    """A caller's queries, with arrays in place of lists."""
+    if not isinstance(queries, Queries) or (queries.users is None and queries.history is None):
+        raise HgrecError("queries must be hg.Queries(users=...), hg.Queries(history=...), or have both")
+    fields = {}
+    for name, value in vars(queries).items():
+        try:
+            fields[name] = None if value is None else jnp.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise HgrecError(
+                f"Queries.{name} must hold numbers, not raw ids, in rows of one length; pad with -1"
+            ) from error
+    users, history = fields["users"], fields["history"]
+    if users is not None and history is not None and history.shape[:-1] != users.shape:
+        raise HgrecError(f"users of shape {users.shape} need a row of history each, not {history.shape}")
+    return Queries(**fields)
 
 
 def padded(

@@ -1,16 +1,25 @@
 """Incidence matrices from a log, built on the host."""
 
+import jax.numpy as jnp
 import numpy as np
+from jax.experimental.sparse import BCOO
 from numpy.typing import ArrayLike
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.graphs.product import Matrix, Prepared, prepare, to_bcoo
+from hgrec_jax.graphs.product import Prepared, prepare, to_bcoo
 
 
-def incidence(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Matrix:
-    """A BCOO with a 1 at each (row, column), however often the pair is listed."""
+def incidence(
+    rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int], values: ArrayLike | None = None
+) -> BCOO:
+    """A BCOO with a 1 at each (row, column), however often the pair is listed.
+
+    Args:
+        values: a weight for each listed pair, in place of the 1. Those of a repeated pair add up. They may
+            be traced, so they can be learned.
+    """
     rows, columns = np.asarray(rows), np.asarray(columns)
     if rows.ndim != 1 or rows.shape != columns.shape:
         raise HgrecError(
@@ -22,7 +31,14 @@ def incidence(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Ma
         outside = numbers[(numbers < 0) | (numbers >= size)]
         if len(outside):
             raise HgrecError(f"{name} {outside[0]} is outside a matrix of shape {shape}; number them from 0")
-    return to_bcoo(binary_matrix(rows.astype(np.int64), columns.astype(np.int64), shape).astype(np.float32))
+    if values is None:
+        return to_bcoo(binary_matrix(rows.astype(np.int64), columns.astype(np.int64), shape))
+    weights = jnp.asarray(values) * 1.0
+    if weights.shape != rows.shape:
+        raise HgrecError(
+            f"values must have one weight for each of the {len(rows)} pairs, not {weights.shape}"
+        )
+    return BCOO((weights, np.column_stack([rows, columns]).astype(np.int32)), shape=shape)
 
 
 def user_item_graph(log: Interactions, events: np.ndarray | slice = slice(None)) -> Prepared:

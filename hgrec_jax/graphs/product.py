@@ -58,13 +58,11 @@ def prepare(matrix: Any) -> Prepared:
     """Turn a BCOO or SciPy matrix into the fast form. It runs on the host: call it once, outside `jit`."""
     if isinstance(matrix, Prepared):
         return matrix
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(matrix)):
-        raise HgrecError(
-            "prepare runs on the host; call it outside jit, grad and vmap, and pass its result in"
-        )
+    _check_is_on_host("prepare", matrix)
     csr = to_scipy(matrix)
-    if not csr.has_sorted_indices:  # a saved matrix comes back sorted, and must add up in the same order
-        csr = csr.sorted_indices()
+    if not csr.has_canonical_format:  # a saved matrix comes back sorted, and must add up in the same order
+        csr = csr.copy()
+        csr.sum_duplicates()
     return jax.device_put(Prepared(_in_chunks(csr), _in_chunks(csr.T.tocsr())))
 
 
@@ -117,10 +115,10 @@ def edges(matrix: Matrix) -> tuple[jax.Array, jax.Array, jax.Array]:
 
 
 def row_sums(matrix: Matrix) -> jax.Array:
+    if isinstance(matrix, Prepared):
+        return _prepared_row_sums(matrix)
     values, rows, _ = edges(matrix)
-    return jax.ops.segment_sum(
-        values.sum(axis=1) if values.ndim == 2 else values * 1.0, rows.ravel(), matrix.shape[0]
-    )
+    return jax.ops.segment_sum(values * 1.0, rows, matrix.shape[0])
 
 
 def reweight(matrix: Matrix, new_values: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]) -> Matrix:
@@ -147,8 +145,19 @@ def to_scipy(matrix: Any) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array(matrix, dtype=np.result_type(matrix.dtype, np.float32))
 
 
-def to_bcoo(matrix: scipy.sparse.sparray) -> BCOO:
-    return BCOO.from_scipy_sparse(matrix)
+def to_bcoo(matrix: Any) -> BCOO:
+    """A prepared or SciPy matrix as a plain one. It runs on the host."""
+    if isinstance(matrix, BCOO):
+        return matrix
+    _check_is_on_host("to_bcoo", matrix)
+    return BCOO.from_scipy_sparse(to_scipy(matrix))
+
+
+def _check_is_on_host(name: str, matrix: Any) -> None:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(matrix)):
+        raise HgrecError(
+            f"{name} runs on the host; call it outside jit, grad and vmap, and pass its result in"
+        )
 
 
 def _in_chunks(csr: scipy.sparse.csr_array) -> _Chunks:
@@ -218,11 +227,45 @@ def _product_and_inputs(matrix: Prepared, x: jax.Array) -> tuple[jax.Array, tupl
 def _product_gradient(inputs: tuple[Prepared, jax.Array], gradient: jax.Array) -> tuple[Prepared, jax.Array]:
     matrix, x = inputs
     gradient = jnp.copy(gradient)  # under vmap, JAX cannot pass a NumPy cotangent on to a custom rule
-    # The compiler removes this unless a caller differentiates the edge weights.
-    by_edge = (gradient[matrix.forward.rows] * x[matrix.forward.columns]).sum(axis=-1)
-    nothing = jax.tree.map(lambda _: None, matrix)
-    by_matrix = nothing.replace(forward=nothing.forward.replace(values=by_edge))
-    return by_matrix, _prepared_product(matrix.T, gradient)
+    return _weight_gradient(matrix, gradient, x), _prepared_product(matrix.T, gradient)
 
 
 _prepared_product.defvjp(_product_and_inputs, _product_gradient)
+
+
+@jax.custom_vjp
+def _prepared_row_sums(matrix: Prepared) -> jax.Array:
+    chunks = matrix.forward
+    return jax.ops.segment_sum(chunks.values.sum(axis=1), chunks.rows[:, 0], chunks.n_rows)
+
+
+def _row_sums_and_input(matrix: Prepared) -> tuple[jax.Array, Prepared]:
+    return _prepared_row_sums(matrix), matrix
+
+
+def _row_sums_gradient(matrix: Prepared, gradient: jax.Array) -> tuple[Prepared]:
+    ones = jnp.ones((matrix.shape[1], 1), gradient.dtype)
+    return (_weight_gradient(matrix, gradient[:, None], ones),)
+
+
+_prepared_row_sums.defvjp(_row_sums_and_input, _row_sums_gradient)
+
+
+def _weight_gradient(matrix: Prepared, by_row: jax.Array, by_column: jax.Array) -> Prepared:
+    """`by_row[r] · by_column[c]` for each edge. The compiler removes it unless a caller learns the weights.
+
+    A weight is stored twice. Each copy gets half, so that a step keeps the transpose equal to the matrix.
+    """
+    nothing = jax.tree.map(lambda _: None, matrix)
+    return Prepared(
+        nothing.forward.replace(values=_half_gradient(matrix.forward, by_row, by_column)),
+        nothing.backward.replace(values=_half_gradient(matrix.backward, by_column, by_row)),
+    )
+
+
+@jax.jit  # so that a model with many layers traces it once
+def _half_gradient(chunks: _Chunks, by_row: jax.Array, by_column: jax.Array) -> jax.Array:
+    repeats_a_column = jnp.diff(chunks.columns, axis=1, prepend=-1) == 0
+    is_padding = repeats_a_column | (chunks.rows >= chunks.n_rows)
+    whole = (by_row[chunks.rows] * by_column[chunks.columns]).sum(axis=-1)
+    return jnp.where(is_padding, 0, whole / 2)

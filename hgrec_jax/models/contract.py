@@ -1,6 +1,6 @@
 """What a model says, so that the loop, the evaluator and the recommender need not know which one it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import field
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hgrec_jax.batching.batches import Batch, placeholder_batch
-from hgrec_jax.batching.queries import Queries
+from hgrec_jax.batching.queries import Queries, as_arrays
 from hgrec_jax.batching.samplers import Sampler
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
@@ -141,13 +141,26 @@ class Model(nn.Module):
         return graphs
 
     def __call__(self, graphs: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
-        if not isinstance(queries, Queries) or (queries.users is None and queries.history is None):
-            raise HgrecError("queries must be hg.Queries(users=...), hg.Queries(history=...), or have both")
-        encoded = self.encode(graphs)
+        """`[queries, candidates]`. One query with no axis of queries, as `vmap` gives it, gets one row."""
+        queries = as_arrays(queries)
+        encoded = _encoded(self, graphs)
         if self.is_initializing():
             # Heads that only training uses need parameters too.
             self.terms(encoded, jax.tree.map(jnp.asarray, placeholder_batch(**self.extras)))
+        if queries.is_single:
+            return self.score(encoded, jax.tree.map(lambda leaf: leaf[None], queries), items)[0]
         return self.score(encoded, queries, items)
+
+
+def _encoded(model: Model, graphs: Graphs) -> Any:
+    advice = "give a dict with the keys that model.graphs(train) has"
+    if not isinstance(graphs, Mapping):
+        raise HgrecError(f"graphs must not be a {type(graphs).__name__}; {advice}")
+    try:
+        return model.encode(graphs)
+    except KeyError as error:
+        name = type(model).__name__
+        raise HgrecError(f"{name} needs {error}, and graphs has {list(graphs)}; {advice}") from error
 
 
 def candidate_vectors(model: Model, encoded: Any, items: jax.Array | None) -> jax.Array:

@@ -78,12 +78,9 @@ class Gate:
     def _has_the_same_options(self) -> bool:
         if self._last is None:
             return False
-        if "options" not in job_of(
-            self._last.events
-        ):  # Python's, or an earlier release's, which kept no options
-            is_the_model = self._options["model"] in (None, self._last.scorer.name)
-            return is_the_model and (self._folder / RUNS).exists()
-        earlier = job_of(self._last.events)["options"]
+        earlier = job_of(self._last.events).get("options")
+        if earlier is None:
+            return self._is_the_same_model(self._last.scorer.name)
         changed = [
             name
             for name in sorted({*earlier, *self._options})
@@ -95,6 +92,15 @@ class Gate:
                 "the gate is off, since the model in %s had other options: %s", self._folder, flags
             )
         return not changed
+
+    def _is_the_same_model(self, last: str) -> bool:
+        """All that can be told of a model that was saved with no options, as Python saves one."""
+        if not (self._folder / RUNS).exists():
+            return False
+        if self._options["model"] in (None, last):
+            return True
+        logger.warning("the gate is off, since the model in %s is another: %s", self._folder, last)
+        return False
 
     def _refuse_any(self, causes: Iterable[str]) -> None:
         if (cause := next(iter(causes), None)) is not None:

@@ -1,4 +1,4 @@
-"""From what an earlier release stored to what this one stores. No other file knows anything of the past.
+"""From what an earlier release stored to what this one stores.
 
 Format 1 is that of the releases 4d29612 and 7b70a9b.
 """

@@ -11,6 +11,7 @@ from hgrec_jax.blends.config import resolve_run
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.splits.methods import TRAIN, Split
+from hgrec_jax.splits.protocol import metric_name
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.experiment import with_values
 
@@ -42,9 +43,15 @@ def sweep(config: Mapping[str, Any], key: str, values: Iterable[Any]) -> Configs
         logger.warning(
             "select is None, so this sweep has no validation scores; set it before you choose a value"
         )
-    return {
-        f"{key}={getattr(value, '__name__', value)}": with_values(config, {key: value}) for value in values
-    }
+    values = list(values)
+    labels = (f"{key}={name}" for name in _distinct_names(values))
+    return {label: with_values(config, {key: value}) for label, value in zip(labels, values, strict=True)}
+
+
+def _distinct_names(values: list[Any]) -> list[str]:
+    """Closures, lambdas and schedules share a name, so each also gets its place in the list."""
+    names = [metric_name(value) if callable(value) else str(value) for value in values]
+    return [f"{name} #{place}" if names.count(name) > 1 else name for place, name in enumerate(names, 1)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -38,9 +38,13 @@ _SHARED_SOURCE = (
     "noise.py",
     "optimizers.py",
     "ranking/rank.py",
+    "ranking/scorers.py",
+    "ranking/top_k.py",
+    "training/loop.py",
     "training/loss.py",
     "training/objective.py",
     "training/step.py",
+    "training/trainer.py",
 )
 _ONLY_WATCH = ("on_epoch", "gradient_shares")
 # Their plain form does not give back their value.

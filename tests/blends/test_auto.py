@@ -105,7 +105,7 @@ def test_the_default_command_on_200_events_and_the_next_night(hgrec, tmp_path, m
 @pytest.mark.slow
 def test_a_slow_training_gets_fewer_epochs_and_a_killed_run_goes_on(tmp_path, monkeypatch):
     candidates = {
-        "knn": Candidate(hg.models.ItemKNN(decay=1.0, history=7), {"decay": (0.5, 1.0)}),
+        "knn": Candidate(hg.models.ItemKNN(decay=1.0, history=7), grid={"decay": (0.5, 1.0)}),
         "mf": Candidate(SMALL["MatrixFactorization"]),
         "huge": Candidate(Huge()),
         "ease": Candidate(hg.models.EASE(max_gigabytes=1e-9)),

@@ -241,6 +241,15 @@ def test_an_earlier_releases_model_is_protected_and_its_stray_time_refuses_nothi
     assert [night(until(day))[0] for day in (15, 21)] == [6, 0]
 
 
+def test_a_warning_says_that_another_model_than_an_earlier_releases_turns_the_gate_off(hgrec):
+    hg.train_and_eval(
+        {"data": hg.split(hg.read_interactions(until(20))), "model": hg.models.Popularity()}, "model"
+    )
+    Path("model/runs.jsonl").touch()
+    until(21).to_csv(TRAIN.split()[1], index=False)
+    assert "the gate is off, since the model in model is another: Popularity" in hgrec(TRAIN).err
+
+
 def test_rollback_brings_back_the_model_before_the_last(night, hgrec, refusal):
     assert "no earlier model" in refusal("rollback model")
     night(until(10))

@@ -6,7 +6,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.graphs import drop_edges, incidence, normalize, prepare, propagate
+from hgrec_jax.graphs import drop_edges, incidence, normalize, prepare, propagate, to_bcoo
 from hgrec_jax.graphs.product import reweight, to_scipy
 from hgrec_jax.graphs.weights import hide_edges
 
@@ -69,6 +69,45 @@ def test_gradient_of_edge_weights_through_both_directions(matrix):
         return (propagate(gated.T, propagate(gated, x)) * upstream).sum()
 
     close(jax.jit(jax.grad(value))(np.ones((4, 5), np.float32)), A * (A @ (x @ upstream.T + upstream @ x.T)))
+
+
+def test_a_step_on_a_prepared_matrixs_weights_keeps_its_edges_and_its_transpose():
+    rng = np.random.default_rng(0)
+    start = (rng.random((9, 7)) < np.linspace(0, 1, 9)[:, None]) * rng.uniform(1, 2, (9, 7))
+    graph, x = prepare(scipy.sparse.csr_array(start)), normal(7, 3)
+
+    def loss(graph):
+        return jnp.square(propagate(graph.T, propagate(normalize(graph, "row"), x))).sum()
+
+    def dense_loss(weights):
+        sums = weights.sum(axis=1, keepdims=True)
+        return jnp.square(weights.T @ (weights / jnp.where(sums > 0, sums, 1) @ x)).sum()
+
+    def stepped(leaf, gradient):
+        return leaf if leaf.dtype == np.int32 else leaf - 0.01 * gradient
+
+    after = jax.tree.map(stepped, graph, jax.jit(jax.grad(loss, allow_int=True))(graph))
+    expected = start - 0.01 / 2 * (start > 0) * jax.grad(dense_loss)(start)
+    assert np.abs(expected - start).max() > 0.01
+    close(dense(after), expected)
+    close(dense(after.T), expected.T)
+
+
+def test_an_incidence_matrix_takes_weights_that_can_be_learned():
+    rows, columns, x = [0, 2, 0, 2], [1, 0, 1, 1], np.array([10.0, 100.0])
+    close(incidence(rows, columns, (3, 2), values=[1, 2, 3, 4]).todense(), [[0, 4], [0, 0], [2, 4]])
+
+    def total(values):
+        return propagate(incidence(rows, columns, (3, 2), values), x).sum()
+
+    close(jax.jit(jax.grad(total))(np.ones(4)), [100, 10, 100, 100])
+    with pytest.raises(HgrecError, match="one weight for each of the 4 pairs"):
+        incidence(rows, columns, (3, 2), values=[1, 2])
+
+
+def test_a_matrix_comes_back_as_a_bcoo(matrix):
+    close(to_bcoo(matrix).todense(), A)
+    close(to_bcoo(matrix.T).todense(), A.T)
 
 
 def test_gradient_of_a_gradient(matrix):

@@ -220,6 +220,45 @@ def test_a_query_needs_a_user_or_a_history():
         SMALL["SelfGNNPlus"].init(jax.random.key(0), OWN_GRAPHS["SelfGNNPlus"], hg.Queries())
 
 
+@pytest.mark.parametrize("name", OWN_GRAPHS)
+@pytest.mark.slow
+def test_vmap_over_queries_gives_the_scores_of_the_batch(name):
+    model, graphs = SMALL[name], OWN_GRAPHS[name]
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), graphs, QUERIES)
+    params = jax.tree.map(lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(np.float32), shapes)
+
+    @jax.jit
+    def both_ways(params, queries):
+        scores = partial(model.apply, params, graphs)
+        return jax.vmap(scores)(queries), scores(queries)
+
+    np.testing.assert_allclose(*both_ways(params, QUERIES), 1e-4, 1e-4, equal_nan=False)
+
+
+def test_queries_may_be_lists():
+    model, graphs = SMALL["MatrixFactorization"], SMALL["MatrixFactorization"].graphs(small_log())
+    params = model.init(jax.random.key(0), graphs, hg.Queries(history=[[3, 1]]))
+    expected = model.apply(params, graphs, hg.Queries(history=np.array([[3, 1]])))
+    np.testing.assert_array_equal(model.apply(params, graphs, hg.Queries(history=[[3, 1]])), expected)
+    np.testing.assert_array_equal(model.apply(params, graphs, hg.Queries(history=[3, 1])), expected[0])
+
+
+@pytest.mark.parametrize(
+    ("graphs", "queries", "message"),
+    [
+        (OWN_GRAPHS["SHTPlus"]["interactions"], QUERIES, "graphs must not be a BCOO"),
+        (OWN_GRAPHS["DHCNPlus"], QUERIES, r"needs 'interactions', and graphs has \['sessions'\]"),
+        (OWN_GRAPHS["SHTPlus"], hg.Queries(history=HISTORIES), "history .* rows of one length"),
+        (OWN_GRAPHS["SHTPlus"], hg.Queries(users=["u1"]), "users must hold numbers"),
+        (OWN_GRAPHS["SHTPlus"], hg.Queries(users=[0, 1], history=[3, 1]), "a row of history each"),
+    ],
+)
+def test_bad_arguments_of_a_model_are_named(graphs, queries, message):
+    with pytest.raises(hg.HgrecError, match=message):
+        SMALL["SHTPlus"].init(jax.random.key(0), graphs, queries)
+
+
 def what_training_sees(model, data):
     seen = model.graphs(data.train)
     if model.examples(data.train) is not None:

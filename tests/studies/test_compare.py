@@ -198,6 +198,19 @@ def test_the_command(hgrec, refusal, tmp_path, monkeypatch):
     assert "at least one seed" in refusal("compare knn.py --seeds 0")
 
 
+def test_a_sweep_keeps_functions_apart_that_share_a_name(ring_config):
+    def falling(rate):
+        return lambda progress: rate**progress
+
+    schedules = [falling(0.1), falling(0.5)]
+    configs = hg.studies.sweep(ring_config, "loss_weights.l2", [*schedules, 0.1])
+    assert {label: config["loss_weights"]["l2"] for label, config in configs.items()} == {
+        "loss_weights.l2=<lambda> #1": schedules[0],
+        "loss_weights.l2=<lambda> #2": schedules[1],
+        "loss_weights.l2=0.1": 0.1,
+    }
+
+
 def test_the_pictures_show_the_figures(table, ring_result):
     frame, (axes,) = table.to_frame(), hg.plots.intervals(table).axes
     assert list(axes.lines[0].get_xdata()) == frame["ndcg@10"].tolist()

@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
-import scipy.special
+import scipy  # it loads scipy.optimize on first use, which spares every other command that time
 
 from hgrec_jax.batching.queries import Queries, padded
 from hgrec_jax.data.baskets import are_carts
