@@ -38,7 +38,7 @@ def incidence(
         raise HgrecError(
             f"values must have one weight for each of the {len(rows)} pairs, not {weights.shape}"
         )
-    return BCOO((weights, np.column_stack([rows, columns]).astype(np.int32)), shape=shape)
+    return BCOO((weights, jnp.asarray(np.column_stack([rows, columns]), jnp.int32)), shape=shape)
 
 
 def user_item_graph(log: Interactions, events: np.ndarray | slice = slice(None)) -> Prepared:

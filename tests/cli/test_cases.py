@@ -44,6 +44,7 @@ def disliked(hgrec):
 # Unwanted items.
 
 
+@pytest.mark.slow
 def test_a_rating_under_the_bar_counts_as_seen(disliked, listed):
     assert sorted(listed("--users me -k 3")) == ["d", "e"]
     assert "b" in listed("--users me -k 5 --keep-seen")
@@ -63,6 +64,7 @@ def test_a_rating_under_the_bar_counts_as_seen(disliked, listed):
         ("--allow header.txt", "lists no items"),
     ],
 )
+@pytest.mark.slow
 def test_a_filter_that_cannot_work_is_refused_and_the_old_lists_stay(
     disliked, hgrec, refusal, flags, message
 ):
@@ -74,6 +76,7 @@ def test_a_filter_that_cannot_work_is_refused_and_the_old_lists_stay(
     assert Path("lists.csv").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_filters_come_in_every_format_of_a_log(disliked, listed):
     stock = pd.DataFrame({"name": ["Dates"], "product_id": ["d"]})
     stock.to_csv("named.csv", sep=";", index=False)
@@ -90,6 +93,7 @@ def test_filters_come_in_every_format_of_a_log(disliked, listed):
 
 
 @pytest.mark.parametrize("model", ["itemknn", "ease"])
+@pytest.mark.slow
 def test_filler_is_popular_and_says_so(hgrec, listed, model):
     hgrec(f"train no_neighbours.csv --refit --model {model} --out m")
     for flags in ("--users solo", "--similar-to lamp"):
@@ -215,6 +219,7 @@ def test_parquet_in_folders_by_date_has_times(source):
 # One id, two spellings.
 
 
+@pytest.mark.slow
 def test_7_finds_7_point_0(hgrec, listed):
     hgrec(f"train float_ids.csv {TRAIN}")
     model, frame = hg.load("m"), pd.read_csv("float_ids.csv")

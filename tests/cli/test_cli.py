@@ -180,6 +180,7 @@ def test_a_cut_off_model_gets_one_line(hgrec, refusal):
     assert "model/model.npz is cut off" in refusal("recommend model --users u1")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_the_command_quietly(hgrec):
     hgrec("run popular.py")
     reader, writer = os.pipe()

@@ -146,6 +146,7 @@ def test_thirty_nights(night, hgrec):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_more_faults(night, spoiled, cause):
     night(until(20))
     code, said = night(spoiled)
@@ -173,6 +174,7 @@ def test_a_row_that_is_dated_days_ahead_locks_no_later_log_out(night):
     assert [night(events)[0] for events in (until(19), early, until(21))] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_log_that_shrinks_a_little_each_night_is_refused_before_long(night):
     codes = [night(until(30 + n)[len(until(3 * n)) :])[0] for n in range(5)]
     assert codes == [0, 0, 0, 0, 6] and "shrunk" in record()["reason"].iloc[-1]
@@ -214,6 +216,7 @@ def test_a_model_that_is_clearly_worse_than_the_last_is_refused(night):
     assert night(until(22), weaker)[0] == 0 and record()["gate"].tolist() == [False, True, False]
 
 
+@pytest.mark.slow
 def test_a_new_customer_whose_id_sorts_last_is_an_ordinary_night(night):
     events = until(20)
     newcomer = events[-1:].assign(user=99_999)
@@ -271,6 +274,7 @@ def test_a_damaged_model_never_takes_the_place_of_the_previous_one(night):
     assert night(until(12))[0] == 0 and Path("model/previous/model.npz").read_bytes() == first
 
 
+@pytest.mark.slow
 def test_reuse_never_locks_in_popularity(night, monkeypatch):
     line = "train events.csv --reuse model --out model --minutes"
     night(until(10), f"{line} 0.001")

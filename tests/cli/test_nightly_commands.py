@@ -125,6 +125,7 @@ def test_vectors_are_written_with_their_ids(hgrec, ring_events):
         ("vectors model items", "has no vectors"),
     ],
 )
+@pytest.mark.slow
 def test_a_refusal_changes_no_file(refusal, model, line, message):
     def files():
         return {path: path.read_bytes() for path in Path().rglob("*.*") if path.is_file()}

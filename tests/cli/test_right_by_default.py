@@ -55,6 +55,7 @@ def model(hgrec, cases):
         ("--items id_in_third_column.csv --item-id 'Variant SKU' --where 'Variant Price!=6'", "cdef"),
     ],
 )
+@pytest.mark.slow
 def test_a_rule_reads_its_column_as_it_was_meant(model, listed, flags, items):
     assert listed(flags) == items
 
@@ -91,6 +92,7 @@ def test_a_list_column_in_parquet_holds_several_values(model, listed):
         ("--items mixed.csv --where until>2024-03-20", "dates like 2024-03-25"),
     ],
 )
+@pytest.mark.slow
 def test_a_rule_that_cannot_work_stops_and_the_old_lists_stay(model, hgrec, refusal, flags, message):
     written("doubtful.csv", "item;price\nb;1.299\nc;5\n")
     written("two_ids.csv", "product_id,sku\n101,b\n102,c\n")
@@ -126,6 +128,7 @@ def test_a_rule_that_cannot_work_stops_and_the_old_lists_stay(model, hgrec, refu
         (["[2] pack", "[3]", "[4] pack", "[5] pack", "[6] pack"], "--where x!=[3]", "bdef"),
     ],
 )
+@pytest.mark.slow
 def test_more_cells_as_shops_write_them(model, listed, cells, flags, items):
     pd.DataFrame({"item": list("bcdef"), "x": cells}).to_csv("table.csv", index=False)
     assert listed(f"--items table.csv {flags}") == items
@@ -199,6 +202,7 @@ def test_control_characters_never_reach_the_terminal(hgrec, refusal, monkeypatch
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_dislike_is_not_a_like(hgrec, listed, line, items, said):
     assert re.search(said, hgrec(f"train {line} {TRAIN}").err, re.DOTALL)
     assert listed(k=3) == items
@@ -213,6 +217,7 @@ def test_a_column_that_may_hold_ratings_stops_a_training(hgrec, refusal, listed,
     assert listed(k=3) == "cde"
 
 
+@pytest.mark.slow
 def test_auto_takes_low_ratings_for_dislikes_and_read_interactions_does_not():
     log = hg.read_interactions("stars.csv")
     assert "b" in log.item_ids
@@ -298,6 +303,7 @@ def german(hgrec):
     return f"{flags} --min-rating 4"
 
 
+@pytest.mark.slow
 def test_later_events_are_read_as_the_log_was(hgrec, german, refusal):
     hgrec(f"train log.csv {german} {TRAIN}")
     Path("new.csv").write_bytes(
@@ -338,6 +344,7 @@ def test_a_later_return_cancels_a_purchase_that_the_model_holds(hgrec):
         assert set(lists["source"]) == {"popular"} and "a" not in lists["item"].tolist()
 
 
+@pytest.mark.slow
 def test_reuse_keeps_the_reading_and_the_item_table(hgrec, german):
     items = "--items id_in_third_column.csv --items-encoding utf-8 --min-user-events 2"
     hgrec(f"train log.csv {german} {items} --minutes 0.001 --out m", "--item-id", "Variant SKU")

@@ -37,6 +37,7 @@ def test_take_keeps_the_numbering_and_select_drops_what_has_no_events():
 
 
 @pytest.mark.parametrize("name", ["Popularity", "ItemKNN", "EASE", "MatrixFactorization"])
+@pytest.mark.slow
 def test_a_listed_item_with_no_events_stays_in_the_catalogue_and_can_be_recommended(name):
     plain = small_log()
     log = plain.with_catalogue(plain.catalogue.with_listed(np.array(["0 new", "z new"], object)))

@@ -129,6 +129,7 @@ def test_lightgcn_says_which_files_to_put_where(tmp_path):
         datasets.load("gowalla_lightgcn", tmp_path)
 
 
+@pytest.mark.slow
 def test_the_real_lightgcn_split_has_its_published_size():
     data = datasets.load("gowalla_lightgcn", real("gowalla_lightgcn"))
     assert (data.log.n_users, data.log.n_items) == (29_858, 40_981)

@@ -152,6 +152,7 @@ def test_a_dropped_connection_is_tried_again(hosts):
 @pytest.mark.parametrize(
     "name", ["gowalla_nyc", "selfgnn_gowalla", "gowalla_lightgcn", "hgcl_ciao", "hyperrec_amazon_split"]
 )
+@pytest.mark.slow
 def test_a_bad_download_ends_in_one_line_and_the_next_run_mends_it(hosts, name, fault):
     first = named._SETS[name].downloads[0]
     content = hosts.files[first.url]

@@ -95,6 +95,7 @@ def test_prefixes_in_place_of_training_sessions_or_a_missing_file_are_refused(tm
         ("nowplaying", 825_304, 89_824),
     ],
 )
+@pytest.mark.slow
 def test_the_evaluator_gets_the_published_queries(name, n_examples, n_queries):
     published = as_queries(*load_pickle(real(name) / "test.txt"))
     data = hg.datasets.load(name, real(name))

@@ -36,6 +36,7 @@ def knn():
 
 
 @pytest.mark.parametrize("model", [hg.models.Repeat(history=16), hg.models.ItemKNN(neighbors=2, history=1)])
+@pytest.mark.slow
 def test_it_scores_the_lists_that_recommend_gives(model, caplog):
     events = EARLIER.assign(rating=np.arange(len(EARLIER)) % 5, n=np.arange(len(EARLIER)) % 3 + 1)
     recommender = trained(model, events, min_rating=1, weight="n")
@@ -57,6 +58,7 @@ def test_each_event_is_asked_after_the_events_before_it(knn):
     assert report.queries["ndcg@5"].tolist() == pytest.approx(scores) and any(scores)
 
 
+@pytest.mark.slow
 def test_later_sessions_are_new_even_under_known_ids():
     earlier, later = (events.rename(columns={"user": "session"}) for events in (EARLIER, LATER))
     later = later.drop_duplicates(["session", "time"])

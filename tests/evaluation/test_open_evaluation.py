@@ -51,6 +51,7 @@ def rebuilt(lists, targets, train, k):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.slow
 def test_every_metric_can_be_rebuilt_from_the_lists_and_targets(protocol, monkeypatch):
     monkeypatch.setattr(variety, "_ENTRIES_AT_ONCE", 500)
     metrics = [f"{name}@{k}" for k in (2, 5) for name in (*ACCURACY, *variety.VARIETY)]
@@ -120,6 +121,7 @@ def epochs(monkeypatch):
 
 
 @pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.slow
 def test_a_finished_run_is_scored_again_with_no_training(ring_config, tmp_path, epochs, refit):
     config, others = ring_config | {"refit": refit}, ["mrr@2", "novelty@7", partial(found_within, k=1)]
     expected, first = hg.train_and_eval(config | {"metrics": others}), hg.train_and_eval(config, tmp_path)
@@ -140,6 +142,7 @@ def test_a_model_that_has_seen_the_test_events_is_never_scored_on_them(ring_conf
     assert "has seen the test events" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_comparison_is_scored_again_with_no_training(ring_config, tmp_path, epochs):
     def compared(*metrics):
         blend = {"members": {"dot": ring_config, "knn": ring_config | {"model": hg.models.ItemKNN()}}}

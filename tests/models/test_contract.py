@@ -125,6 +125,7 @@ class LearnsBackwards(hg.models.MatrixFactorization):
         (LearnsBackwards, testing.it_learns, "does not learn"),
     ],
 )
+@pytest.mark.slow
 def test_the_shipped_checks_catch_faults(model, check, message):
     with pytest.raises(AssertionError, match=message):
         check(model(dim=4))
@@ -269,6 +270,7 @@ def what_training_sees(model, data):
 
 
 @every_model
+@pytest.mark.slow
 def test_validation_and_test_rows_change_no_graph_and_no_batch(name):
     data = hg.split(small_log())
     frame, held = data.log.to_frame(), data.parts != TRAIN

@@ -135,6 +135,7 @@ def test_a_hypergraph_in_the_order_of_its_communities_gives_the_dense_product(mo
     np.testing.assert_allclose(smooth(hypergraph, np.eye(log.n_items)), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_no_path_in_the_line_graph_leads_from_a_longer_prefix_to_a_shorter():
     history, owners = np.array([[-1, 0], [0, 1], [0, 2]]), np.array([0, 0, 1])
     batch = Batch(queries=hg.Queries(history=history), targets=None, owners=owners, valid=np.ones(3, bool))

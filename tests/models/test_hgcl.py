@@ -78,6 +78,7 @@ class Reference:
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_scores_and_loss_terms_match_the_equations(fields, names):
     model, as_plus = paper_or_plus("HGCL", dim=6, **fields)
     run = Fitted(model, small_log(relations=names), losses={"rank": hg.losses.bpr})
@@ -104,6 +105,7 @@ def test_scores_and_loss_terms_match_the_equations(fields, names):
     run.assert_terms(**expected, summary=np.logaddexp(0, -np.array(summaries)).mean())
 
 
+@pytest.mark.slow
 def test_no_gradient_flows_into_the_meta_knowledge():
     run = Fitted(hg.models.HGCL(dim=6), small_log())
     own = run.model.apply(run.params, run.graphs, method="encode").auxiliary["users"]
@@ -115,6 +117,7 @@ def test_no_gradient_flows_into_the_meta_knowledge():
     assert not np.any(jax.grad(matrices)(own.view))
 
 
+@pytest.mark.slow
 def test_hidden_targets_leave_the_graph_and_an_items_only_edge_is_no_example():
     run = Fitted(hg.models.HGCL(dim=4), small_log(items=60), batch_size=8, hide_targets=True)
     whole, batch = interaction_matrix(run.train), run.batch
@@ -127,6 +130,7 @@ def test_hidden_targets_leave_the_graph_and_an_items_only_edge_is_no_example():
     np.testing.assert_array_equal(hg.graphs.propagate(graph, np.eye(run.train.n_items)), whole)
 
 
+@pytest.mark.slow
 def test_the_item_graph_of_a_category_is_never_formed():
     frame = small_frame(items=120, events=400)
     log = hg.with_relations(hg.read_interactions(frame), categories=frame[["item"]].assign(category="all"))

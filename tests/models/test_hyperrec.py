@@ -93,6 +93,7 @@ class Reference:
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_scores_and_loss_terms_match_the_equations(fields, negatives):
     model, as_plus = paper_or_plus("HyperRec", **SIZES | fields)
     config = {"losses": {"rank": hg.losses.bpr}, "negatives": negatives, "batch_size": 100}
@@ -121,6 +122,7 @@ def test_scores_and_loss_terms_match_the_equations(fields, negatives):
     run.assert_terms(rank=np.logaddexp(0, -run.margins(scores)).mean(), l2=run.squared_norm)
 
 
+@pytest.mark.slow
 def test_whole_matrices_give_the_same_scores_and_the_targets_own_period_adds_nothing():
     run = Fitted(hg.models.HyperRec(**SIZES), small_log())
     matrices, queries = quarter_matrices(run.train), run.batch.queries

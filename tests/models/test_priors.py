@@ -32,6 +32,7 @@ def test_a_log_with_no_order_in_time_has_no_trend(times):
 
 
 @pytest.mark.parametrize("name", ["DHCNPlus aaai", "GRU4Rec"])
+@pytest.mark.slow
 def test_the_prior_moves_the_scores_and_not_the_loss(name):
     runs = [
         Fitted(SMALL[name].clone(popularity_prior=weight, trend_prior=0), small_log()) for weight in (0, 2)
@@ -44,6 +45,7 @@ def test_the_prior_moves_the_scores_and_not_the_loss(name):
     assert having == without
 
 
+@pytest.mark.slow
 def test_a_saved_recommender_lists_by_the_dot_product_plus_the_prior(tmp_path):
     data = hg.split(small_log())
     model = SMALL["GRU4Rec"].clone(popularity_prior=2)

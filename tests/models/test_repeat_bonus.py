@@ -15,6 +15,7 @@ import hgrec_jax as hg
     ("name", "negatives"),
     [("DHCNPlus aaai", {"shared": 6, "popularity": 0.5}), ("DHCNPlus aaai", "all"), ("SASRec", 3)],
 )
+@pytest.mark.slow
 def test_scores_and_the_loss_match_the_equations(name, negatives):
     model = SMALL[name].clone(repeats=True, trend_prior=0)
     run = Fitted(model, small_log(), negatives=negatives, exclude_seen=False)

@@ -102,6 +102,7 @@ def interval_matrices(log, count):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_scores_and_loss_terms_match_the_equations(fields):
     model, as_plus = paper_or_plus("SelfGNN", **SIZES | fields)
     run = Fitted(model, small_log(), losses={"rank": hg.losses.hinge})

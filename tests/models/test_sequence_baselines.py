@@ -51,6 +51,7 @@ def gru4rec(p, items):
     [(hg.models.SASRec(dim=6, heads=2, history=5), sasrec), (hg.models.GRU4Rec(dim=6, history=5), gru4rec)],
     ids=["SASRec", "GRU4Rec"],
 )
+@pytest.mark.slow
 def test_one_pass_scores_each_prefix_as_if_it_stood_alone(model, reference):
     run = Fitted(model, small_log(), losses={"rank": hg.losses.bpr})
     table = run.numpy_params["items"]

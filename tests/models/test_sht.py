@@ -124,6 +124,7 @@ def test_no_array_has_both_the_nodes_and_the_hyperedges():
     ]
 
 
+@pytest.mark.slow
 def test_the_solidity_table_has_each_training_edge_by_raw_id():
     data, model = hg.split(small_log()), hg.models.SHT(**SIZES)
     result = hg.train_and_eval({"data": data, "model": model, "epochs": 1})

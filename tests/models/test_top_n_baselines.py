@@ -63,6 +63,7 @@ def test_xsimgcls_noise_has_its_length_and_keeps_each_sign():
     assert ((noisy - clean) * clean > 0).all() and np.ptp(np.abs(noisy - clean), axis=0).all()
 
 
+@pytest.mark.slow
 def test_mhcn_matches_its_equations_with_triangles_counted_one_by_one(monkeypatch):
     monkeypatch.setattr("hgrec_jax.models.baselines.mhcn._USERS_AT_ONCE", 5)
     pairs = pd.DataFrame([(0, 1), (1, 0), (1, 2), (2, 0), (2, 3), (3, 1), (4, 5)])
@@ -106,6 +107,7 @@ def test_mhcn_matches_its_equations_with_triangles_counted_one_by_one(monkeypatc
     )
 
 
+@pytest.mark.slow
 def test_a_step_hides_its_targets_but_never_most_of_the_graph():
     def left(batch_size):
         run = Fitted(hg.models.LightGCN(), small_log(), batch_size=batch_size)

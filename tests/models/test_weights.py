@@ -48,6 +48,7 @@ def test_every_event_type_needs_a_usable_weight(weights, cause):
 
 
 @pytest.mark.parametrize("name", ["bpr", "hinge", "softmax", "binary_cross_entropy"])
+@pytest.mark.slow
 def test_a_weight_of_three_counts_a_row_three_times(name):
     loss, scores, labels = (
         getattr(hg.losses, name),

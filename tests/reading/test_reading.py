@@ -130,6 +130,7 @@ def test_seconds_that_look_like_a_spreadsheets_days(read):
     assert events(read("user,item,time\na,b,45376\n", time_format="%s")) == [("a", "b", 45376)]
 
 
+@pytest.mark.slow
 def test_times_ignore_the_machines_zone(tmp_path):
     (tmp_path / "log.csv").write_text("user,item,time\na,b,1970-01-02 00:00:00\n")
     code = "from hgrec_jax import read_interactions as read; print(read('log.csv').times[0])"

@@ -83,6 +83,7 @@ def saved(frame, rng, folder):
 
 
 @pytest.mark.parametrize("seed", range(100))
+@pytest.mark.slow
 def test_a_log_reads_as_the_clean_one_or_gets_a_message(seed, tmp_path):
     frame = clean_log(rng := np.random.default_rng(seed))
     file, options, may_be_refused = saved(frame, rng, tmp_path)

@@ -39,6 +39,7 @@ def health(client):
     return client.get("/health")[1]
 
 
+@pytest.mark.slow
 def test_a_deny_file_lifts_nothing_until_it_is_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(watching, "_SECONDS_TO_SETTLE", 10**6)
     (deny := tmp_path / "deny.txt").write_text("001\n002\n")
@@ -63,6 +64,7 @@ def test_a_deny_file_lifts_nothing_until_it_is_whole(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("text", "is_stale"), [("gone\n", False), ('a,"b\n1,2\n', True), ("", True)])
+@pytest.mark.slow
 def test_no_deny_file_holds_up_a_new_model(tmp_path, models, text, is_stale):
     (deny := tmp_path / "deny.txt").write_text("001\n")
     with served(tmp_path, "--deny", deny) as client:
@@ -72,6 +74,7 @@ def test_no_deny_file_holds_up_a_new_model(tmp_path, models, text, is_stale):
         assert "001" not in listed(client)
 
 
+@pytest.mark.slow
 def test_a_swap_frees_the_old_models_programs(tmp_path, ring_events, caplog):
     def programs():
         gc.collect()

@@ -182,6 +182,7 @@ def test_waiting_requests_share_a_call_and_too_many_are_refused(shop, monkeypatc
     assert sizes == [1, 3]
 
 
+@pytest.mark.slow
 def test_a_replaced_model_is_picked_up_with_no_failed_request_and_a_bad_one_is_not(shop, tmp_path):
     old, new = (hg.load(shop / name) for name in ("ItemKNN", "Popularity"))
     expected, seen = [own.recommend(["u1"])["item"].tolist() for own in (old, new)], []

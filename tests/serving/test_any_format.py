@@ -108,6 +108,7 @@ def by_hand(ranking, rows, conditions, caps, k):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_the_lists_are_a_plain_filters(model, seed, tmp_path):
     rng = np.random.default_rng(seed)
     table = random_table(rng)

@@ -47,6 +47,7 @@ def share_of_own_kind(recommender, new):
     return (lists["item"].astype(int) % 3 == lists["query"].astype(int) % 3).mean()
 
 
+@pytest.mark.slow
 def test_new_items_of_a_users_kind_come_first(folder):
     recommender = hg.load(folder)
     assert share_of_own_kind(recommender, range(30, 36)) > 0.9

@@ -132,6 +132,7 @@ def test_the_test_metric_is_that_of_the_recommenders_lists(ring_config):
     )
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_lists_without_the_data_file(
     ring_config, ring_events, tmp_path, request
 ):

@@ -102,6 +102,7 @@ def test_the_command_line_means_by_a_method_what_python_does(method, monkeypatch
 
 
 @pytest.mark.parametrize("options", [{}, {"each_event": True}])
+@pytest.mark.slow
 def test_sorted_noise_scores_at_chance_under_the_default_split(ring_config, options):
     log, config = (
         hg.read_interactions(noise()),
@@ -130,6 +131,7 @@ def test_the_default_split_is_by_time_where_that_gives_enough_queries(sizes, rul
     assert data.rule.startswith(rule) and data.each_event == each_event
 
 
+@pytest.mark.slow
 def test_the_command_tests_from_a_date_and_saves_a_model_of_all_events(hgrec, tmp_path):
     late = frame("b z 4")
     pd.concat([SHOP, late]).to_csv(tmp_path / "shop.csv", index=False)

@@ -32,6 +32,7 @@ def test_todays_format_has_a_stored_model_of_every_kind():
 @pytest.mark.parametrize(
     "file", sorted(STORED.glob("*/*.npz")), ids=lambda file: str(file.relative_to(STORED))
 )
+@pytest.mark.slow
 def test_a_stored_model_gives_its_lists(file):
     expected = pd.read_csv(file.with_name("lists.csv"), dtype={"query": str, "item": str})
     assert_same_lists(lists(hg.load(file)), expected[expected["file"] == file.name].drop(columns="file"))
@@ -82,6 +83,7 @@ def test_a_model_opens_when_only_some_users_have_low_ratings(tmp_path):
     assert_same_lists(lists(hg.train_and_eval(config, tmp_path).recommender), lists(hg.load(tmp_path)))
 
 
+@pytest.mark.slow
 def test_a_stored_model_with_features_takes_new_items_as_it_did():
     recommender = hg.load(STORED / "format_1/with_items").with_items(ARRIVALS)
     expected = pd.read_csv(STORED / "format_1/with_items/lists.csv", dtype={"query": str, "item": str})
@@ -121,6 +123,7 @@ def test_a_stored_blend_gives_its_lists():
         ("lightgcn", "LightGCN"),
     ],
 )
+@pytest.mark.slow
 def test_a_model_that_used_our_changes_opens_as_its_variant_and_is_saved_in_full(file, name, tmp_path):
     hg.load(STORED / f"format_1/{file}.npz").save(tmp_path)
     saved = read_archive(tmp_path / "model.npz")

@@ -48,6 +48,7 @@ def started(monkeypatch):
     return seeds
 
 
+@pytest.mark.slow
 def test_the_table_holds_the_figures_of_separate_runs(configs, table):
     runs = {label: [hg.train_and_eval(configs[label] | {"seed": n}) for n in range(3)] for label in configs}
     scores = [run.metrics["ndcg@10"] for run in runs["fast"]]
@@ -99,6 +100,7 @@ def test_protocols_are_not_mixed(ring_config, change, started):
     assert not started
 
 
+@pytest.mark.slow
 def test_finished_runs_are_reused_unless_something_changed(configs, tmp_path, started):
     def run(seeds, **change):
         started.clear()
@@ -184,6 +186,7 @@ def test_noise_adds_new_training_pairs_and_leaves_the_rest(ring_config):
     assert hg.compare(configs).to_frame().index.tolist() == ["clean", "50% noise"]
 
 
+@pytest.mark.slow
 def test_the_command(hgrec, refusal, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "knn.py").write_text(

@@ -15,6 +15,7 @@ def not_finite(scores, labels, where):
     return scores.sum() * np.nan
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_best_on_validation_alone_and_prunes(ring_config, monkeypatch):
     parts, holdout = set(), evaluator.holdout
     monkeypatch.setattr(evaluator, "holdout", lambda *given: parts.add(given[1]) or holdout(*given))
@@ -35,6 +36,7 @@ def test_a_grid_is_tried_once_and_whole(ring_config):
     assert cells == [(neighbors, decay) for neighbors in (1, 2, 3) for decay in (0.5, 1.0)]
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_goes_on_and_a_changed_one_is_refused(ring_config, tmp_path):
     epochs, space = [], {"seed": (0, 1000)}
 

@@ -26,6 +26,7 @@ PULL = {"pull": (pulled, hg.losses.squared_norm)}
 
 
 @pytest.mark.parametrize("name", [name for name in SMALL if hasattr(SMALL[name], "dim")])
+@pytest.mark.slow
 def test_a_new_term_has_a_row_for_each_example_of_any_model(name):
     def arrays(model, encoded, batch, graphs):
         first, second = (model.batch_vectors(own, batch) for own in (encoded, model.encode(graphs)))
@@ -82,6 +83,7 @@ def test_a_weight_follows_its_schedule_across_a_resume(ring_config, ring_result,
     assert history["loss/rank"][2] > 1.05 * ring_result.history["loss/rank"][2]
 
 
+@pytest.mark.slow
 def test_gradient_shares_are_those_of_the_weighted_terms(ring_config, ring_result):
     config = ring_config | {"gradient_shares": True, "batch_size": 1000, "negatives": "all", "epochs": 1}
     result, objective = hg.train_and_eval(config), extend.Objective(config)
@@ -154,6 +156,7 @@ class Stateful(Dot):
         return extend.lookup(encoded[0], extend.recent_items(self, queries)).sum(axis=1)
 
 
+@pytest.mark.slow
 def test_state_is_carried_through_steps_checkpoints_and_saved_models(ring_config, interrupt, tmp_path):
     config = ring_config | {"model": Stateful(), "select": None}
     whole = hg.train_and_eval(config)
@@ -206,6 +209,7 @@ def test_a_model_is_not_loaded_as_another_class_or_with_other_fields(ring_config
         ("HGCLPlus", "users_up", (2, 3, 8), None),
     ],
 )
+@pytest.mark.slow
 def test_the_five_models_expose_their_weights(name, path, shape, total):
     run = Fitted(SMALL[name], small_log())
     queries = hg.Queries(users=np.array([0, 1]), history=np.array([[1, 2, 3], [-1, 4, 5]]))

@@ -43,6 +43,7 @@ def test_every_source_pattern_names_a_file():
     assert all(any(run_key._PACKAGE.glob(pattern)) for pattern in run_key._SHARED_SOURCE)
 
 
+@pytest.mark.slow
 def test_what_a_users_functions_compute_counts_and_what_only_watches_does_not(stamp):
     def scaled(factor):
         return {"rank": lambda scores, labels, where: factor * hg.losses.bpr(scores, labels, where=where)}

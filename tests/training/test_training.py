@@ -61,6 +61,7 @@ def own_loss(scores, labels, *, where):
         (rax.pairwise_logistic_loss, False),
     ],
 )
+@pytest.mark.slow
 def test_any_loss_replaces_a_term(run, ring_result, loss, is_softmax):
     result = run(losses={"rank": loss})
     assert result.metrics["hit@3"] > 0.7 and "loss/l2" in result.history
@@ -118,6 +119,7 @@ def test_the_stock_schedules(steps_per_epoch):
 
 
 @pytest.mark.parametrize("negatives", [1, {"shared": 10}, {"shared": 10, "popularity": 0.75}, "all"], ids=str)
+@pytest.mark.slow
 def test_every_form_of_negatives_learns(run, ring_result, negatives):
     result = run(negatives=negatives)
     assert result.metrics["hit@3"] > 0.7 and not same(result, ring_result)

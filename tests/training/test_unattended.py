@@ -152,6 +152,7 @@ def test_a_half_trained_model_never_replaces_a_whole_one(ring_config, interrupt)
         (lambda events: {"optimizer": optax.adam(0.02)}, "another optimizer"),
     ],
 )
+@pytest.mark.slow
 def test_a_rerun_refuses_a_change_unless_told_to_restart(ring_config, ring_events, interrupt, change, cause):
     config = ring_config | {"optimizer": optax.adam(0.01)}
     interrupt(config, "model", before_epoch=2)
