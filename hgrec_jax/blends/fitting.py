@@ -8,9 +8,9 @@ import pandas as pd
 from hgrec_jax.blends.config import BLEND_ROW, BlendSettings, is_measurable
 from hgrec_jax.blends.ranker_fit import Choice, choose
 from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.graphs.trends import trends_of
 from hgrec_jax.ranking.blend import BlendScorer
 from hgrec_jax.ranking.scorers import ModelScorer
-from hgrec_jax.ranking.trends import trends_of
 from hgrec_jax.splits.methods import VALIDATION
 from hgrec_jax.training.checkpoint import Checkpoint
 from hgrec_jax.training.config import Settings

@@ -8,10 +8,8 @@ import numpy as np
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.periods import period_of
-from hgrec_jax.graphs.product import Matrix, prepare, row_sums
+from hgrec_jax.graphs.product import Matrix, prepare
 from hgrec_jax.graphs.weights import degree_power
-
-FADES = (0.0, 0.5, 0.8, 1.0)  # the share of a count that is left a period later
 
 
 class ActivePart(NamedTuple):
@@ -45,15 +43,6 @@ def active_part(graph: Matrix | dict[str, Any]) -> ActivePart:
         jnp.where(degree_power(side, 1) > 0, jnp.arange(side.shape[0]), -1) for side in (graph, graph.T)
     )
     return ActivePart(graph, rows, columns, graph.shape)
-
-
-def trends_before(parts: list[ActivePart]) -> jax.Array:
-    """`[periods + 1, items, 4]`: `log(1 + c)` for an item's users before each period, older ones faded."""
-    counts = [jnp.zeros((parts[0].shape[0], len(FADES)))]
-    for part in parts:
-        faded = (counts[-1] * np.array(FADES)).at[part.rows]
-        counts.append(faded.add(row_sums(part.matrix)[:, None], mode="drop", wrap_negative_indices=False))
-    return jnp.log1p(jnp.stack(counts))
 
 
 class Timeline(NamedTuple):

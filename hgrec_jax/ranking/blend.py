@@ -14,9 +14,9 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices
+from hgrec_jax.graphs.trends import WINDOWS, Trends, periods_past, recent_popularity, trends_of
 from hgrec_jax.ranking.scorers import ModelScorer, Scorer
 from hgrec_jax.ranking.top_k import masked, top_k
-from hgrec_jax.ranking.trends import WINDOWS, Trends, periods_past, recent_popularity, trends_of
 
 # A member's scores are measured from its DEPTH-th best, and its first NOMINEES items are candidates.
 DEPTH, NOMINEES = 100, 50

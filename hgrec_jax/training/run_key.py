@@ -158,7 +158,7 @@ def _with_gained_fields(stated: dict[str, Any], settings: RunSettings) -> dict[s
 def _source_digest(settings: RunSettings) -> str:
     """It tells releases apart, since an install from git changes without a new version number."""
     if not isinstance(settings, Settings):
-        return _digest_of_source(("blends/*.py", "ranking/blend.py"))
+        return _digest_of_source(("blends/*.py", "graphs/trends.py", "ranking/blend.py"))
     modules = [kind.__module__ for kind in type(settings.model).__mro__]
     own = [name.removeprefix("hgrec_jax.") for name in modules if name.startswith("hgrec_jax.")]
     return _digest_of_source((*_SHARED_SOURCE, *(f"{name.replace('.', '/')}.py" for name in own)))

@@ -13,8 +13,8 @@ from two_habits import N_ITEMS, Noise, members, two_habits
 import hgrec_jax as hg
 from hgrec_jax.blends.config import resolve_blend
 from hgrec_jax.data.histories import Histories
+from hgrec_jax.graphs.trends import periods_past, recent_popularity, trends_of
 from hgrec_jax.ranking.blend import ranker_inputs
-from hgrec_jax.ranking.trends import periods_past, recent_popularity, trends_of
 from hgrec_jax.splits.methods import TEST
 from hgrec_jax.storage.archive import read_archive, write_archive
 from hgrec_jax.training.experiment import with_changes

@@ -31,7 +31,7 @@ PAPERS = {
     "SelfGNN": hg.models.SelfGNN.paper(**_SIZES, heads=2, intervals=2, layers=1, weight_dim=4, edge_pairs=2),
     "DHCN": hg.models.DHCN.paper(**_SIZES, layers=1),
     "DHCN aaai": hg.models.DHCN.paper(**_SIZES, layers=1, variant="aaai"),
-    "HyperRec": hg.models.HyperRec.paper(**_SIZES, layers=1, months=6),
+    "HyperRec": hg.models.HyperRec.paper(**_SIZES, layers=1, months=4),
     "SHT": hg.models.SHT.paper(dim=8, hyperedges=4, layers=1),
     "HGCL": hg.models.HGCL.paper(dim=8, layers=1),
 }

@@ -11,12 +11,11 @@ import numpy as np
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Weight
+from hgrec_jax.graphs.trends import lift_of
 from hgrec_jax.layers.arrays import lookup
 from hgrec_jax.models.contract import Graphs, Model
 
 PRIOR = "score_prior"
-_HALF_LIFE = 0.05  # as a share of the training events
-_SMOOTHING = 0.3  # events
 
 
 class WithPriors(Model):
@@ -30,7 +29,7 @@ class WithPriors(Model):
             return super().graphs(train)
         prior = self.popularity_prior * np.log1p(train.item_counts())
         if self.trend_prior:
-            prior += self.trend_prior * _trend(train)
+            prior += self.trend_prior * lift_of(train)
         return super().graphs(train) | {PRIOR: prior.astype(np.float32)}
 
     def __call__(self, graphs: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
@@ -39,15 +38,3 @@ class WithPriors(Model):
 
 def with_prior(scores: jax.Array, prior: jax.Array | None, items: jax.Array | None) -> jax.Array:
     return scores if prior is None else scores + lookup(prior, items)
-
-
-def _trend(train: Interactions) -> np.ndarray:
-    """The log of how many recent events each item has, over how many its overall share would give it."""
-    if train.times is None:
-        return np.zeros(train.n_items)
-    _, moment, sizes = np.unique(train.times, return_inverse=True, return_counts=True)
-    share_later = 1 - np.cumsum(sizes)[moment] / len(train)
-    recency = 0.5 ** (share_later / _HALF_LIFE)
-    recent = np.bincount(train.items, recency, train.n_items)
-    expected = train.item_counts() * recency.mean()
-    return np.log((recent + _SMOOTHING) / (expected + _SMOOTHING))

@@ -11,8 +11,9 @@ from hgrec_jax.batching.batches import Batch
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Positive, Weight
-from hgrec_jax.graphs.periods import FADES, Timeline, active_part, trends_before
+from hgrec_jax.graphs.periods import Timeline, active_part
 from hgrec_jax.graphs.product import Matrix, propagate
+from hgrec_jax.graphs.trends import FADES, trends_before
 from hgrec_jax.layers.arrays import cosine_scaled
 from hgrec_jax.layers.modules import Linear
 from hgrec_jax.models.contract import Config, Graphs, by_bucket

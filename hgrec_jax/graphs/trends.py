@@ -1,4 +1,4 @@
-"""How popular each item had lately been when a query was asked."""
+"""How popular each item has lately been: as a prior, as a model's input, and for a blend's ranker."""
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,37 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.periods import closed, equal_count, period_of
+from hgrec_jax.graphs.periods import ActivePart
+from hgrec_jax.graphs.product import row_sums
 
+_HALF_LIFE = 0.05  # as a share of the training events
+_SMOOTHING = 0.3  # events
+FADES = (0.0, 0.5, 0.8, 1.0)  # the share of a count that is left a period later
 WINDOWS = (1, 4, 16, 64)  # in periods
 _MOST_COUNTS, _TRENDING = 2**23, 30
 
 Trends = dict[str, np.ndarray]
+
+
+def lift_of(train: Interactions) -> np.ndarray:
+    """The log of how many recent events each item has, over how many its overall share would give it."""
+    if train.times is None:
+        return np.zeros(train.n_items)
+    _, moment, sizes = np.unique(train.times, return_inverse=True, return_counts=True)
+    share_later = 1 - np.cumsum(sizes)[moment] / len(train)
+    recency = 0.5 ** (share_later / _HALF_LIFE)
+    recent = np.bincount(train.items, recency, train.n_items)
+    expected = train.item_counts() * recency.mean()
+    return np.log((recent + _SMOOTHING) / (expected + _SMOOTHING))
+
+
+def trends_before(parts: list[ActivePart]) -> jax.Array:
+    """`[periods + 1, items, 4]`: `log(1 + c)` for an item's users before each period, older ones faded."""
+    counts = [jnp.zeros((parts[0].shape[0], len(FADES)))]
+    for part in parts:
+        faded = (counts[-1] * np.array(FADES)).at[part.rows]
+        counts.append(faded.add(row_sums(part.matrix)[:, None], mode="drop", wrap_negative_indices=False))
+    return jnp.log1p(jnp.stack(counts))
 
 
 def trends_of(train: Interactions) -> Trends:
