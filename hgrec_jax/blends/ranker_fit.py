@@ -14,6 +14,7 @@ import pandas as pd
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.item_sets import looked_up
 from hgrec_jax.evaluation.metrics import accuracy
+from hgrec_jax.graphs.trends import periods_past
 from hgrec_jax.ranking.blend import (
     BY_INPUT,
     MEMBER_INPUTS,
@@ -24,7 +25,6 @@ from hgrec_jax.ranking.blend import (
     ranker_inputs,
     ranker_scores,
 )
-from hgrec_jax.ranking.trends import periods_past
 from hgrec_jax.splits.holdout import Holdout
 
 _HIDDEN, _BATCH, _PASSES, _LEAST_STEPS, _MOST_STEPS = 16, 128, 50, 50, 600

@@ -162,7 +162,8 @@ def test_a_users_subclass_opens(folder, parent):
         hg.load(folder, model=make(dim=4, hyperedges=4))
 
 
-# The programs that began these runs, word for word.
+# The programs that began these runs, word for word. The lists are those of the unbroken run, but for
+# SelfGNN, whose step had changed by 7b70a9b: its lists are those that 7b70a9b reaches from the checkpoint.
 UNFINISHED = {
     "4d29612/selfgnn": lambda: hg.models.SelfGNN.tuned(dim=4, weight_dim=4),
     "4d29612/hyperrec": lambda: hg.models.HyperRec.tuned(dim=4),
