@@ -2,18 +2,17 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.sparse import BCOO
 from numpy.typing import ArrayLike
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import binary_matrix
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.graphs.product import Prepared, prepare, to_bcoo
+from hgrec_jax.graphs.product import Matrix, Prepared, from_edges, prepare, to_bcoo
 
 
 def incidence(
     rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int], values: ArrayLike | None = None
-) -> BCOO:
+) -> Matrix:
     """A BCOO with a 1 at each (row, column), however often the pair is listed.
 
     Args:
@@ -38,7 +37,7 @@ def incidence(
         raise HgrecError(
             f"values must have one weight for each of the {len(rows)} pairs, not {weights.shape}"
         )
-    return BCOO((weights, jnp.asarray(np.column_stack([rows, columns]), jnp.int32)), shape=shape)
+    return from_edges(weights, rows, columns, shape)
 
 
 def user_item_graph(log: Interactions, events: np.ndarray | slice = slice(None)) -> Prepared:

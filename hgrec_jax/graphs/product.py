@@ -114,6 +114,10 @@ def edges(matrix: Matrix) -> tuple[jax.Array, jax.Array, jax.Array]:
     return matrix.data, matrix.indices[:, 0], matrix.indices[:, 1]
 
 
+def from_edges(values: jax.Array, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> BCOO:
+    return BCOO((values, jnp.asarray(np.column_stack([rows, columns]), jnp.int32)), shape=shape)
+
+
 def row_sums(matrix: Matrix) -> jax.Array:
     if isinstance(matrix, Prepared):
         return _prepared_row_sums(matrix)

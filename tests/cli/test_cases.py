@@ -106,6 +106,7 @@ def test_filler_is_popular_and_says_so(hgrec, listed, model):
 # Warnings about the log.
 
 
+@pytest.mark.slow
 def test_exact_copies_are_counted_and_train_warns_too(hgrec, inspect):
     assert (inspect("rows_once.csv")["warnings"], inspect("rows_twice.csv")["exact_copies"]) == ([], 200)
     assert "200 of 400 events are exact copies" in hgrec(f"train rows_twice.csv --keep-seen {TRAIN}").err
@@ -253,6 +254,7 @@ def test_two_spellings_of_an_id_are_one_id(caplog):
         ("item,category\nx,toy\ny,\n", "skipped 1 rows with no item or no category, first at line 3"),
     ],
 )
+@pytest.mark.slow
 def test_side_tables_are_read_as_logs_are(caplog, text, warning):
     log = hg.read_interactions(written("log.csv", "user,item\nanna,x\nben,y\n"))
     assert hg.with_relations(log, categories=written("kinds.csv", text)).relations["categories"].tolist() == [
@@ -324,6 +326,7 @@ def test_an_absurd_size_is_refused(refusal, change):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+@pytest.mark.slow
 def test_a_filter_from_a_pipe_is_read_whole(disliked, listed):
     reader, writer = os.pipe()
     os.write(writer, b"d\n")

@@ -153,6 +153,7 @@ def test_more_faults(night, spoiled, cause):
     assert code == 6 and re.search(cause, said)
 
 
+@pytest.mark.slow
 def test_permuted_items_are_refused_where_every_user_has_had_them_all(night):
     events = EVENTS.assign(item="i" + (EVENTS["item"].str[1:].astype(int) % 5).astype(str))
     night(events[:-N_USERS], f"{TRAIN} --keep-seen")
@@ -163,12 +164,14 @@ def test_permuted_items_are_refused_where_every_user_has_had_them_all(night):
     assert code == 6 and "permuted" in said
 
 
+@pytest.mark.slow
 def test_a_column_of_ratings_that_has_gone_blank_is_refused(night):
     night(until(20).assign(rating=np.resize([5] * 18 + [1], len(until(20)))))
     code, said = night(until(21).assign(rating=None))
     assert code == 6 and "may be blank" in said
 
 
+@pytest.mark.slow
 def test_a_row_that_is_dated_days_ahead_locks_no_later_log_out(night):
     early = pd.concat([until(20), until(20)[-1:].assign(time=START + pd.Timedelta(days=23))])
     assert [night(events)[0] for events in (until(19), early, until(21))] == [0, 0, 0]
@@ -180,6 +183,7 @@ def test_a_log_that_shrinks_a_little_each_night_is_refused_before_long(night):
     assert codes == [0, 0, 0, 0, 6] and "shrunk" in record()["reason"].iloc[-1]
 
 
+@pytest.mark.slow
 def test_a_rolling_window_and_returns_are_ordinary(night):
     events = EVENTS.assign(quantity=1)
     returns = events[::9].assign(quantity=-1, time=events["time"] + pd.Timedelta(days=2))
@@ -189,6 +193,7 @@ def test_a_rolling_window_and_returns_are_ordinary(night):
         assert night(events[(days >= day - 15) & (days < day)])[0] == 0
 
 
+@pytest.mark.slow
 def test_a_model_that_loses_to_recent_popularity_is_refused(night):
     """Half of the events are of eight items that change every ten days."""
     days = (EVENTS["time"] - START).dt.days
@@ -200,6 +205,7 @@ def test_a_model_that_loses_to_recent_popularity_is_refused(night):
     assert code == 6 and "that of recent popularity is" in said
 
 
+@pytest.mark.slow
 def test_a_model_that_loses_to_own_most_bought_is_refused(night):
     habits = until(20).assign(
         item=lambda rows: rows["item"].mask(rows.index % 5 < 2, "own" + (rows["user"] % 97).astype(str))
@@ -208,6 +214,7 @@ def test_a_model_that_loses_to_own_most_bought_is_refused(night):
     assert code == 6 and "own most-bought" in said and not Path("model/model.npz").exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_is_clearly_worse_than_the_last_is_refused(night):
     night(until(20), f"{TRAIN} --keep-seen --each-event")
     weaker = "train events.csv --model itemknn --keep-seen --each-event --set model.decay=1 --out model"
@@ -223,6 +230,7 @@ def test_a_new_customer_whose_id_sorts_last_is_an_ordinary_night(night):
     assert night(pd.concat([events, newcomer]), "train events.csv --model repeat --out model")[0] == 0
 
 
+@pytest.mark.slow
 def test_no_gate_accepts_a_change_and_the_next_night_goes_by_it(night):
     codes = [
         night(until(30))[0],

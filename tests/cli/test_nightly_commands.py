@@ -30,6 +30,7 @@ def lists(name):
     return pd.read_csv(name, dtype=str).groupby("query")["item"].agg(list).to_dict()
 
 
+@pytest.mark.slow
 def test_train_reports_two_baselines_and_warns_once_when_it_loses(hgrec):
     output = hgrec(
         "train events.csv --model matrixfactorization --out model --set epochs=1 --set learning_rate=1e-9"
@@ -48,6 +49,7 @@ def test_refit_serves_a_model_of_all_events_and_tests_one_that_never_saw_the_tes
     assert "latest" in hg.load("model").items
 
 
+@pytest.mark.slow
 def test_no_times_give_a_random_split_and_no_user_is_dropped_unless_asked(hgrec, ring_events):
     pd.concat([ring_events, pd.DataFrame({"user": ["once"], "item": ["001"]})]).drop(columns="time").to_csv(
         "events.csv"

@@ -209,6 +209,7 @@ def test_a_dislike_is_not_a_like(hgrec, listed, line, items, said):
 
 
 @pytest.mark.parametrize("header", [False, ["user", "item", "time", "Bewertung"]])
+@pytest.mark.slow
 def test_a_column_that_may_hold_ratings_stops_a_training(hgrec, refusal, listed, header):
     pd.read_csv("stars.csv").to_csv("log.csv", index=False, header=header)
     line = f"train log.csv --user 0 --item 1 --time 2 {TRAIN}"
@@ -225,6 +226,7 @@ def test_auto_takes_low_ratings_for_dislikes_and_read_interactions_does_not():
         assert "b" not in hg.auto(source, minutes=0.001).recommender.items
 
 
+@pytest.mark.slow
 def test_anonymous_carts_train(hgrec):
     hgrec(f"train carts.csv --basket order {TRAIN} --json")
     assert "i1" in hg.load("m").recommend(histories=[["i0"]], k=2)["item"].tolist()

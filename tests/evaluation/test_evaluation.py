@@ -118,6 +118,7 @@ def top_k(scores, excluded, starts, k):
 
 @pytest.mark.parametrize(("n_items", "k"), SIZES)
 @pytest.mark.parametrize("levels", [2, 100, 10**6])
+@pytest.mark.slow
 def test_top_k_equals_a_sort(n_items, k, levels):
     rng, rows = np.random.default_rng(levels), 40
     starts = rng.integers(n_items, size=rows, dtype=np.int32)
@@ -170,6 +171,7 @@ def test_ties_inside_a_list_fall_the_same_way_for_any_k():
 
 @pytest.mark.parametrize("negatives", [None, 49])
 @pytest.mark.parametrize("targets", ["first item", "last item", "next in the series"])
+@pytest.mark.slow
 def test_a_constant_scorer_scores_at_chance(targets, negatives):
     n_users, n_items, seen = 4000, 200, 20
     # Each user takes a run of neighbouring ids, as with the episodes of a series.

@@ -48,6 +48,7 @@ def test_it_scores_the_lists_that_recommend_gives(model, caplog):
     assert "overlap" not in caplog.text + repr(report)
 
 
+@pytest.mark.slow
 def test_each_event_is_asked_after_the_events_before_it(knn):
     later = LATER.drop_duplicates(["user", "time"]).sort_values("time").query("user in ['1', '2']")
     scores = []

@@ -86,6 +86,7 @@ def distinct_items(lists, targets):
     return lists["item"].nunique()
 
 
+@pytest.mark.slow
 def test_a_metric_may_be_a_function_that_chooses_the_epoch_and_is_compared(ring_config, tmp_path):
     config = ring_config | {"metrics": ["hit@3", found_within, distinct_items], "select": "found_within"}
     result = hg.train_and_eval(config, tmp_path)

@@ -71,6 +71,7 @@ def test_gradient_of_edge_weights_through_both_directions(matrix):
     close(jax.jit(jax.grad(value))(np.ones((4, 5), np.float32)), A * (A @ (x @ upstream.T + upstream @ x.T)))
 
 
+@pytest.mark.slow
 def test_a_step_on_a_prepared_matrixs_weights_keeps_its_edges_and_its_transpose():
     rng = np.random.default_rng(0)
     start = (rng.random((9, 7)) < np.linspace(0, 1, 9)[:, None]) * rng.uniform(1, 2, (9, 7))
@@ -193,6 +194,7 @@ def test_lowering(matrix, platform):
 
 
 @pytest.mark.parametrize("sizes", [[0, 300, 1, 8, 9, 0, 16, 0], [1, 0, 2, 1, 1], [0, 0, 0, 5], [9] * 6])
+@pytest.mark.slow
 def test_skewed_rows_with_dropout_and_vmap(sizes):
     rng = np.random.default_rng(0)
     weights = rng.permuted(np.arange(300) < np.array(sizes)[:, None], axis=1) * normal(len(sizes), 300)

@@ -81,6 +81,7 @@ def test_the_shipped_checks_pass(check, name):
     check((SMALL | PAPERS)[name])
 
 
+@pytest.mark.slow
 def test_a_check_that_does_not_apply_is_reported_as_skipped(caplog):
     with pytest.raises(SkipTest, match="examples that have no order"):
         testing.a_later_event_changes_no_earlier_state(SMALL["MatrixFactorization"])
@@ -237,6 +238,7 @@ def test_vmap_over_queries_gives_the_scores_of_the_batch(name):
     np.testing.assert_allclose(*both_ways(params, QUERIES), 1e-4, 1e-4, equal_nan=False)
 
 
+@pytest.mark.slow
 def test_queries_may_be_lists():
     model, graphs = SMALL["MatrixFactorization"], SMALL["MatrixFactorization"].graphs(small_log())
     params = model.init(jax.random.key(0), graphs, hg.Queries(history=[[3, 1]]))

@@ -153,6 +153,7 @@ def test_a_model_with_no_scoring_channel_is_refused():
         hg.models.DHCN(hypergraph=False, variant="aaai")
 
 
+@pytest.mark.slow
 def test_a_step_with_hidden_targets_encodes_the_hypergraph_of_the_other_sessions():
     run = Fitted(hg.models.DHCN(dim=6), sessions(), batch_size=4, hide_targets=True)
     others = np.delete(incidence(run.train), run.batch.owners, axis=1)

@@ -9,6 +9,7 @@ import hgrec_jax as hg
 from hgrec_jax.models.baselines.repeat import _regression
 
 
+@pytest.mark.slow
 def test_scores_match_the_features_written_out():
     log, model = small_log(), hg.models.Repeat()
     graphs = model.graphs(log)
@@ -44,6 +45,7 @@ def test_the_regression_recovers_a_known_rule():
     np.testing.assert_allclose(_regression(features, labels, l2=1)["coefficients"], expected, atol=0.1)
 
 
+@pytest.mark.slow
 def test_it_learns_that_recent_habits_beat_old_counts():
     """Each user changes staple every 30 days. The first is bought daily, and the later ones less often."""
     days = np.array([*range(30), *range(30, 240, 3)])

@@ -124,6 +124,7 @@ def test_scores_and_loss_terms_match_the_equations(fields):
     run.assert_terms(rank=np.mean(hinges), denoise=denoise, l2=sum((x**2).sum() for x in decayed))
 
 
+@pytest.mark.slow
 def test_denoising_sends_no_gradient_into_the_long_term_score():
     run = Fitted(hg.models.SelfGNN(**SIZES, gru=False, layers=0, intervals=2), small_log())
     gradient = run.gradient("denoise")

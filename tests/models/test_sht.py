@@ -115,6 +115,7 @@ def test_scores_and_loss_terms_match_the_equations(fields):
     )
 
 
+@pytest.mark.slow
 def test_no_array_has_both_the_nodes_and_the_hyperedges():
     run = Fitted(hg.models.SHT(dim=6, hyperedges=17), small_log())
     shapes = shapes_in(jax.grad(lambda params: sum(run.terms(params).values())), run.params)

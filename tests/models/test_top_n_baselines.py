@@ -53,6 +53,7 @@ def test_scores_and_loss_terms_match_the_equations(model, layers):
     run.assert_terms(**expected)
 
 
+@pytest.mark.slow
 def test_xsimgcls_noise_has_its_length_and_keeps_each_sign():
     run = Fitted(hg.models.XSimGCL(dim=6, layers=1, noise=0.3), small_log())
     clean, noisy = (

@@ -61,6 +61,7 @@ def test_a_weight_of_three_counts_a_row_three_times(name):
 
 
 @pytest.mark.parametrize("model", [hg.models.ItemKNN(decay=1), hg.models.EASE(l2=5)], ids=["kNN", "EASE"])
+@pytest.mark.slow
 def test_a_closed_form_model_matches_dense_weighted_matrices(model):
     log = weighted_log(np.random.default_rng(0).integers(1, 5, 110))
     matrix = np.zeros((log.n_users, log.n_items))

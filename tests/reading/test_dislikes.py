@@ -33,6 +33,7 @@ def by_ledger(rows):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_what_stands_is_what_a_ledger_leaves(seed):
     rng, size = np.random.default_rng(seed), 300
     kinds = ["view", "purchase", "refund", "remove_from_cart", "dislike"]
@@ -78,6 +79,7 @@ def test_what_stands_is_what_a_ledger_leaves(seed):
         ("is_returned", "False", "True"),
     ],
 )
+@pytest.mark.slow
 def test_a_dislike_in_many_spellings(column, like, dislike):
     log = hg.read_interactions(pd.DataFrame({"user": "u", "item": ["a", "b"], column: [like, dislike]}))
     assert (standing(log), standing(log.disliked)) == ("a", "b")

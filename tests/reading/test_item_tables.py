@@ -53,6 +53,7 @@ def test_features_are_hand_worked():
 
 
 @pytest.mark.parametrize("name", SAVED)
+@pytest.mark.slow
 def test_a_table_as_people_save_it_gives_the_same_features(name, tmp_path):
     SAVED[name](tmp_path / name)
     pd.testing.assert_frame_equal(dense(tmp_path / name).loc[LOG.item_ids], dense(TABLE).loc[LOG.item_ids])

@@ -48,6 +48,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("text", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.slow
 def test_layouts_give_the_same_log(read, text):
     assert events(read(text)) == EVENTS
 
@@ -113,6 +114,7 @@ MIDNIGHT = MOMENT - 14.5 * 3600
         ("1711377000000000000", MOMENT),
     ],
 )
+@pytest.mark.slow
 def test_times(read, text, seconds):
     assert read(f"user;item;time\na;b;{text}\n").times.tolist() == [round(seconds * 1e6)]
 
@@ -174,6 +176,7 @@ def test_times_ignore_the_machines_zone(tmp_path):
         (CLEAN.encode(), {"name": "log.parquet"}, "cannot be read"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_gets_one_line(read, content, options, message):
     with pytest.raises(HgrecError, match=message) as error:
         read(content, **options)

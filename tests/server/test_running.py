@@ -108,6 +108,7 @@ def test_a_group_lifts_no_denial_of_a_user(tmp_path):
         assert client.get("/recommend", user="u0", group="")[0] == 422
 
 
+@pytest.mark.slow
 def test_a_rollback_reaches_a_running_server(tmp_path, ring_events, hgrec):
     ring_events.to_csv(tmp_path / "events.csv", index=False)
     hgrec(f"train {tmp_path}/events.csv --model popularity --out {tmp_path}")
@@ -137,6 +138,7 @@ def test_a_parameter_that_would_not_be_used_is_an_error(tmp_path):
         assert client.get("/recommend", user="u1", deny=["001", "gone, too"])[0] == 200
 
 
+@pytest.mark.slow
 def test_a_stalled_connection_is_closed_and_an_idle_one_is_not(tmp_path, monkeypatch):
     monkeypatch.setattr(listening, "_SECONDS_FOR_A_REQUEST", 0.5)
     head = b"POST /recommend HTTP/1.1\r\nHost: localhost\r\n"

@@ -54,6 +54,7 @@ def test_new_items_of_a_users_kind_come_first(folder):
     assert share_of_own_kind(recommender.with_items(table(range(100, 106))), range(100, 106)) > 0.9
 
 
+@pytest.mark.slow
 def test_a_saved_model_takes_new_items_again_and_again_and_keeps_the_others_scores(folder, tmp_path):
     before = hg.load(folder)
     renamed = table([1, 100]).assign(name="green thing", stock=["5", "6"])

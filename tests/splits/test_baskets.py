@@ -83,6 +83,7 @@ def test_a_cart_with_no_user_is_completed():
 
 @pytest.mark.parametrize("method", [None, "time", "last_basket"])
 @pytest.mark.parametrize("basket", [None, "order_id"])
+@pytest.mark.slow
 def test_shuffling_a_baskets_rows_changes_nothing(method, basket):
     events = noise(users=40)
     first, second = (
@@ -141,6 +142,7 @@ def test_the_command_tests_from_a_date_and_saves_a_model_of_all_events(hgrec, tm
     assert "z" in hg.load(tmp_path / "model").items
 
 
+@pytest.mark.slow
 def test_the_command_says_that_a_random_split_cannot_score_repeats(hgrec, tmp_path):
     noise(users=10)[["user", "item"]].to_csv(tmp_path / "shop.csv", index=False)
     said = hgrec(f"train {tmp_path}/shop.csv --model repeat --out {tmp_path}/model").err

@@ -104,6 +104,7 @@ def test_a_stored_table_with_no_types_keeps_its_features_and_gets_types_for_rule
         recommender.recommend(["1"], where="price<10")  # 1,299 fits two readings
 
 
+@pytest.mark.slow
 def test_a_stored_blend_gives_its_lists():
     recommender = hg.load(STORED / "format_1/blend")
     expected = pd.read_csv(STORED / "format_1/blend/lists.csv", dtype={"query": str, "item": str})
@@ -140,6 +141,7 @@ def test_a_papers_model_with_none_of_our_changes_opens_as_itself():
     assert_same_lists(lists(recommender), stored_lists(folder))
 
 
+@pytest.mark.slow
 def test_a_blend_opens_with_its_members_as_variants():
     recommender = hg.load(folder := RELEASES / "7b70a9b/blend")
     assert recommender._scorer.members["dhcn"].name == "DHCNPlus"
@@ -147,6 +149,7 @@ def test_a_blend_opens_with_its_members_as_variants():
 
 
 @pytest.mark.parametrize(("folder", "parent"), [("subclass", "SHT"), ("tuned_subclass", "SHTPlus")])
+@pytest.mark.slow
 def test_a_users_subclass_opens(folder, parent):
     class ProjectedSHT(getattr(hg.models, parent)):
         def setup(self):
@@ -204,6 +207,7 @@ def test_an_unfinished_blend_goes_on(tmp_path, caplog):
     np.testing.assert_allclose(result.history["loss/rank"], expected, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_an_earlier_release_resumes_twice(tmp_path, interrupt, monkeypatch):
     """As if `tuned()` had had another width then."""
     monkeypatch.setattr(MatrixFactorization, "tuned_fields", {"dim": 6, "history": 5})

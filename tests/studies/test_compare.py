@@ -214,6 +214,7 @@ def test_a_sweep_keeps_functions_apart_that_share_a_name(ring_config):
     }
 
 
+@pytest.mark.slow
 def test_the_pictures_show_the_figures(table, ring_result):
     frame, (axes,) = table.to_frame(), hg.plots.intervals(table).axes
     assert list(axes.lines[0].get_xdata()) == frame["ndcg@10"].tolist()

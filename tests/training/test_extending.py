@@ -73,6 +73,7 @@ def test_parameters_from_a_loop_of_ones_own_are_scored_and_saved(ring_config, ri
         objective.recommender(jax.tree.map(lambda leaf: leaf * np.nan, params))
 
 
+@pytest.mark.slow
 def test_a_weight_follows_its_schedule_across_a_resume(ring_config, ring_result, interrupt, tmp_path):
     # An epoch has 5 steps, so the term starts with the third.
     late = optax.join_schedules([optax.constant_schedule(0.0), optax.constant_schedule(1.0)], [10])

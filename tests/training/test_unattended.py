@@ -163,6 +163,7 @@ def test_a_rerun_refuses_a_change_unless_told_to_restart(ring_config, ring_event
     jax.tree.map(np.testing.assert_array_equal, restarted.params, hg.train_and_eval(changed).params)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_sizes_when_a_later_release_retunes_the_recipe(
     ring_config, ring_result, interrupt, monkeypatch
 ):
@@ -180,6 +181,7 @@ def test_a_run_keeps_its_sizes_when_a_later_release_retunes_the_recipe(
     )
 
 
+@pytest.mark.slow
 def test_init_from_carries_rows_over_by_raw_id(ring_events):
     def trained(events, folder=None, **config):
         config |= {
@@ -198,6 +200,7 @@ def test_init_from_carries_rows_over_by_raw_id(ring_events):
         assert after.loc[new].equals(fresh.loc[new])
 
 
+@pytest.mark.slow
 def test_a_nightly_command_starts_from_its_own_folder_once_there_is_a_model(hgrec):
     line = "train events.csv --model matrixfactorization --out model --init-from model --set epochs=1"
     assert "starts from scratch" in hgrec(line).err
