@@ -28,6 +28,14 @@ def keep_compiled_programs() -> None:
         _remove_cut_entries(Path(jax.config.values["jax_compilation_cache_dir"]))
 
 
+def cache_folder() -> Path | None:
+    """Where `keep_compiled_programs` has them kept, if that is on this machine."""
+    settings = jax.config.values
+    folder = settings["jax_compilation_cache_dir"]
+    is_local = folder is not None and "://" not in folder
+    return Path(folder) if settings["jax_enable_compilation_cache"] and is_local else None
+
+
 @cache
 def _remove_cut_entries(folder: Path) -> None:
     """A kill or a full disk can cut one, and JAX would never write it again. Each is checked once."""

@@ -1,11 +1,12 @@
 """Ways to wait less for the compiler."""
 
 import hashlib
-from collections.abc import Callable, Collection, Hashable, Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache, wraps
-from typing import Any
+from functools import lru_cache, partial, wraps
+from typing import Any, NamedTuple
 
 import jax
 
@@ -20,11 +21,25 @@ if jax.__version__.startswith("0.10."):  # an option that XLA no longer knows wo
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 
 
+class Call(NamedTuple):
+    """A function with its `statics` bound, and the `arrays` that it is called with."""
+
+    name: str
+    statics: tuple[Any, ...]
+    function: Callable[..., Any]
+    arrays: tuple[Any, ...]
+    options: dict[str, Any] | None
+
+
 class Programs:
     """Compiled programs that live as long as this object does, whatever becomes of JAX's own caches."""
 
     def __init__(self) -> None:
-        self.compiled: dict[Hashable, jax.stages.Compiled] = {}
+        self.compiled: dict[Hashable, Callable[..., Any]] = {}
+        self.lock = threading.Lock()
+
+    def compile(self, call: Call) -> Callable[..., Any]:
+        return jax.jit(call.function, compiler_options=call.options).lower(*call.arrays).compile()
 
     def in_use(self) -> AbstractContextManager[None]:
         """In this thread, `jit` keeps its programs here."""
@@ -44,27 +59,29 @@ def _using(programs: Programs | None) -> Iterator[None]:
 
 
 def jit(
-    function: Callable[..., Any], n_static: int = 0, static_keywords: Collection[str] = (), **options: Any
+    function: Callable[..., Any], n_static: int = 0, compiler_options: dict[str, Any] | None = None
 ) -> Callable[..., Any]:
     """`jax.jit` for what makes lists, so that a server can free each model's `Programs` with it.
 
     Args:
-        n_static, static_keywords: the first arguments, and the keywords, that are no arrays.
+        n_static: how many of the first arguments are no arrays.
     """
-    jitted = jax.jit(function, static_argnums=range(n_static), static_argnames=static_keywords, **options)
+    jitted = jax.jit(function, static_argnums=range(n_static), compiler_options=compiler_options)
 
     @wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: Any) -> Any:
         if (programs := _IN_USE.get()) is None:
-            return jitted(*arguments, **keywords)
-        arrays = {name: value for name, value in keywords.items() if name not in static_keywords}
-        leaves, structure = jax.tree.flatten((arguments[n_static:], arrays))
-        statics = *arguments[:n_static], *(keywords[name] for name in static_keywords)
+            return jitted(*arguments)
+        statics, arrays = arguments[:n_static], arguments[n_static:]
+        leaves, structure = jax.tree.flatten(arrays)
         key = call, statics, structure, *map(jax.typeof, leaves)
         if key not in programs.compiled:
-            with _using(None):  # what it calls becomes a part of its own program
-                programs.compiled[key] = jitted.lower(*arguments, **keywords).compile()
-        return programs.compiled[key](*arguments[n_static:], **arrays)
+            name = f"{function.__module__}.{function.__name__}"
+            with programs.lock, _using(None):  # what it calls becomes a part of its own program
+                if key not in programs.compiled:
+                    wanted = Call(name, statics, partial(function, *statics), arrays, compiler_options)
+                    programs.compiled[key] = programs.compile(wanted)
+        return programs.compiled[key](*arrays)
 
     return call
 

@@ -49,6 +49,10 @@ def accelerator_bytes() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
+def is_accelerator() -> bool:
+    return accelerator_bytes() is not None
+
+
 def warn_about_a_slow_jax() -> None:
     if jax.default_backend() == "gpu" and jax.__version__ in _SLOW_ON_A_GPU:
         logging.getLogger("hgrec_jax").warning(

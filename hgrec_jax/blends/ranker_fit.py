@@ -12,7 +12,7 @@ import optax
 import pandas as pd
 
 from hgrec_jax.data.ids import NONE
-from hgrec_jax.data.item_sets import looked_up
+from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.evaluation.metrics import accuracy
 from hgrec_jax.graphs.trends import periods_past
 from hgrec_jax.ranking.blend import (
@@ -25,6 +25,7 @@ from hgrec_jax.ranking.blend import (
     ranker_inputs,
     ranker_scores,
 )
+from hgrec_jax.ranking.blocks import Block, for_each_block
 from hgrec_jax.splits.holdout import Holdout
 
 _HIDDEN, _BATCH, _PASSES, _LEAST_STEPS, _MOST_STEPS = 16, 128, 50, 50, 600
@@ -110,39 +111,28 @@ class _Lists:
 
     @classmethod
     def of(cls, blend: BlendScorer, held: Holdout, metrics: Sequence[str], seed: int) -> "_Lists":
-        parts, best_leads = [], np.zeros(len(blend.members))
-        for block, length in blend.blocks(held.histories):
-            rows, places = np.unique(block, return_index=True)  # a block is padded with repeats
-            items, leads, ranks, signals = (
-                x[places] for x in blend.candidates(held.histories.take(block), length)
-            )
-            best_leads += leads.max(axis=1).sum(axis=0)
-            hits = looked_up(held.answers[rows], items) > 0
-            found = np.flatnonzero(hits.any(axis=1))
-            padding_last = found[:, None], np.argsort(items[found] == NONE, axis=1, kind="stable")
-            parts.append(
-                [
-                    rows[found],
-                    *(x[padding_last] for x in (items, hits, leads, ranks.astype(np.uint8), signals)),
-                ]
-            )
-        rows, *columns = zip(*parts, strict=True)
-        rows, width = (
-            np.concatenate(rows),
-            max((part != NONE).sum(axis=1).max(initial=1) for part in columns[0]),
-        )
-        items, hits, leads, ranks, signals = (
-            np.concatenate([x[:, :width] for x in column]) for column in columns
-        )
-        spreads = np.where(best_leads > 0, best_leads / len(held.histories), 1).astype(np.float32)
+        parts = for_each_block(partial(_found, blend, held), blend.blocks(held.histories), blend.devices)
+        best_leads, rows, items, hits, leads, ranks, signals = map(np.concatenate, zip(*parts, strict=True))
+        best_leads = best_leads.mean(axis=0)
+        spreads = np.where(best_leads > 0, best_leads, 1).astype(np.float32)
+        is_first = np.diff(rows, prepend=NONE) != 0
+        rows, sizes = rows[is_first], np.diff(np.flatnonzero(is_first), append=len(rows))
+        is_real = np.arange(sizes.max(initial=1)) < sizes[:, None]
+
+        def table(values: np.ndarray, padding: int = 0) -> np.ndarray:
+            padded = np.full((*is_real.shape, *values.shape[1:]), padding, values.dtype)
+            padded[is_real] = values
+            return padded
+
+        items = table(items, NONE)
         trending = blend.trends["trending"][periods_past(blend.trends["starts"], held.histories)[rows]]
         is_trending = (items[..., None] == trending[:, None]).any(axis=-1)
         return cls(
             items=items,
-            hits=hits,
-            nominated=np.dstack([ranks <= NOMINEES, is_trending]) & (items != NONE)[..., None],
-            leads=leads,
-            inputs=jax.jit(ranker_inputs)(leads, ranks, signals, spreads) if len(rows) else jnp.zeros(0),
+            hits=table(hits),
+            nominated=np.dstack([table(ranks <= NOMINEES), is_trending & is_real]),
+            leads=table(leads),
+            inputs=jax.device_put(table(ranker_inputs(leads, ranks, signals, spreads))),
             spreads=spreads,
             halves=pd.factorize(held.facts["user"][rows])[0] % 2 == 0,
             n_targets=held.n_targets[rows],
@@ -180,7 +170,7 @@ class _Lists:
         """The mean gradient of each query's best score by its standardised inputs."""
         best = np.where(self._candidates(kept), _scores(ranker, self.inputs), -np.inf).argmax(axis=1)
         inputs = np.asarray(self.inputs)[np.arange(len(best)), best]
-        gradient = jax.jit(jax.grad(lambda x: ranker_scores(ranker, x).mean()))(inputs)
+        gradient = jax.jit(jax.grad(lambda x: _scores(ranker, x).mean()))(inputs)
         return np.asarray(gradient).sum(axis=0) / np.maximum(ranker["scale"], 1e-9)
 
     def _candidates(self, kept: np.ndarray) -> np.ndarray:
@@ -197,11 +187,26 @@ class _Lists:
         return {name: float(values[name].sum() / self.n_queries) for name in values}
 
 
+def _found(blend: BlendScorer, held: Holdout, block: Block) -> tuple[np.ndarray, ...]:
+    """Each query's best leads, and then the candidates of those queries that have a target among them."""
+    found = blend.candidates(held.histories.take(block.rows), block.length)
+    rows, items = found.cells.rows_and_columns
+    n_queries = len(np.unique(block.rows))  # a block ends in repeats
+    owners, targets = held.answers[block.rows].nonzero()
+    hits = Cells.of(owners, targets, found.cells.shape).holds(rows, items)
+    kept = (np.bincount(rows, hits, len(block.rows))[rows] > 0) & (rows < n_queries)
+    best_leads = np.zeros(found.floors.shape, np.float32)
+    for best, leads in zip(best_leads, found.leads.T, strict=True):
+        np.maximum.at(best, rows, leads)
+    columns = block.rows[rows], items, hits, found.leads, found.ranks, found.signals
+    return best_leads.T[:n_queries], *(column[kept] for column in columns)
+
+
 def _used_inputs(kept: np.ndarray) -> np.ndarray:
     return np.append(np.repeat(kept, MEMBER_INPUTS), np.ones(sum(SIGNALS.values()), bool))
 
 
-_scores = jax.jit(ranker_scores)
+_scores = jax.jit(jax.default_matmul_precision("float32")(ranker_scores))
 
 
 @partial(jax.jit, static_argnames="n_members")
@@ -235,7 +240,7 @@ def _fit(
     optimizer = optax.adam(lambda step: _LEARNING_RATE * (1 + jnp.cos(jnp.pi * step / steps)) / 2)
 
     def loss(weights: Ranker, batch: jax.Array) -> jax.Array:
-        scores = jnp.where(candidates[batch], ranker_scores(standard | weights, inputs[batch]), -1e9)
+        scores = jnp.where(candidates[batch], _scores(standard | weights, inputs[batch]), -1e9)
         # A query with n targets counts as √n queries.
         wanted = hits[batch] / hits[batch].sum(axis=1, keepdims=True) ** 0.5
         penalty = sum(((weights[name] - prior[name]) ** 2).sum() for name in ("linear", "hidden", "output"))

@@ -1,21 +1,28 @@
 """`hgrec recommend` and `hgrec vectors`: tables from a saved model."""
 
 import argparse
+import bisect
 import io
 import itertools
 import sys
+import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 import hgrec_jax as hg
 from hgrec_jax.cli import flags, inputs
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.files import as_path
+from hgrec_jax.kept_traces import keeping_traces
 from hgrec_jax.serving import output
+
+_QUIET_SECONDS = 5
 
 
 def add_recommend_flags(command: ArgumentParser) -> None:
@@ -40,6 +47,11 @@ def add_recommend_flags(command: ArgumentParser) -> None:
 
 
 def recommend(args: Namespace) -> None:
+    with keeping_traces() if args.mesh is None else nullcontext():
+        _recommend(args)
+
+
+def _recommend(args: Namespace) -> None:
     _check_output(args)
     if args.similar_to is not None and args.because:
         raise HgrecError("--because explains a user's or a history's list; leave it out with --similar-to")
@@ -58,7 +70,25 @@ def recommend(args: Namespace) -> None:
     else:
         options |= {"users": queries} if args.history is None else {"histories": [args.history]}
         parts = recommender.stream(exclude_seen=args.exclude_seen, because=args.because, **options)
+    if args.all_users and (args.out is not None or not sys.stdout.isatty()):
+        parts = _with_progress(parts, queries)
     _write(_unless_all_empty(parts), args)
+
+
+def _with_progress(parts: Iterable[pd.DataFrame], users: list[str]) -> Iterator[pd.DataFrame]:
+    """A bar on a terminal. A log file gets a line for each tenth, once the job has taken a while."""
+    started = time.perf_counter()
+    done = 0
+    with tqdm(total=len(users), unit="user", disable=None) as bar:
+        for part in parts:
+            yield part
+            earlier = done
+            done = bisect.bisect_right(users, part["query"].iloc[-1]) if len(part) else done
+            bar.update(done - earlier)
+            seconds = time.perf_counter() - started
+            is_new_tenth = 10 * done // len(users) > 10 * earlier // len(users)
+            if bar.disable and is_new_tenth and seconds > _QUIET_SECONDS:
+                print(f"{done:,} of {len(users):,} users, {seconds:.0f} s", file=sys.stderr)
 
 
 def _unless_all_empty(parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:

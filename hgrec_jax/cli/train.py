@@ -5,10 +5,12 @@ import re
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 from hgrec_jax.cli import flags, inputs
 from hgrec_jax.cli.commands import join_others, prepared_log, print_result
+from hgrec_jax.compile_cache import cache_folder
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Positive, check_value
 from hgrec_jax.files import as_path
@@ -16,10 +18,12 @@ from hgrec_jax.jobs import defaults, inspection
 from hgrec_jax.jobs.auto import MINUTES, reused_model, run_auto
 from hgrec_jax.jobs.preparation import SIDE_FILES, Preparation
 from hgrec_jax.jobs.train import run_config
+from hgrec_jax.kept_traces import keeping_traces
 from hgrec_jax.models.contract import Model
 from hgrec_jax.nightly import record
 from hgrec_jax.nightly.gate import Gate, job_of
 from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.serving.recommender import load
 from hgrec_jax.splits.default import SPLITS
 from hgrec_jax.storage.saved_model import MODEL_FILE
 from hgrec_jax.training import run_folder
@@ -81,6 +85,16 @@ def train(args: Namespace) -> None:
         result = _trained(args, night, started)
     print_result(result, args.out, args.json)
     defaults.warn_if_beaten(result)
+    if result.leaderboard is not None and result.recommender._scorer.compiled_length is not None:
+        _keep_programs_of_one_list(args.out)
+
+
+def _keep_programs_of_one_list(folder: Path) -> None:
+    """A blend has many, which `hgrec recommend` then need not make."""
+    if cache_folder() is not None:
+        with keeping_traces():
+            recommender = load(folder)
+            recommender.recommend(histories=[recommender.items[:1]])
 
 
 def _trained(args: Namespace, night: record.Night, started: float) -> Result:

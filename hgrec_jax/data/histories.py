@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hgrec_jax.data.ids import NONE
-from hgrec_jax.data.item_sets import ItemSets, binary_matrix, set_bits, spans
+from hgrec_jax.data.item_sets import Cells, ItemSets, binary_matrix, spans
 from hgrec_jax.errors import HgrecError
 
 
@@ -64,13 +64,15 @@ class Histories:
         rows, events = spans(self.starts, self.stops)
         return binary_matrix(rows, self.items[events], (len(self), n_items))
 
-    def excluded_bits(self, n_items: int, exclude_seen: bool) -> np.ndarray:
-        """A row of bits for each query, in which those of its own items are set if they are excluded."""
-        bits = np.zeros((len(self), -(-n_items // 8)), np.uint8)
-        if exclude_seen:
-            rows, events = spans(self.starts, self.stops)
-            set_bits(bits, rows, self.items[events])
-        return bits
+    def seen_cells(self, n_items: int, wanted: bool = True) -> Cells:
+        """`seen` for a block of queries, or no cells at all if they are not `wanted`."""
+        rows, events = spans(self.starts, self.stops if wanted else self.starts)
+        return Cells.of(rows, self.items[events], (len(self), n_items))
+
+    def latest(self, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The last `length` events of each history: their rows, their positions, and how many follow each."""
+        rows, events = spans(np.maximum(self.starts, self.stops - length), self.stops)
+        return rows, events, self.stops[rows] - 1 - events
 
 
 def joined(parts: Sequence[Histories]) -> Histories:

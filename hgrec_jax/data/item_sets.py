@@ -1,5 +1,7 @@
 """A set of items for each row, as a SciPy matrix on the host or as bits for the device."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -70,6 +72,47 @@ def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     bits = len(keys).bit_length()
     packed = np.sort(keys.astype(np.int64) << bits | np.arange(len(keys)))
     return packed >> bits, packed & (2**bits - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Some cells of a matrix, as their rising flat positions. They are quick to make and to search."""
+
+    positions: np.ndarray
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> "Cells":
+        """Each once."""
+        positions = np.sort(rows.astype(np.int64, copy=False) * shape[1] + columns)
+        return cls(positions[np.diff(positions, prepend=-1) != 0], shape)
+
+    @classmethod
+    def ordered(
+        cls, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+    ) -> tuple["Cells", np.ndarray]:
+        """Each as often as it is given, and where it was among them."""
+        positions, order = _sorted(rows.astype(np.int64, copy=False) * shape[1] + columns)
+        return cls(positions, shape), order
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @cached_property
+    def rows_and_columns(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = self.positions // self.shape[1]
+        return rows, self.positions - rows * self.shape[1]
+
+    def find(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's place among these, and whether it is one of them."""
+        wanted = rows.astype(np.int64, copy=False) * self.shape[1] + columns
+        places = np.searchsorted(self.positions, wanted)
+        if len(self) == 0:
+            return places, np.zeros(places.shape, bool)
+        return places, self.positions.take(places, mode="clip") == wanted
+
+    def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.find(rows, columns)[1]
 
 
 class Membership:

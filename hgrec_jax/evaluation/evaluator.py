@@ -11,7 +11,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import Complement, ItemSets, looked_up, to_bits
 from hgrec_jax.evaluation.metrics import accuracy, is_accuracy, parse_metric
 from hgrec_jax.evaluation.scored_lists import ScoredLists
-from hgrec_jax.ranking.rank import Ranking, places_of, rank
+from hgrec_jax.ranking.rank import Ranking, rank
 from hgrec_jax.ranking.scorers import Scorer
 from hgrec_jax.splits.holdout import holdout
 from hgrec_jax.splits.protocol import Metric, Protocol, metric_name
@@ -28,7 +28,7 @@ class Scores(NamedTuple):
     metrics: dict[str, float]
     queries: pd.DataFrame
     by_target: dict[str, dict[str, float]]
-    lists: ScoredLists | None
+    lists: ScoredLists
 
 
 class Evaluator:
@@ -75,20 +75,19 @@ class Evaluator:
     def evaluate(self, scorer: Scorer, metrics: Sequence[Metric]) -> dict[str, float]:
         return self.scores(scorer, metrics).metrics
 
-    def scores(self, scorer: Scorer, metrics: Sequence[Metric], with_lists: bool = False) -> Scores:
-        held, (lists, hits) = self.held, self._lists_and_hits(scorer, metrics, with_lists)
+    def scores(self, scorer: Scorer, metrics: Sequence[Metric]) -> Scores:
+        held, lists = self.held, self._lists(scorer, metrics)
+        hits = lists.hits
         measured = {
-            metric_name(metric): lists.measure(metric)
-            if lists is not None and not is_accuracy(metric)
-            else accuracy(str(metric), hits, held.n_targets)
+            metric_name(metric): accuracy(str(metric), hits, held.n_targets)
+            if is_accuracy(metric)
+            else lists.measure(metric)
             for metric in metrics
         }
         by_query = {metric: values for metric, values in measured.items() if values.ndim}
         by_target, of_hits = {}, [str(metric) for metric in metrics if is_accuracy(metric)]
         if not self.exclude_seen:
-            is_repeat = (
-                held.n_repeats[:, None] > 0 if lists is None else looked_up(held.repeats, lists.items) > 0
-            )
+            is_repeat = looked_up(held.repeats, lists.items) > 0
             for kind, own, counts in (
                 ("repeats", hits & is_repeat, held.n_repeats),
                 ("new items", hits & ~is_repeat, held.n_targets - held.n_repeats),
@@ -101,23 +100,16 @@ class Evaluator:
 
     def warm_up(self, scorer: Scorer, metrics: Sequence[Metric]) -> None:
         """Compile what `evaluate` will run."""
-        self._lists_and_hits(scorer, metrics, warming_up=True)
+        self._lists(scorer, metrics, warming_up=True)
 
-    def _lists_and_hits(
-        self, scorer: Scorer, metrics: Sequence[Metric], with_lists: bool = False, warming_up: bool = False
-    ) -> tuple[ScoredLists | None, np.ndarray]:
-        """Where the rank of each query's one target is enough, there are no lists."""
+    def _lists(self, scorer: Scorer, metrics: Sequence[Metric], warming_up: bool = False) -> ScoredLists:
         held = self.held
         disliked = held.disliked if self.exclude_seen else None
         masks = [] if disliked is None else [lambda rows: to_bits(disliked[rows])]
         ranking = Ranking(scorer, held.histories, self.exclude_seen, masks, self.candidates, warming_up)
         lengths = [parse_metric(metric)[1] for metric in metrics if not callable(metric)]
-        longest = min(max(lengths, default=_LENGTH_FOR_FUNCTIONS), ranking.n_scored)
-        if not with_lists and held.n_targets.max() == 1 and all(map(is_accuracy, metrics)):
-            return None, places_of(ranking, _as_table(held.answers)[:, 0])[:, None] == np.arange(longest)
-        best = rank(ranking, longest)
-        lists = ScoredLists(best.items, best.scores, held, self.known)
-        return lists, lists.hits
+        best = rank(ranking, max(lengths, default=_LENGTH_FOR_FUNCTIONS))
+        return ScoredLists(best.items, best.scores, held, self.known)
 
 
 def _as_table(counts: ItemSets) -> np.ndarray:

@@ -67,7 +67,7 @@ def periods_past(starts: np.ndarray, histories: Histories) -> np.ndarray:
     return period_of(histories.at, starts)
 
 
-def recent_popularity(totals: jax.Array, past: jax.Array, items: jax.Array) -> list[jax.Array]:
-    """For each window, the log of the weight that `[queries, n]` items have in it."""
-    past = past[:, None]
-    return [jnp.log1p(totals[past, items] - totals[jnp.maximum(past - size, 0), items]) for size in WINDOWS]
+def recent_popularity(totals: np.ndarray, past: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
+    """For each window, the log of the weight that each item has in it, when so many periods are `past`."""
+    so_far = totals[past, items]
+    return [np.log1p(so_far - totals[np.maximum(past - size, 0), items]) for size in WINDOWS]

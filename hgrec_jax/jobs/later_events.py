@@ -74,7 +74,7 @@ def evaluate(
     others = baselines_for(scorer.name, past)
     baselines = baseline_scores(others, past, test, metrics, scorer.devices)
     return Report(
-        **report_fields(scorer.name, test.scores(scorer, metrics, with_lists=True), baselines),
+        **report_fields(scorer.name, test.scores(scorer, metrics), baselines),
         protocol=test.facts | {"overlapping_events": overlapping},
     )
 

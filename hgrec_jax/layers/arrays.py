@@ -41,7 +41,7 @@ def for_each_row(by_group: jax.Array, rows: int) -> jax.Array:
 
 def steps_back(real: jax.Array) -> jax.Array:
     """For each position of a history, how many real ones follow it. Padding does not move it."""
-    return real.sum(axis=-1, keepdims=True) - jnp.cumsum(real, axis=-1)
+    return real.sum(axis=-1, keepdims=True) - real.cumsum(axis=-1)
 
 
 def so_far(segments: jax.Array) -> jax.Array:

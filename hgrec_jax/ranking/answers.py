@@ -69,7 +69,7 @@ class Request:
     def _capped(self, best: Lists) -> Lists:
         """Lists that the caps leave short are asked again, without the categories that are full."""
         shape = len(self.labels), min(self.k, best.items.shape[1])
-        lists = Lists(np.full(shape, NONE, np.int32), np.zeros(shape, np.float32), np.zeros(shape, bool))
+        lists = Lists.empty(*shape)
         rows = np.arange(shape[0])
         while True:
             for place, row in enumerate(rows):
@@ -114,14 +114,20 @@ def best_together(requests: Sequence[Request]) -> list[Lists]:
     for request in requests:
         kinds[request.ranking.scorer, request.ranking.exclude_seen].append(request)
     for (scorer, exclude_seen), alike in kinds.items():
-        bits = np.zeros((len(alike), -(-scorer.n_items // 8)), np.uint8)
-        for row, request in enumerate(alike):
-            for mask in request.ranking.masks:
-                bits[row : row + 1] |= mask(np.zeros(1, int))
         histories = joined([request.ranking.histories for request in alike])
-        ranking = Ranking(scorer, histories, exclude_seen, [bits.__getitem__])
+        ranking = Ranking(scorer, histories, exclude_seen, _joined_masks(alike, scorer.n_items))
         items, scores, popular = rank(ranking, max(request.depth for request in alike))
         found |= {
             request: Lists(items[[row]], scores[[row]], popular[[row]]) for row, request in enumerate(alike)
         }
     return [found[request] for request in requests]
+
+
+def _joined_masks(requests: Sequence[Request], n_items: int) -> list[Mask]:
+    if not any(request.ranking.masks for request in requests):
+        return []
+    bits = np.zeros((len(requests), -(-n_items // 8)), np.uint8)
+    for row, request in enumerate(requests):
+        for mask in request.ranking.masks:
+            bits[row : row + 1] |= mask(np.zeros(1, int))
+    return [bits.__getitem__]

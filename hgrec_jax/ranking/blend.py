@@ -1,22 +1,22 @@
 """A blend: its members' best items are the candidates, and a small ranker puts them in order."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from hgrec_jax.batching.queries import padded
-from hgrec_jax.compiling import jit
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import Cells
+from hgrec_jax.data.sort_keys import falling_in_rows
 from hgrec_jax.devices import Devices
 from hgrec_jax.graphs.trends import WINDOWS, Trends, periods_past, recent_popularity, trends_of
+from hgrec_jax.ranking.block_scores import MOST_ENTRIES, BlockScores
+from hgrec_jax.ranking.excluded import Excluded
 from hgrec_jax.ranking.scorers import ModelScorer, Scorer
-from hgrec_jax.ranking.top_k import masked, top_k
+from hgrec_jax.ranking.top_k import Best, Entries, Ties, best_of
 
 # A member's scores are measured from its DEPTH-th best, and its first NOMINEES items are candidates.
 DEPTH, NOMINEES = 100, 50
@@ -74,9 +74,23 @@ class BlendScorer(Scorer):
         return {name: member.graphs for name, member in self.members.items()}
 
     @property
+    def _compiled(self) -> list[ModelScorer]:
+        return [member for member in self.models if member.compiled_length is not None]
+
+    @property
+    def compiled_length(self) -> int | None:
+        return max((member.history_length for member in self._compiled), default=None)
+
+    @property
+    def is_sparse(self) -> bool:
+        return all(member.is_sparse for member in self.models)
+
+    @property
     def scratch(self) -> int:
-        """All the members' scores are held at once."""
-        return sum(member.n_items + member.scratch for member in self.models)
+        """The members take turns, and their scores are held until all are known."""
+        return sum(not member.is_sparse for member in self.models) * self.n_items + max(
+            member.scratch for member in self._compiled
+        )
 
     def is_whole(self) -> bool:
         """Whether its own arrays are finite, and fit its members and its items."""
@@ -107,117 +121,149 @@ class BlendScorer(Scorer):
         return replace(self, exclude_seen=not self.exclude_seen)
 
     @cached_property
-    def _on_device(self) -> Any:
-        arrays = self.trends["totals"], self.ranker, self.popularity
-        return self.devices.spread_graphs(arrays)
+    def prior(self) -> np.ndarray:
+        """It only orders the items for which no member has any evidence."""
+        return np.float32(0.01) * np.log1p(self.popularity)
 
-    def scores(self, histories: Histories, length: int) -> jax.Array:
-        return _scores(*self._on_device[1:], histories.cold, *self._evidence(histories, length))
+    def scores(self, histories: Histories, length: int) -> BlockScores:
+        found = self.candidates(histories, length)
+        inputs = ranker_inputs(found.leads, found.ranks, found.signals, self.ranker["spreads"])
+        # In float32, a product's last digit would depend on a row's place, and equal inputs would not tie.
+        ranked = ranker_scores(self.ranker, inputs.astype(np.float64))
+        return _BlendScores(self, found, ranked.astype(np.float32))
 
-    def candidates(self, histories: Histories, length: int) -> tuple[np.ndarray, ...]:
-        """What `_candidates` gives, on the host, for fitting a ranker."""
-        found = self.devices.to_host(_candidates(*self._evidence(histories, length))[1:])
-        return tuple(map(np.asarray, found))
+    def candidates(self, histories: Histories, length: int) -> "Candidates":
+        excluded = Excluded(histories.seen_cells(self.n_items, self.exclude_seen))
+        scores, tops = [], []
+        for member in self.models:  # its best are found while its scores are in the processor's cache
+            scores.append(member.scores(histories, min(length, member.history_length)))
+            tops.append(scores[-1].best(min(DEPTH, self.n_items), excluded, None))
+        floors = np.array([_lowest_finite(top.scores) for top in tops])
 
-    def _evidence(self, histories: Histories, length: int) -> tuple[Any, ...]:
-        scores = [member.scores(histories, min(length, member.history_length)) for member in self.models]
         past = periods_past(self.trends["starts"], histories)
-        excluded = histories.excluded_bits(self.n_items, self.exclude_seen)
-        # A call for each member, since one for all would page in several times the scratch memory.
-        tops = [_top(own, excluded) for own in scores]
-        history = padded(histories, length).history
-        return scores, tops, excluded, history, self._on_device[0], past, self.trends["trending"][past]
+        nominees = [
+            np.where(top.scores > floor[:, None], top.items, NONE)[:, :NOMINEES]
+            for top, floor in zip(tops, floors, strict=True)
+        ]
+        table = np.hstack([*nominees, self.trends["trending"][past]])
+        rows, items = (table != NONE).nonzero()[0], table[table != NONE]
+        is_open = ~excluded.seen.holds(rows, items)
+        cells = Cells.of(rows[is_open], items[is_open], excluded.seen.shape)
+
+        standings = [_standing(cells, *member) for member in zip(scores, tops, floors, strict=True)]
+        leads, ranks = map(np.array, zip(*standings, strict=True))
+        rows, items = cells.rows_and_columns
+        signals = [
+            *recent_popularity(self.trends["totals"], past[rows], items),
+            *_history_signals(cells, histories, self.history_length),
+        ]
+        return Candidates(cells, scores, floors, leads.T, ranks.T, np.array(signals, np.float32).T)
 
 
 TrainedScorer = ModelScorer | BlendScorer
 
 
-@jit
-def _top(scores: jax.Array, excluded: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return top_k(masked(scores, excluded), min(DEPTH, scores.shape[1]))
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Those of a block of queries, and what the ranker is told of each.
 
-
-@jit
-def _candidates(
-    scores: list[jax.Array],
-    tops: list[tuple[jax.Array, jax.Array]],
-    excluded: jax.Array,
-    history: jax.Array,
-    totals: jax.Array,
-    past: jax.Array,
-    trending: jax.Array,
-) -> tuple[jax.Array, ...]:
-    """Each member's floor, which is its DEPTH-th score, and then for `[queries, candidates]`:
-
-    the items, padded with NONE; each member's score above its floor; its rank from 1, where equal scores all
-    take the last of their places; and the signals.
+    Attributes:
+        scores: each member's, of all items.
+        floors: `[members, queries]` each one's DEPTH-th score.
+        leads: `[cells, members]` a score above its floor.
+        ranks: `[cells, members]` from 1, where equal scores all take the last of their places.
+        signals: `[cells, signals]`.
     """
-    floors = [_lowest_finite(best) for best, _ in tops]
-    nominees = [
-        jnp.where(best > floor, listed, NONE)[:, :NOMINEES]
-        for (best, listed), floor in zip(tops, floors, strict=True)
-    ]
-    items = jnp.sort(jnp.hstack([*nominees, trending]), axis=1)
-    is_excluded = (jnp.take_along_axis(excluded, items >> 3, axis=1) & (128 >> (items & 7))) > 0
-    items = jnp.where(is_excluded | (jnp.diff(items, prepend=NONE) == 0), NONE, items)
 
-    leads, ranks = [], []
-    for all_scores, (best, _), floor in zip(scores, tops, floors, strict=True):
-        own = jnp.take_along_axis(all_scores, items, axis=1)
-        own = jnp.where(jnp.isfinite(own) & (items != NONE), own, floor)
-        leads.append(own - floor)
-        ranks.append(jnp.where(own > floor, _places_in(best, own), DEPTH))
-
-    steps = jnp.arange(history.shape[1], 0, -1)
-    same = items[..., None] == history[:, None]
-    count, latest = same.sum(axis=-1), (same / steps).max(axis=-1)
-    length = jnp.broadcast_to((history != NONE).sum(axis=1, keepdims=True), items.shape)
-    signals = [
-        *recent_popularity(totals, past, items),
-        count > 0,
-        jnp.log1p(count),
-        latest,
-        jnp.log1p(length),
-    ]
-    return jnp.hstack(floors), items, jnp.dstack(leads), jnp.dstack(ranks), jnp.dstack(signals)
+    cells: Cells
+    scores: list[BlockScores]
+    floors: np.ndarray
+    leads: np.ndarray
+    ranks: np.ndarray
+    signals: np.ndarray
 
 
-def _lowest_finite(best: jax.Array) -> jax.Array:
-    return jnp.nan_to_num(best.min(axis=1, keepdims=True, where=best > -jnp.inf, initial=jnp.inf), posinf=0)
+def _lowest_finite(best: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(best.min(axis=1, where=best > -np.inf, initial=np.inf), posinf=0)
 
 
-def _places_in(best: jax.Array, scores: jax.Array) -> jax.Array:
-    """How many of a row's `best`, which fall, are at least as high as each of its `scores`."""
-    return jax.vmap(partial(jnp.searchsorted, side="right"))(-best, -scores)
-
-
-def ranker_inputs(leads: Any, ranks: Any, signals: Any, spreads: Any) -> jax.Array:
-    """`spreads` has the usual lead of each member's best item, so that all members' leads have one scale."""
-    leads = leads / spreads
-    of_members = [jnp.log(DEPTH / ranks), jnp.log1p(10 * leads.clip(0)), leads.clip(-2, 0)]
-    return jnp.dstack([jnp.stack(of_members, axis=-1).reshape(*leads.shape[:2], -1), signals])
-
-
-@jax.default_matmul_precision("float32")
-def ranker_scores(ranker: Ranker, inputs: jax.Array) -> jax.Array:
-    """A weighted sum of the standardised inputs, plus one small hidden layer."""
-    x = ((inputs - ranker["mean"]) * ranker["scale"]).clip(-10, 10)
-    return x @ ranker["linear"] + jax.nn.relu(x @ ranker["hidden"] + ranker["bias"]) @ ranker["output"]
-
-
-@jit
-def _scores(
-    ranker: Ranker, popularity: jax.Array, cold: jax.Array, scores: list[jax.Array], *more: Any
-) -> Any:
-    floors, items, leads, ranks, signals = _candidates(scores, *more)
-    ranked = ranker_scores(ranker, ranker_inputs(leads, ranks, signals, ranker["spreads"]))
-    # Popularity only orders the items for which no member has any evidence.
-    others = 0.01 * jnp.log1p(popularity) + sum(
-        ((own - floors[:, member, None]) / ranker["spreads"][member]).clip(-100, 1)
-        for member, own in enumerate(scores)
+def _standing(
+    cells: Cells, scores: BlockScores, top: Best, floors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One member's leads and ranks."""
+    rows, items = cells.rows_and_columns
+    own = scores.at(rows, items)
+    leads = np.where(np.isfinite(own), own - floors[rows], 0)
+    above, (n_queries, depth) = np.flatnonzero(leads > 0), top.scores.shape
+    ordered = falling_in_rows(np.arange(n_queries)[:, None], top.scores).ravel()
+    ranks = np.full(len(cells), DEPTH, np.float32)
+    ranks[above] = (
+        np.searchsorted(ordered, falling_in_rows(rows[above], own[above]), "right") - depth * rows[above]
     )
-    lowest = ranked.min(axis=1, keepdims=True, where=items != NONE, initial=0)
-    others += lowest - len(scores) - 1
-    rows = jnp.arange(len(items))[:, None]
-    blended = others.at[rows, items].set(ranked, mode="drop", wrap_negative_indices=False)
-    return jnp.where(cold[:, None], popularity, blended)
+    return leads, ranks
+
+
+def _history_signals(cells: Cells, histories: Histories, length: int) -> list[np.ndarray]:
+    """Whether, how often and how lately a candidate is in its query's history, and how long that is."""
+    rows, events, ages = histories.latest(length)
+    places, is_found = cells.find(rows, histories.items[events])
+    counts = np.bincount(places[is_found], minlength=len(cells)).astype(np.float32)
+    latest = np.zeros(len(cells))
+    np.maximum.at(latest, places[is_found], 1 / (1 + ages[is_found]))
+    lengths = np.log1p(np.minimum(histories.lengths, length))
+    return [counts > 0, np.log1p(counts), latest, lengths[cells.rows_and_columns[0]]]
+
+
+def ranker_inputs(
+    leads: np.ndarray, ranks: np.ndarray, signals: np.ndarray, spreads: np.ndarray
+) -> np.ndarray:
+    """`spreads` has the usual lead of each member's best item, so that all members' leads have one scale."""
+    leads = leads.T / spreads[:, None]
+    of_members = [np.log(DEPTH / ranks.T), np.log1p(10 * leads.clip(0)), leads.clip(-2, 0)]
+    return np.vstack([np.stack(of_members, axis=1).reshape(MEMBER_INPUTS * len(leads), -1), signals.T]).T
+
+
+def ranker_scores(ranker: Ranker, inputs: Any) -> Any:
+    """A weighted sum of the standardised inputs, plus one small hidden layer. In NumPy or in JAX."""
+    x = ((inputs - ranker["mean"]) * ranker["scale"]).clip(-10, 10)
+    hidden = x @ ranker["hidden"] + ranker["bias"]
+    return x @ ranker["linear"] + (hidden * (hidden > 0)) @ ranker["output"]
+
+
+@dataclass(frozen=True, eq=False)
+class _BlendScores(BlockScores):
+    """The other items are scored only where a list has too few candidates."""
+
+    blend: BlendScorer
+    found: Candidates
+    ranked: np.ndarray
+
+    def best(self, k: int, excluded: Excluded, ties: Ties | None) -> Best:
+        n_queries = self.found.cells.shape[0]
+        own = Entries(*self.found.cells.rows_and_columns, self.ranked)
+        best = best_of(own.take(~excluded.holds(own.rows, own.items)), n_queries, k, ties)
+        short = np.flatnonzero(best.items[:, -1] == NONE)
+        items = excluded.open_items() if len(short) else short
+        size = max(1, MOST_ENTRIES // max(1, len(items)))
+        for start in range(0, len(short), size):
+            rows = short[start : start + size]
+            own = Entries(np.repeat(rows, len(items)), np.tile(items, len(rows)), np.zeros(0))
+            own = own._replace(scores=self.at(own.rows, own.items))
+            whole = best_of(own.take(~excluded.holds(own.rows, own.items)), n_queries, k, ties)
+            best.items[rows], best.scores[rows] = whole.items[rows], whole.scores[rows]
+        return best
+
+    def at(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        found, spreads = self.found, self.blend.ranker["spreads"]
+        scores = self.blend.prior[items] + (self._lowest - len(spreads) - 1)[rows]
+        for own, floors, spread in zip(found.scores, found.floors, spreads, strict=True):
+            scores += ((own.at(rows, items) - floors[rows]) / spread).clip(-100, 1)
+        places, is_found = found.cells.find(rows, items)
+        scores[is_found] = self.ranked[places[is_found]]
+        return scores
+
+    @cached_property
+    def _lowest(self) -> np.ndarray:
+        lowest = np.zeros(self.found.cells.shape[0], np.float32)
+        np.minimum.at(lowest, self.found.cells.rows_and_columns[0], self.ranked)
+        return lowest

@@ -1,24 +1,24 @@
 """The one way from a scorer to lists, for a run's test, `evaluate`, `recommend` and the server."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
-from hgrec_jax.ranking.scorers import SMALL_BLOCKS, SMALL_REQUEST, Block, PopularFiller, Scorer
-from hgrec_jax.ranking.top_k import masked_top_k, target_ranks
+from hgrec_jax.ranking.block_scores import BlockScores, SparseScores
+from hgrec_jax.ranking.blocks import SMALL_BLOCKS, Block, for_each_block
+from hgrec_jax.ranking.excluded import Excluded
+from hgrec_jax.ranking.scorers import Scorer
+from hgrec_jax.ranking.top_k import Ties
 
-# From queries' positions to the bits of items that they may not get.
+# From queries' positions to the bits of items that they may not get: a row for each, or one for all.
 Mask = Callable[[np.ndarray], np.ndarray]
 
-# A list is cut from one of a few lengths, so that another k is seldom another program. For few queries the
-# compiler takes longer than the work, so one length serves every usual k.
-_LEAST_LENGTH, USUAL_K, _FEW_QUERIES = 20, 100, 2048
+USUAL_K = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,44 +47,27 @@ class Ranking:
     def n_scored(self) -> int:
         return self.scorer.n_items if self.candidates is None else self.candidates.shape[1]
 
-    def for_each_block(self, answer: Callable[..., None]) -> None:
+    def blocks(self) -> list[Block]:
+        n_scores = None if self.candidates is None else self.scorer.room_for(self.n_scored)
+        blocks = self.scorer.blocks(self.histories, n_scores)
+        return list({block.length: block for block in blocks}.values()) if self.warming_up else blocks
+
+    def scores(self, length: int) -> BlockScores:
         scorer = self.scorer.for_lists(self.exclude_seen)
-        candidates = self.candidates
+        if self.candidates is None:
+            return scorer.scores(self.histories, length)
+        scores = scorer.candidate_scores(self.histories, length, self.candidates)
+        return SparseScores.of_table(self.candidates, scores, scorer.n_items)
 
-        def work(block: Block) -> None:
-            rows, length = block
-            histories = self.histories.take(rows)
-            tie_starts = self._tie_starts[rows]
-            if candidates is None:
-                answer(rows, scorer.scores(histories, length), self._excluded(rows), tie_starts)
-            else:
-                own = candidates[rows]
-                scores = scorer.candidate_scores(histories, length, own)
-                answer(rows, scores, np.packbits(own == NONE, axis=1), tie_starts, own)
+    def excluded(self) -> Excluded:
+        has_rules = self.candidates is None
+        seen = self.histories.seen_cells(self.scorer.n_items, self.exclude_seen and has_rules)
+        rows = np.arange(len(self.histories))
+        bits = [np.atleast_2d(mask(rows)) for mask in self.masks if has_rules]
+        return Excluded(seen, reduce(np.bitwise_or, bits) if bits else None)
 
-        blocks = list(
-            scorer.blocks(self.histories, None if candidates is None else scorer.room_for(self.n_scored))
-        )
-        if self.warming_up:
-            blocks = list({length: (rows, length) for rows, length in blocks}.values())
-        # Two blocks at a time, since parts of each use one core. The first goes alone and encodes the graphs
-        # for all. The devices of a mesh must all take the blocks in one order.
-        alone = 1 if scorer.devices.mesh is None and len(self.histories) > SMALL_REQUEST else len(blocks)
-        for block in blocks[:alone]:
-            work(block)
-        if blocks[alone:]:
-            with ThreadPoolExecutor(2) as pool:
-                list(pool.map(work, blocks[alone:]))
-
-    def _excluded(self, rows: np.ndarray) -> np.ndarray:
-        bits = self.histories.take(rows).excluded_bits(self.scorer.n_items, self.exclude_seen)
-        for mask in self.masks:
-            bits |= mask(rows)
-        return bits
-
-    @cached_property
-    def _tie_starts(self) -> np.ndarray:
-        """A random-looking item for each query that depends on that query alone."""
+    def ties(self) -> Ties:
+        """From a random-looking item for each query that depends on that query alone."""
         histories = self.histories
         last = np.full(len(histories), NONE)
         last[histories.lengths > 0] = histories.items[histories.stops[histories.lengths > 0] - 1]
@@ -92,7 +75,7 @@ class Ranking:
         for part in (histories.users, histories.lengths, last):
             mixed = (mixed + part.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
             mixed ^= mixed >> np.uint64(32)
-        return (mixed % np.uint64(self.scorer.n_items)).astype(np.int32)
+        return Ties((mixed % np.uint64(self.scorer.n_items)).astype(np.int32), self.scorer.n_items)
 
 
 class Lists(NamedTuple):
@@ -106,55 +89,53 @@ class Lists(NamedTuple):
     scores: np.ndarray
     popular: np.ndarray
 
+    @classmethod
+    def empty(cls, n_queries: int, k: int) -> "Lists":
+        shape = n_queries, k
+        return cls(np.full(shape, NONE, np.int32), np.zeros(shape, np.float32), np.zeros(shape, bool))
+
+    def put(self, rows: np.ndarray, lists: "Lists") -> None:
+        for own, found in zip(self, lists, strict=True):
+            own[rows] = found
+
 
 def rank(ranking: Ranking, k: int) -> Lists:
-    items, scores = _best_items(ranking, k)
-    popular = np.repeat(ranking.histories.cold[:, None], items.shape[1], axis=1)
-    filler = PopularFiller.of(ranking.scorer)
-    if filler is None:
-        return Lists(items, scores, popular)
-    empty = (scores == filler.no_evidence) & (items != NONE) & ~popular
-    short = np.flatnonzero(empty.any(axis=1))
-    popular_items, counts = _best_items(replace(ranking.take(short), scorer=filler), k)
-    needed = np.arange(items.shape[1]) < empty[short].sum(axis=1, keepdims=True)
-    items[empty] = popular_items[needed]
-    scores[empty] = counts[needed]
-    return Lists(items, scores, popular | empty)
+    """A query that the scorer knows nothing about gets popular items."""
+    lists = Lists.empty(len(ranking.histories), min(k, ranking.n_scored))
+    cold = ranking.histories.cold
+    _fill(lists, np.flatnonzero(~cold), ranking)
+    _fill(lists, np.flatnonzero(cold), replace(ranking, scorer=ranking.scorer.popular))
+    lists.popular[cold] = True
+    return lists
 
 
-def places_of(ranking: Ranking, targets: np.ndarray) -> np.ndarray:
-    """The place, from 0, that `rank` would give each query's one target, or NONE. It needs no sorting."""
-    scorer = ranking.scorer
-    filler = PopularFiller.of(scorer)
-    filling = None if filler is None else (np.float32(filler.no_evidence), scorer.popularity)
-    places = np.full(len(targets), NONE, np.int32)
+def _fill(lists: Lists, rows: np.ndarray, ranking: Ranking) -> None:
+    def answer(block: Block) -> None:
+        own = rows[block.rows]
+        lists.put(own, _lists_of_block(ranking.take(own), block.length, lists.items.shape[1]))
 
-    def answer(rows: np.ndarray, *scored: Any) -> None:
-        found = target_ranks(*scored, targets=targets[rows], filling=filling, n_items=scorer.n_items)
-        places[rows] = scorer.devices.to_host(found)
-
-    ranking.for_each_block(answer)
-    return places
+    if len(rows):
+        for_each_block(answer, ranking.take(rows).blocks(), ranking.scorer.devices)
 
 
-def _best_items(ranking: Ranking, k: int) -> tuple[np.ndarray, np.ndarray]:
-    scorer = ranking.scorer
-    length = _LEAST_LENGTH if len(ranking.histories) > _FEW_QUERIES else USUAL_K
-    while length < k:
-        length *= 2
-    items = np.full((len(ranking.histories), min(k, ranking.n_scored)), NONE, np.int32)
-    scores = np.zeros(items.shape, np.float32)
-
-    def answer(rows: np.ndarray, *scored: Any) -> None:
-        best = masked_top_k(*scored, n_items=scorer.n_items, k=min(length, ranking.n_scored))
-        items[rows], scores[rows] = (np.asarray(part)[:, :k] for part in scorer.devices.to_host(best))
-
-    ranking.for_each_block(answer)
-    return items, scores
+def _lists_of_block(ranking: Ranking, length: int, k: int) -> Lists:
+    """The items for which a model has no evidence stand where their score puts them, by their popularity."""
+    scores, excluded, ties = ranking.scores(length), ranking.excluded(), ranking.ties()
+    nothing = ranking.scorer.no_evidence
+    best = (scores if nothing is None else scores.without(nothing)).best(k, excluded, ties)
+    if nothing is None or ((best.scores[:, -1] > nothing).all() and not ranking.warming_up):
+        return Lists(*best, np.zeros(best.items.shape, bool))
+    popular = scores.in_place_of(nothing, ranking.scorer.popular.common).best(k, excluded, ties)
+    standing = np.hstack([best.scores, np.where(popular.items == NONE, -np.inf, nothing)])
+    order = np.argsort(-standing, axis=1, kind="stable")[:, :k]
+    items, shown = (
+        np.take_along_axis(np.hstack(parts), order, 1) for parts in zip(best, popular, strict=True)
+    )
+    return Lists(items, shown, (order >= k) & (items != NONE))
 
 
 def compile_small_requests(scorer: Scorer, query: Histories) -> None:
-    """Run every program that a small request can need, on copies of one query."""
-    for own in filter(None, [scorer, PopularFiller.of(scorer)]):
+    """Do all that a small request could have to wait for, on copies of one query."""
+    for own in (scorer, scorer.popular):
         for size in SMALL_BLOCKS:
-            _best_items(Ranking(own, query.take(np.zeros(size, int))), USUAL_K)
+            rank(Ranking(own, query.take(np.zeros(size, int)), warming_up=True), USUAL_K)

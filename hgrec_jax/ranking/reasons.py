@@ -43,8 +43,8 @@ def _reasons(scorer: Scorer, histories: Histories, lists: np.ndarray) -> np.ndar
 
     scores = np.zeros((len(owners), lists.shape[1]), np.float32)
     for block, length in scorer.blocks(variants):
-        of_all = np.asarray(scorer.devices.to_host(scorer.scores(variants.take(block), length)))
-        scores[block] = np.take_along_axis(of_all, lists[owners[block]], axis=1)
+        of_all = scorer.scores(variants.take(block), length)
+        scores[block] = of_all.at(np.arange(len(block))[:, None], lists[owners[block]].clip(0))
     # An only item is the whole reason. A whole history loses nothing, and so wins where no item adds.
     losses = np.where((variants.cold & (removed != NONE))[:, None], np.inf, scores[owners] - scores)
     return removed[pd.DataFrame(np.nan_to_num(losses)).groupby(owners).idxmax().to_numpy()]

@@ -1,43 +1,39 @@
 """Scorers: each gives a score for every item to a block of queries."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from hgrec_jax.batching.queries import Queries, padded
 from hgrec_jax.compiling import jit, jit_for_few_runs
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.devices import Devices, sizes
+from hgrec_jax.devices import Devices, is_accelerator
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.product import scratch_rows
-from hgrec_jax.layers.arrays import lookup, scores_of_items, unit_length
+from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.models.contract import CACHE, Graphs, Model, Variables
+from hgrec_jax.models.on_host import HostModel
 from hgrec_jax.models.transforms.priors import PRIOR, with_prior
+from hgrec_jax.ranking.block_scores import BlockScores, CommonScores, DenseScores, SparseScores
+from hgrec_jax.ranking.blocks import Block, compiled_blocks, host_blocks
+from hgrec_jax.ranking.device_scores import DeviceScores
 
 logger = logging.getLogger("hgrec_jax")
 
-# A history length that saves fewer positions of padding than this is not worth a program of its own.
-_LEAST_SAVED_POSITIONS = 50_000
 # One item's score costs about this many times as much among a query's own candidates as among all items.
 _CANDIDATE_COST = 32
-_FEW_QUERIES = 512
-SMALL_REQUEST, SMALL_BLOCKS = 64, (1, 4, 16)  # in queries
-
-# The positions of some queries, and the history length that they are padded to.
-Block = tuple[np.ndarray, int]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scorer:
-    """Queries that a scorer knows nothing about are scored by `popularity`: each item's total weight."""
+    """`popularity` has each item's total weight, for the queries that a scorer knows nothing about."""
 
     popularity: np.ndarray
     history_length: int = 1
@@ -48,58 +44,80 @@ class Scorer:
         return len(self.popularity)
 
     @property
+    def no_evidence(self) -> float | None:
+        """The score of an item that it knows no link to, if it has one."""
+        return None
+
+    @property
+    def compiled_length(self) -> int | None:
+        """The longest history that it gives a compiled program, or None if it scores on the host."""
+        return self.history_length
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a block takes no room for each item."""
+        return False
+
+    @property
     def scratch(self) -> int:
-        """The numbers that one query takes while it is scored, beside its scores."""
+        """The numbers that one query takes on the device while it is scored, beside its scores."""
         return 0
 
-    def scores(self, histories: Histories, length: int) -> jax.Array:
-        """`[queries, items]`, from the last `length` events of each history."""
+    @cached_property
+    def popular(self) -> "PopularItems":
+        return PopularItems(popularity=self.popularity)
+
+    def scores(self, histories: Histories, length: int) -> BlockScores:
+        """For one of `blocks`."""
         raise NotImplementedError
 
-    def candidate_scores(self, histories: Histories, length: int, candidates: np.ndarray) -> jax.Array:
+    def candidate_scores(self, histories: Histories, length: int, candidates: np.ndarray) -> np.ndarray:
         """The same for each query's own `candidates`, `[queries, n]`."""
-        return _columns(self.scores(histories, length), candidates)
+        return self.scores(histories, length).at(np.arange(len(candidates))[:, None], candidates.clip(0))
 
     def for_lists(self, exclude_seen: bool) -> "Scorer":
         """The scorer to use for lists that leave out the items of a history, or that keep them."""
         return self
 
-    def blocks(self, histories: Histories, n_scores: int | None = None) -> Iterator[Block]:
-        """Queries with histories of like length, in few shapes, since each shape is compiled.
-
-        Args:
-            n_scores: the room that one query's scores take. The default is one for each item.
-        """
-        longest, most = self.history_length, sizes()
-        n_scores = n_scores or self.n_items
-        if len(histories) <= SMALL_REQUEST:  # few shapes, so that a warm-up can compile them all
-            for start in range(0, len(histories), SMALL_BLOCKS[-1]):
-                rows = np.arange(start, min(start + SMALL_BLOCKS[-1], len(histories)))
-                yield np.resize(rows, min(size for size in SMALL_BLOCKS if size >= len(rows))), longest
-            return
-        # Queries of one period share work in a model that has periods.
-        left = np.arange(len(histories)) if histories.at is None else np.argsort(histories.at)
-        most_queries = most.queries if len(histories) > _FEW_QUERIES else _FEW_QUERIES
-        for width in [*(width for width in (8, 32, 64, 128) if 1.5 * width <= longest), longest]:
-            fits = np.minimum(histories.lengths[left], longest) <= width
-            if width < longest and fits.sum() * (longest - width) < _LEAST_SAVED_POSITIONS:
-                continue
-            members, left = left[fits], left[~fits]
-            room = min(
-                most.scores / n_scores,
-                most.scratch / (n_scores + self.scratch),
-                most.attention / width**2,
-            )
-            size = int(np.clip(2 ** int(np.log2(room)), 16, most_queries)) * self.devices.count
-            for start in range(0, len(members), size):
-                yield np.resize(members[start : start + size], size), width
+    def blocks(self, histories: Histories, n_scores: int | None = None) -> list[Block]:
+        """`n_scores` is the room that one query's scores take. The default is one for each item."""
+        if (length := self.compiled_length) is None:
+            return host_blocks(histories, self.history_length, 1 if self.is_sparse else self.n_items)
+        return list(compiled_blocks(histories, length, n_scores or self.n_items, self.scratch, self.devices))
 
     def room_for(self, n_candidates: int) -> int:
         """The `n_scores` of `candidate_scores`."""
         return self.n_items
 
+    def _dense(self, scores: jax.Array) -> BlockScores:
+        """From a program that ends in `_laid_out`."""
+        if is_accelerator():
+            return DeviceScores(scores, self.devices)
+        return DenseScores(np.ascontiguousarray(self.devices.to_host(scores)))
 
-_columns = jit(scores_of_items)
+
+def _laid_out(scores: jax.Array, for_accelerator: bool) -> jax.Array:
+    return (scores if for_accelerator else scores.T).astype(jnp.float32)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PopularItems(Scorer):
+    """The same scores for every query."""
+
+    @property
+    def compiled_length(self) -> None:
+        return None
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
+    @cached_property
+    def common(self) -> CommonScores:
+        return CommonScores(np.asarray(self.popularity, np.float32))
+
+    def scores(self, histories: Histories, length: int) -> BlockScores:
+        return SparseScores.of(scipy.sparse.csr_array((len(histories), self.n_items)), self.common)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -114,17 +132,17 @@ class ItemCosine(Scorer):
             vectors=_unit_length(scorer.item_vectors), popularity=scorer.popularity, devices=scorer.devices
         )
 
-    def scores(self, histories: Histories, length: int) -> jax.Array:
-        return _cosines(self.vectors, self.popularity, padded(histories, 1).history)
+    def scores(self, histories: Histories, length: int) -> BlockScores:
+        return self._dense(_cosines(is_accelerator(), self.vectors, padded(histories, 1).history[:, 0]))
 
 
 _unit_length = jit(jax.default_matmul_precision("float32")(unit_length))
 
 
-@jit
+@partial(jit, n_static=1)
 @jax.default_matmul_precision("float32")
-def _cosines(vectors: jax.Array, popularity: jax.Array, items: jax.Array) -> jax.Array:
-    return jnp.where(items == NONE, popularity, vectors[items[:, 0]] @ vectors.T)
+def _cosines(for_accelerator: bool, vectors: jax.Array, items: jax.Array) -> jax.Array:
+    return _laid_out(vectors[items] @ vectors.T, for_accelerator)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -166,7 +184,29 @@ class ModelScorer(Scorer):
         """With others, trained on `train`, in the place of `models`."""
         return models[0]
 
+    @property
+    def no_evidence(self) -> float | None:
+        return self.model.no_evidence
+
+    @cached_property
+    def _on_host(self) -> HostModel | None:
+        """The model, if it scores on the host."""
+        model = self.model
+        if not isinstance(model, HostModel) or not model.can_score_on_host() or PRIOR in self.graphs:
+            return None
+        return model if model.is_sparse or not is_accelerator() else None
+
+    @property
+    def compiled_length(self) -> int | None:
+        return self.history_length if self._on_host is None else None
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._on_host is not None and self._on_host.is_sparse
+
     def on(self, devices: Devices) -> "ModelScorer":
+        if self._on_host is not None:
+            return replace(self, devices=devices)
         if devices.mesh is None:
             params, graphs = jax.device_put((self.params, self.graphs))
             return replace(self, params=params, graphs=graphs, devices=devices, spread_graphs=None)
@@ -181,26 +221,44 @@ class ModelScorer(Scorer):
         return self.devices.copy_to_all(self.params)
 
     @cached_property
-    def encoded(self) -> Any:
-        return self.apply("encode", self.device_graphs)
+    def _encoded_and_vectors(self) -> tuple[Any, jax.Array | None]:
+        """Worked out once for all blocks of queries."""
+        return _encode(self.model, self.devices, self._device_params, self.device_graphs)
 
-    @cached_property
+    @property
+    def encoded(self) -> Any:
+        return self._encoded_and_vectors[0]
+
+    @property
     def item_vectors(self) -> jax.Array | None:
-        """Worked out once for all blocks of queries. None for a model that has no vectors."""
-        return self.apply("item_vectors", self.encoded)
+        """None for a model that has no vectors."""
+        return self._encoded_and_vectors[1] if self._on_host is None else None
 
     @property
     def scratch(self) -> int:
         """A model that keeps a sparse matrix for scoring passes each query through it, as one column."""
         return scratch_rows(self.encoded)
 
-    def scores(self, histories: Histories, length: int) -> jax.Array:
-        return self._scores(histories, length, None)
+    @cached_property
+    def _host_graphs(self) -> Graphs:
+        return cast(HostModel, self.model).host_graphs(self.graphs)
 
-    def candidate_scores(self, histories: Histories, length: int, candidates: np.ndarray) -> jax.Array:
+    @cached_property
+    def _common(self) -> CommonScores:
+        return CommonScores(self._host_graphs["common"])
+
+    def scores(self, histories: Histories, length: int) -> BlockScores:
+        if self._on_host is None:
+            return self._dense(self._scores(histories, length, None))
+        scores = self._on_host.host_scores(self._host_graphs, histories)
+        if isinstance(scores, np.ndarray):
+            return DenseScores(np.ascontiguousarray(scores.T, np.float32))
+        return SparseScores.of(scores, self._common)
+
+    def candidate_scores(self, histories: Histories, length: int, candidates: np.ndarray) -> np.ndarray:
         if self.room_for(candidates.shape[1]) == self.n_items:
             return super().candidate_scores(histories, length, candidates)
-        return self._scores(histories, length, candidates)
+        return np.asarray(self.devices.to_host(self._scores(histories, length, candidates)))
 
     def room_for(self, n_candidates: int) -> int:
         """A model with no vectors scores all items anyway."""
@@ -208,9 +266,9 @@ class ModelScorer(Scorer):
         return min(self.n_items, _CANDIDATE_COST * n_candidates) if has_vectors else self.n_items
 
     def _scores(self, histories: Histories, length: int, items: np.ndarray | None) -> jax.Array:
-        known = self._device_params, self.encoded, self.item_vectors, self.graphs.get(PRIOR), self.popularity
+        known = self._device_params, self.encoded, self.item_vectors, self.graphs.get(PRIOR)
         queries = padded(histories, length, self.period_starts, self.model.reads_ages)
-        return _score(self.model, self.devices, *known, queries, histories.cold, items)
+        return _score(self.model, self.devices, is_accelerator(), *known, queries, items)
 
     def query_vectors(self, histories: Histories) -> np.ndarray:
         rows, vectors = [], []
@@ -222,34 +280,6 @@ class ModelScorer(Scorer):
 
     def apply(self, method: str, *arguments: Any) -> Any:
         return _apply(self.model, self.devices, method, self._device_params, *arguments)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PopularFiller(Scorer):
-    """The items for which `model` has no evidence, by their popularity."""
-
-    model: ModelScorer
-    no_evidence: float
-
-    @classmethod
-    def of(cls, scorer: Scorer) -> "PopularFiller | None":
-        """None for a scorer that has a score for every item."""
-        if not isinstance(scorer, ModelScorer) or scorer.model.no_evidence is None:
-            return None
-        shared = {field.name: getattr(scorer, field.name) for field in fields(Scorer)}
-        return cls(model=scorer, no_evidence=scorer.model.no_evidence, **shared)
-
-    @property
-    def scratch(self) -> int:
-        return self.n_items + self.model.scratch
-
-    def scores(self, histories: Histories, length: int) -> jax.Array:
-        return _where_equal(self.model.scores(histories, length), self.no_evidence, self.popularity)
-
-
-@jit
-def _where_equal(scores: jax.Array, value: float, popularity: jax.Array) -> jax.Array:
-    return jnp.where(scores == value, popularity, -jnp.inf)
 
 
 def _history_length(model: Model, train: Interactions) -> int:
@@ -271,23 +301,29 @@ def _apply(model: Model, devices: Devices, method: str, params: Any, *arguments:
     return devices.whole(model.apply(params, *arguments, method=method))
 
 
-@partial(jit, n_static=2)
+@partial(jit_for_few_runs, n_static=2)
+@jax.default_matmul_precision("float32")
+def _encode(model: Model, devices: Devices, params: Any, graphs: Graphs) -> Any:
+    encoded = model.apply(params, graphs, method="encode")
+    return devices.whole((encoded, model.apply(params, encoded, method="item_vectors")))
+
+
+@partial(jit, n_static=3)
 @jax.default_matmul_precision("float32")
 def _score(
     model: Model,
     devices: Devices,
+    for_accelerator: bool,
     params: Any,
     encoded: Any,
     item_vectors: Any,
     prior: Any,
-    popularity: Any,
     queries: Queries,
-    cold: Any,
     items: Any,
 ) -> jax.Array:
     variables = {**params, CACHE: {"item_vectors": (encoded, item_vectors)}}
     scores: Any = model.apply(variables, encoded, *devices.by_rows((queries, items)), method="score")
     if items is not None and scores.shape != items.shape:
         raise HgrecError(f"{type(model).__name__}.score ignores its items; return the scores of those alone")
-    scores = with_prior(scores, prior, items)
-    return devices.by_rows(jnp.where(cold[:, None], lookup(popularity, items), scores))
+    scores = devices.by_rows(with_prior(scores, prior, items))
+    return _laid_out(scores, for_accelerator) if items is None else scores

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from hgrec_jax.ranking.answers import best_together
-from hgrec_jax.ranking.scorers import SMALL_BLOCKS
+from hgrec_jax.ranking.blocks import SMALL_BLOCKS
 from hgrec_jax.server.schemas import MOST_WAITING
 from hgrec_jax.server.served_model import Asked, ServedModel
 from hgrec_jax.server.watching import Sources, Watcher

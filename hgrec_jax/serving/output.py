@@ -82,7 +82,11 @@ def for_a_terminal(part: pd.DataFrame) -> str:
 def _escape_in_place(part: pd.DataFrame, name: str) -> int:
     """Returns the number of cells that it changed."""
     texts = part[name]
-    is_formula = (texts.str.match(f"(?:{_FORMULA})") & ~texts.str.fullmatch(_PLAIN_NUMBER)).fillna(False)
+    distinct = texts.dropna().drop_duplicates()
+    formulas = distinct[distinct.str.match(f"(?:{_FORMULA})") & ~distinct.str.fullmatch(_PLAIN_NUMBER)]
+    if formulas.empty:
+        return 0
+    is_formula = texts.isin(formulas)
     part[name] = texts.mask(is_formula, "'" + texts)
     return int(is_formula.sum())
 

@@ -25,6 +25,7 @@ from hgrec_jax.models import Popularity
 from hgrec_jax.models.contract import Model
 from hgrec_jax.ranking.answers import Request
 from hgrec_jax.ranking.blend import TrainedScorer
+from hgrec_jax.ranking.blocks import SMALL_REQUEST
 from hgrec_jax.ranking.conditions import ItemValues
 from hgrec_jax.ranking.item_lists import ItemLists
 from hgrec_jax.ranking.item_tables import column_adder, with_table
@@ -32,7 +33,7 @@ from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.ranking.rank import Ranking, compile_small_requests
 from hgrec_jax.ranking.requests import as_ids, as_list, is_list, visitor_queries
 from hgrec_jax.ranking.rules import BoundRules, Groups, Rules
-from hgrec_jax.ranking.scorers import SMALL_REQUEST, ItemCosine, ModelScorer, Scorer
+from hgrec_jax.ranking.scorers import ItemCosine, ModelScorer, Scorer
 from hgrec_jax.reading.item_columns import Decimal
 from hgrec_jax.reading.items import read_items
 from hgrec_jax.reading.logs import read_later

@@ -14,6 +14,7 @@ import pandas as pd
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.models.baselines.neighbors import NeighborModel
 from hgrec_jax.models.contract import Model
 from hgrec_jax.reading.item_columns import typed
 from hgrec_jax.splits import default
@@ -85,6 +86,17 @@ def _saved_model(saved: Content) -> Content:
 def history_length(model: Model) -> int:
     """For a file of 4d29612, which does not state it."""
     return model.history_length() or getattr(model, "history", 1)
+
+
+def graphs(model: Model, stored: Content) -> Content:
+    """Neighbours were once a table with a row of one length for each item, padded with zeros."""
+    if not isinstance(model, NeighborModel) or "starts" in stored:
+        return stored
+    is_real = stored["similarities"] != 0
+    starts = np.append(0, np.cumsum(is_real.sum(axis=1))).astype(np.int32)
+    return (
+        stored | {"starts": starts} | {name: stored[name][is_real] for name in ("neighbors", "similarities")}
+    )
 
 
 def _model(name: str, fields: Content) -> tuple[str, Content, str | None]:

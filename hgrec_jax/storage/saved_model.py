@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Set
+from functools import partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -10,13 +11,15 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+from jax.tree_util import PyTreeDef
 
 from hgrec_jax import models
 from hgrec_jax.batching.batches import placeholder_batch
+from hgrec_jax.compiling import jit
 from hgrec_jax.errors import HgrecError, check_names
 from hgrec_jax.fields import declared_fields, fields_of
 from hgrec_jax.files import as_path
-from hgrec_jax.models.contract import Model
+from hgrec_jax.models.contract import Graphs, Model, Variables
 from hgrec_jax.ranking.blend import BlendScorer, TrainedScorer
 from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.ranking.scorers import ModelScorer
@@ -151,22 +154,35 @@ def _restored(file: Path, saved: dict[str, Any], model: Model, events: KnownEven
         model=model,
         history_length=saved["history_length"] or migrations.history_length(model),
         params=saved["params"],
-        graphs=saved["graphs"],
+        graphs=migrations.graphs(model, saved["graphs"]),
         period_starts=saved["period_starts"],
         popularity=saved["popularity"],
     )
-    misfit = HgrecError(
-        f"the {saved['model']} in {file} does not fit this model; pass the one that it was trained as"
-    )
     try:
-        key, queries = jax.random.key(0), placeholder_batch().queries
-        scores, expected = jax.eval_shape(scorer.model.init_with_output, key, scorer.graphs, queries)
+        n_scores = len(_zero_for_each_score(model, scorer.params, scorer.graphs))
     except (LookupError, TypeError, ValueError) as error:
-        raise misfit from error
-    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, scorer.params):
-        raise misfit
-    _check_contents(file, scorer, events, n_scores=scores.shape[-1])
+        raise HgrecError(
+            f"the {saved['model']} in {file} does not fit this model; pass the one that it was trained as"
+        ) from error
+    _check_contents(file, scorer, events, n_scores)
     return scorer
+
+
+def _zero_for_each_score(model: Model, params: Variables, graphs: Graphs) -> np.ndarray:
+    """It raises unless the parameters have the shapes that the model would give them."""
+    shapes = jax.eval_shape(lambda *arrays: arrays, params, graphs)
+    leaves, structure = jax.tree.flatten(shapes)
+    return _checked(model, structure, tuple(leaves))
+
+
+@partial(jit, n_static=3)  # so that it is kept with the model's other programs
+def _checked(model: Model, structure: PyTreeDef, shapes: tuple[jax.ShapeDtypeStruct, ...]) -> jax.Array:
+    params, graphs = structure.unflatten(shapes)
+    key, queries = jax.random.key(0), placeholder_batch().queries
+    scores, expected = jax.eval_shape(model.init_with_output, key, graphs, queries)
+    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, params):
+        raise ValueError("other parameters")
+    return jax.numpy.zeros(scores.shape[-1], bool)
 
 
 def _check_contents(file: Path, scorer: ModelScorer, events: KnownEvents, n_scores: int) -> None:

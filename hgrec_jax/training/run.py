@@ -209,7 +209,7 @@ def _test_fields(
     baselines: Mapping[str, Scores] | None = None,
 ) -> dict[str, Any]:
     baselines = baselines or baseline_scores(others, test.known, test, metrics, devices)
-    return report_fields(scorer.name, test.scores(scorer, metrics, with_lists=True), baselines)
+    return report_fields(scorer.name, test.scores(scorer, metrics), baselines)
 
 
 def _result(

@@ -37,6 +37,7 @@ _SHARED_SOURCE = (
     "models/transforms/*.py",
     "noise.py",
     "optimizers.py",
+    "ranking/block_scores.py",
     "ranking/rank.py",
     "ranking/scorers.py",
     "ranking/top_k.py",

@@ -71,7 +71,7 @@ def test_scores_match_the_equations(result, exclude_seen):
     ranker, totals = blend.ranker, blend.trends["totals"]
     columns, nominated = [], np.isin(np.arange(N_ITEMS), blend.trends["trending"][-1])
     for member, spread in zip(blend.models, ranker["spreads"], strict=True):
-        scores = np.asarray(member.scores(query, 4), float)[0]
+        scores = member.scores(query, 4).at(np.zeros(1, int), np.arange(N_ITEMS)).astype(float)
         best = np.sort(scores[allowed])[::-1][:100]
         lead = (scores - best[-1]) / spread
         rank = np.where(lead > 0, (best >= scores[:, None]).sum(1).clip(1), 100)
@@ -93,7 +93,8 @@ def test_scores_match_the_equations(result, exclude_seen):
 def test_a_seen_item_that_outscores_all_others_leaves_the_inputs_finite(result):
     blend, last = result.recommender._scorer, np.array([N_ITEMS - 1], np.int32)
     query = Histories(users=np.array([-1]), starts=np.array([0]), stops=np.array([1]), items=last)
-    assert np.isfinite(ranker_inputs(*blend.candidates(query, 50)[1:], blend.ranker["spreads"])).all()
+    found = blend.candidates(query, 50)
+    assert np.isfinite(ranker_inputs(found.leads, found.ranks, found.signals, blend.ranker["spreads"])).all()
 
 
 def test_recent_popularity_counts_no_event_from_the_querys_time_on():
@@ -101,7 +102,7 @@ def test_recent_popularity_counts_no_event_from_the_querys_time_on():
     trends, at = trends_of(train), np.quantile(train.times, [0, 0.3, 0.9]).astype(int)
     queries = Histories(users=np.zeros(3), starts=np.zeros(3), stops=np.zeros(3), items=np.zeros(0), at=at)
     past, items = periods_past(trends["starts"], queries), np.tile(np.arange(N_ITEMS), (3, 1))
-    counted = np.expm1(recent_popularity(trends["totals"], past, items)[-1]).round()
+    counted = np.expm1(recent_popularity(trends["totals"], past[:, None], items)[-1]).round()
     before = np.array([np.bincount(train.items[train.times < time], minlength=N_ITEMS) for time in at])
     assert (counted <= before).all() and (before - counted).sum(1).max() <= len(train) / 64 + 2
 

@@ -17,7 +17,6 @@ from hgrec_jax.evaluation.metrics import accuracy, parse_metric
 from hgrec_jax.models.contract import Model
 from hgrec_jax.ranking.rank import Ranking, rank
 from hgrec_jax.ranking.scorers import ModelScorer
-from hgrec_jax.ranking.top_k import masked_top_k, target_ranks
 from hgrec_jax.splits.holdout import holdout
 from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION, Split
 from hgrec_jax.splits.protocol import Protocol
@@ -104,69 +103,6 @@ def test_metrics_equal_worked_values(metric, by_query):
 def test_a_mistyped_metric(metric, message):
     with pytest.raises(HgrecError, match=message):
         parse_metric(metric)
-
-
-# Both sides of the size at which top-k searches by blocks.
-SIZES = [(13, 13), (13, 4), (701, 5)]
-
-
-def top_k(scores, excluded, starts, k):
-    return map(
-        np.asarray, masked_top_k(scores, np.packbits(excluded, axis=1), starts, n_items=scores.shape[1], k=k)
-    )
-
-
-@pytest.mark.parametrize(("n_items", "k"), SIZES)
-@pytest.mark.parametrize("levels", [2, 100, 10**6])
-@pytest.mark.slow
-def test_top_k_equals_a_sort(n_items, k, levels):
-    rng, rows = np.random.default_rng(levels), 40
-    starts = rng.integers(n_items, size=rows, dtype=np.int32)
-    scores = rng.integers(levels, size=(rows, n_items)) * rng.choice([-1.0, 1.0], (rows, n_items))
-    scores[::2] = np.where(scores[::2] > 0, -scores[::2], scores[::2])  # 0.0 and -0.0 tie for the lead
-    odd = rng.random(scores.shape) < 0.1
-    scores[odd] = rng.choice([np.nan, -np.inf], odd.sum())
-    scores[5, 3] = np.inf
-    excluded = rng.random(scores.shape) < 0.3
-    excluded[0], excluded[1, 3:], excluded[2, :-3] = True, True, True
-
-    tie_order, _ = top_k(np.zeros_like(scores), np.zeros_like(excluded), starts, n_items)
-    assert (np.sort(tie_order) == np.arange(n_items)).all()
-    items, best = top_k(scores, excluded, starts, k)
-    for row, order in enumerate(tie_order):
-        allowed = order[~excluded[row, order] & (scores[row, order] > -np.inf)]
-        expected = allowed[np.argsort(-scores[row, allowed], kind="stable")][:k]
-        assert items[row].tolist() == [*expected, *[NONE] * (k - len(expected))]
-        assert best[row].tolist() == [*scores[row, expected], *[-np.inf] * (k - len(expected))]
-
-    whole, _ = top_k(scores, excluded, starts, n_items)
-    targets = np.r_[rng.integers(n_items, size=rows - 1), NONE]
-    places = [
-        row.index(target) if target in set(row) - {NONE} else NONE
-        for row, target in zip(whole.tolist(), targets, strict=True)
-    ]
-    assert (
-        target_ranks(scores, np.packbits(excluded, axis=1), starts, targets=targets, n_items=n_items).tolist()
-        == places
-    )
-
-    # The same columns in any order, given as candidates, rank alike.
-    order = rng.permuted(np.tile(np.arange(n_items), (rows, 1)), axis=1)
-    moved = (
-        np.take_along_axis(scores, order, 1),
-        np.packbits(np.take_along_axis(excluded, order, 1), axis=1),
-        starts,
-        order,
-    )
-    assert (masked_top_k(*moved, n_items=n_items, k=k)[0] == items).all()
-    assert target_ranks(*moved, targets=targets, n_items=n_items).tolist() == places
-
-
-def test_ties_inside_a_list_fall_the_same_way_for_any_k():
-    # Pairs tie, so an even k cuts no tie and an odd one does.
-    scores, starts = np.tile(np.arange(13) % 12 // 2 * 1.0, (40, 1)), np.arange(40, dtype=np.int32) % 13
-    even, odd = (next(top_k(scores, scores < 0, starts, k)) for k in (4, 5))
-    assert (even == odd[:, :4]).all() and set(even[:, 0]) == {10, 11}
 
 
 @pytest.mark.parametrize("negatives", [None, 49])
@@ -279,7 +215,7 @@ def test_a_data_sets_own_negatives():
 
 
 def test_blocks_of_any_history_length_keep_their_rows(monkeypatch):
-    monkeypatch.setattr("hgrec_jax.ranking.scorers._LEAST_SAVED_POSITIONS", 1)
+    monkeypatch.setattr("hgrec_jax.ranking.blocks._LEAST_SAVED_POSITIONS", 1)
     rng = np.random.default_rng(0)
     train = from_columns([0] * 101, [f"{item:03}" for item in [*range(100), 77]])[0]
     lengths, items = rng.integers(30, size=1100), rng.integers(5, size=40_000)
@@ -314,6 +250,6 @@ def test_scoring_only_the_candidates_gives_their_scores_among_all(name):
     sampled = evaluator(run.settings.data, negatives=2)
     queries, candidates = sampled.held.histories, sampled.candidates
     assert (scorer.room_for(3) < scorer.n_items) == hasattr(run.model, "dim")
-    expected = np.take_along_axis(np.asarray(scorer.scores(queries, 5)), candidates, axis=1)
+    expected = scorer.scores(queries, 5).at(np.arange(len(queries))[:, None], candidates.clip(0))
     found = np.asarray(scorer.candidate_scores(queries, 5, candidates))
     np.testing.assert_allclose(found[candidates != NONE], expected[candidates != NONE], 1e-4, 1e-4)

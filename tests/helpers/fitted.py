@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 import hgrec_jax as hg
 from hgrec_jax.batching.batches import placeholder_batch
@@ -41,6 +42,12 @@ def interaction_matrix(log):
     matrix = np.zeros((log.n_users, log.n_items))
     matrix[log.users, log.items] = 1
     return matrix
+
+
+def neighbor_matrix(graphs):
+    size = len(graphs["starts"]) - 1
+    parts = graphs["similarities"], graphs["neighbors"], graphs["starts"]
+    return scipy.sparse.csr_array(parts, (size, size)).toarray()
 
 
 def shapes_in(function, *arguments):

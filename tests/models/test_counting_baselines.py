@@ -60,8 +60,8 @@ def test_transitions_keep_the_largest_even_above_one():
     frame = pd.DataFrame({"user": np.arange(20) // 2, "item": list("ab" * 5 + "ac" * 3 + "da" * 2)})
     model = hg.models.Transitions(neighbors=1, from_power=0.0, to_power=0.0)
     graphs = model.graphs(hg.read_interactions(frame))
-    assert graphs["neighbors"][[0, 3], 0].tolist() == [1, 0]
-    assert graphs["similarities"][:, 0].tolist() == [5, 0, 0, 2]
+    assert graphs["starts"].tolist() == [0, 1, 1, 1, 2]  # no room is kept for neighbours that do not exist
+    assert (graphs["neighbors"].tolist(), graphs["similarities"].tolist()) == ([1, 0], [5, 2])
 
 
 def test_item_knn_discounts_active_users_and_popular_neighbours():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import scipy.special
 from dense import degrees, layer_norm, linear, sigmoid, transformer_block
-from fitted import Fitted, small_log
+from fitted import Fitted, neighbor_matrix, small_log
 
 import hgrec_jax as hg
 from hgrec_jax.models.baselines import item_knn
@@ -24,11 +24,10 @@ def test_item_knn_sums_cosines_with_recency_weights(shrink, monkeypatch):
     expected = [sum(0.5**age * cosines[item] for age, item in enumerate(h[::-1][:5])) for h in HISTORIES]
     run.assert_scores([(-1, history) for history in HISTORIES], expected)
 
-    nearest = hg.models.ItemKNN(neighbors=4, shrink=shrink).graphs(run.train)
-    np.testing.assert_allclose(nearest["similarities"], -np.sort(-cosines)[:, :4], 1e-6)
-    np.testing.assert_allclose(
-        np.take_along_axis(cosines, nearest["neighbors"], 1), nearest["similarities"], 1e-6
-    )
+    nearest = neighbor_matrix(hg.models.ItemKNN(neighbors=4, shrink=shrink).graphs(run.train))
+    assert ((nearest > 0).sum(axis=1) == 4).all()
+    np.testing.assert_allclose(np.sort(nearest)[:, -4:], np.sort(cosines)[:, -4:], 1e-6)
+    np.testing.assert_allclose(nearest[nearest > 0], cosines[nearest > 0], 1e-6)
 
 
 def sasrec(p, items):
@@ -139,10 +138,7 @@ def test_item_knn_counts_only_a_users_latest_items():
         log = hg.read_interactions(
             pd.DataFrame({"user": ["all"] * len(items) + list("pqrst"), "item": list(items + "abcde")})
         )
-        graphs = hg.models.ItemKNN(**fields).graphs(log)
-        dense = np.zeros((5, 5))
-        np.add.at(dense, (np.arange(5)[:, None], graphs["neighbors"]), graphs["similarities"])
-        return dense
+        return neighbor_matrix(hg.models.ItemKNN(**fields).graphs(log))
 
     bounded = similarities("abcdeae", items_per_user=3)
     np.testing.assert_array_equal(bounded, similarities("dae", items_per_user=None))

@@ -3,12 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fitted import small_log
 from servers import items, served
 from two_habits import two_habits
 
 import hgrec_jax as hg
-from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.splits.methods import TEST
 
@@ -63,18 +61,6 @@ def test_all_four_agree(name, events, tmp_path):
     disliked = data.log.disliked.to_frame()
     assert recommended.merge(disliked, left_on=["query", "item"], right_on=["user", "item"]).empty
     assert (recommended["source"] == "popular").any() == (name == "ItemKNN")
-
-
-@pytest.mark.parametrize("negatives", [None, 9])
-def test_validation_counts_the_place_that_a_list_gives(negatives):
-    """It does not sort, and must still rank the items with no evidence by their popularity."""
-    data = hg.split(small_log(users=60, items=40, events=500))
-    config = {"data": data, "model": hg.models.ItemKNN(neighbors=2, history=1), "eval_negatives": negatives}
-    result = hg.train_and_eval(config)
-    test = Evaluator(result._protocol, TEST, data.train)
-    counted = test.scores(result.recommender._scorer, ["mrr@20"])
-    assert counted.lists is None and result.queries["mrr@20"].nunique() > 5
-    np.testing.assert_array_equal(counted.queries["mrr@20"], result.queries["mrr@20"])
 
 
 def test_a_test_list_knows_only_the_dislikes_that_came_before_it():

@@ -1,7 +1,6 @@
 """The programs lower for GPUs and TPUs, and their sizes give a CPU's results."""
 
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
@@ -15,13 +14,14 @@ from small_models import SMALL
 import hgrec_jax as hg
 from hgrec_jax import devices, testing
 from hgrec_jax.batching.batches import placeholder_batch
-from hgrec_jax.batching.queries import padded
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.devices import Devices
+from hgrec_jax.graphs.trends import trends_of
 from hgrec_jax.models.transforms.priors import PRIOR
 from hgrec_jax.ranking import scorers
 from hgrec_jax.ranking.blend import BlendScorer
-from hgrec_jax.ranking.top_k import masked_top_k
+from hgrec_jax.ranking.device_scores import leaders
+from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.training.step import State, Step, several_steps
 
 pytestmark = pytest.mark.slow
@@ -46,15 +46,10 @@ def test_the_step_and_the_scorer_lower_for_accelerators(name):
     @jax.jit
     def lists(params, graphs, queries):
         encoded = run.model.apply(params, graphs, method="encode")
-        known = params, encoded, None, graphs.get(PRIOR), np.ones(run.train.n_items)
-        score = partial(scorers._score, run.model, Devices(), *known)
-        return masked_top_k(
-            score(queries, np.zeros(1, bool), None),
-            np.zeros((1, 2), np.uint8),
-            np.zeros(1, int),
-            n_items=run.train.n_items,
-            k=3,
+        scores = scorers._score(
+            run.model, Devices(), True, params, encoded, None, graphs.get(PRIOR), queries, None
         )
+        return leaders(3, scores, np.zeros((1, 2), np.uint8))
 
     scorer = jax.export.export(lists, platforms=ACCELERATORS)(
         run.params, run.graphs, placeholder_batch().queries
@@ -108,7 +103,31 @@ def test_an_accelerators_sizes_give_the_same_result(ring_config, request):
     request.getfixturevalue("small_card")
     found = hg.train_and_eval(config)
     assert found.metrics == expected.metrics
+    pd.testing.assert_frame_equal(found.lists, expected.lists, rtol=1e-4)
     np.testing.assert_allclose(found.history["loss/rank"], expected.history["loss/rank"], 1e-5)
+
+
+def test_a_blend_and_its_rules_give_the_same_lists_with_scores_left_on_the_device(request):
+    data = hg.split(hg.read_interactions(two_habits.two_habits()))
+    members = two_habits.members() | {"filter": {"model": hg.models.GraphFilter(rank=4, history=4)}}
+    scorers_of = {
+        name: scorers.ModelScorer.untrained(own["model"], data.train) for name, own in members.items()
+    }
+    ranker = {"mean": np.zeros(17), "scale": np.ones(17), "linear": np.ones(17), "spreads": np.ones(3)}
+    ranker |= {"hidden": np.zeros((17, 1)), "bias": np.zeros(1), "output": np.zeros(1)}
+
+    def lists():
+        fresh = {name: replace(own) for name, own in scorers_of.items()}
+        blend = BlendScorer.of(fresh, trends_of(data.train), ranker, exclude_seen=True)
+        recommender = Recommender.of(blend, data.log, data.train, exclude_seen=True)
+        return blend, recommender.recommend(recommender.users[:20], k=60, allow=recommender.items[::2])
+
+    on_host, expected = lists()
+    assert on_host.compiled_length is None
+    request.getfixturevalue("small_card")
+    on_device, found = lists()
+    assert on_device.compiled_length == 4
+    assert (found["item"] == expected["item"]).mean() > 0.98  # rounding can swap a member's equal ranks
 
 
 def test_gowallas_shape_takes_few_calls_on_an_accelerator(small_card):
@@ -117,46 +136,6 @@ def test_gowallas_shape_takes_few_calls_on_an_accelerator(small_card):
     blocks = list(scorers.Scorer(popularity=np.ones(40_981), history_length=50).blocks(histories))
     assert len(blocks) <= 32
     assert set(np.concatenate([rows for rows, _ in blocks])) == set(range(29_858))
-
-
-def bytes_of_a_block(scorer, histories, length):
-    """By the compiler's own figures."""
-    known = scorer.params, scorer.encoded, scorer.item_vectors, None, scorer.popularity
-    asked = padded(histories, length), histories.cold, None
-    program = jax.jit(partial(scorers._score, scorer.model, Devices())).lower(*known, *asked)
-    sizes = program.compile().memory_analysis()
-    return sizes.temp_size_in_bytes + sizes.output_size_in_bytes
-
-
-@pytest.fixture(scope="module")
-def many_users():
-    """A log whose sparse products are far larger than its scores."""
-    return small_log(relations=(), users=100_000, items=2000, events=1_000_000)
-
-
-def queries_of(log):
-    users = np.arange(10_000)
-    return Histories(users=users, starts=log.offsets[users], stops=log.offsets[users + 1], items=log.items)
-
-
-@pytest.mark.parametrize("gigabytes", [8, 16])
-def test_two_blocks_of_a_graph_filter_fit_the_card(gigabytes, many_users, monkeypatch):
-    memory = int(0.75 * gigabytes * 1e9)
-    monkeypatch.setattr(devices, "accelerator_bytes", lambda: memory)
-    scorer = scorers.ModelScorer.untrained(hg.models.GraphFilter(rank=4, history=8), many_users)
-    histories = queries_of(many_users)
-    rows, length = next(scorer.blocks(histories))
-    assert memory / 100 < 2 * bytes_of_a_block(scorer, histories.take(rows), length) < memory / 2
-
-
-def test_a_blends_blocks_leave_room_for_all_its_members_scores(many_users, small_card):
-    member = replace(
-        scorers.ModelScorer.untrained(SMALL["Popularity"], many_users), popularity=np.ones(10**5)
-    )
-    blend = BlendScorer.of(dict.fromkeys("abcdefghijklmnop", member), {}, {}, exclude_seen=True)
-    rows, _ = next(blend.blocks(queries_of(many_users)))
-    two_blocks = 2 * 4 * len(rows) * blend.n_items * len(blend.members)
-    assert two_blocks < devices.accelerator_bytes() / 2
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """A filter on the spectrum of the item graph: GF-CF (Shen et al., 2021) and ChebyCF (Kim et al., 2025)."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +12,16 @@ import scipy.sparse
 from pydantic import Field
 
 from hgrec_jax.batching.queries import Queries
+from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.fields import Count, Decay, Size, Weight
-from hgrec_jax.graphs.product import prepare, propagate
+from hgrec_jax.graphs.product import prepare, propagate, to_scipy
 from hgrec_jax.layers.arrays import lookup, scores_of_items
 from hgrec_jax.layers.fast_forms import latest_places
 from hgrec_jax.models.contract import Config, Graphs, recent_items, votes
-from hgrec_jax.models.stock import Candidate, StockModel, Turn, recency_fields, recency_grid
+from hgrec_jax.models.on_host import HostModel, by_rows, host_votes
+from hgrec_jax.models.stock import Candidate, Turn, recency_fields, recency_grid
 
 _Numbers = Annotated[
     tuple[Annotated[float, Field(allow_inf_nan=False)], ...],
@@ -29,7 +34,7 @@ ONE_HOP = (0.5, -0.5)  # P = R̃ᵀ R̃
 TWO_HOPS = (0.25, -0.5, 0.25)  # 2P² - P
 
 
-class GraphFilter(StockModel):
+class GraphFilter(HostModel):
     """`score = D^β (Σ c_k T_k(L) + α V Vᵀ) D^-β r` for a query's row `r`, with Chebyshev polynomials `T_k`.
 
     `R̃` is the normalised users × items matrix, `L = I - 2 R̃ᵀ R̃`, and `D` holds the items' degrees. `graphs`
@@ -48,6 +53,7 @@ class GraphFilter(StockModel):
     history: Size = 1000
 
     no_evidence: ClassVar = 0.0
+    is_sparse: ClassVar = False
     tuned_fields: ClassVar = {"coefficients": ONE_HOP, "decay": 0.8, "history": 50}
     untimed_fields: ClassVar = {"decay": 1.0, "history": 1000}  # no event is more recent than another
 
@@ -94,17 +100,56 @@ class GraphFilter(StockModel):
             jnp.zeros((len(scale), len(history))).at[history, jnp.arange(len(history))[:, None]].add(values)
         )
 
-        def laplacian(x: jax.Array) -> jax.Array:
-            return x - 2 * propagate(graph.T, propagate(graph, x))
-
-        earlier, term = signal, laplacian(signal)
-        filtered = self.coefficients[0] * earlier + self.coefficients[1] * term
-        for coefficient in self.coefficients[2:]:
-            earlier, term = term, 2 * laplacian(term) - earlier
-            filtered += coefficient * term
+        filtered = self._polynomial(lambda x: propagate(graph.T, propagate(graph, x)), signal)
         low = basis @ jnp.einsum("qh,qhr->rq", values, lookup(basis, history))
         low *= abs(low) > _ROUNDING  # so that items with no path to the history score exactly 0
         return scores_of_items((filtered + self.low_pass * low).T * scale, items)
+
+    @nn.nowrap
+    def _polynomial(self, hop: Callable[[Any], Any], signal: Any, first_hop: Any = None) -> Any:
+        """`Σ c_k T_k(L) x`, where `hop(x)` is `R̃ᵀ R̃ x`."""
+        earlier, term = signal, signal - 2 * (hop(signal) if first_hop is None else first_hop)
+        filtered = self.coefficients[0] * earlier + self.coefficients[1] * term
+        for coefficient in self.coefficients[2:]:
+            earlier, term = term, 2 * (term - 2 * hop(term)) - earlier
+            filtered += coefficient * term
+        return filtered
+
+    @nn.nowrap
+    def host_graphs(self, graphs: Graphs) -> Graphs:
+        by_user, degrees = to_scipy(graphs["normalized"]), np.asarray(graphs["degrees"])
+        scale = degrees**self.degree_power
+        return {
+            "by_user": by_user,
+            "by_item": by_user.T.tocsr(),
+            "basis": np.ascontiguousarray(graphs["basis"]),
+            "scale": scale,
+            "inverse": np.divide(1, scale, np.zeros_like(scale), where=degrees > 0),
+        }
+
+    @nn.nowrap
+    def host_scores(self, graphs: Graphs, histories: Histories) -> np.ndarray:
+        """A history reaches few items in its first hop, so that one is sparse."""
+        by_user, by_item, basis = graphs["by_user"], graphs["by_item"], graphs["basis"]
+        shape = len(histories), len(basis)
+        rows, items, values = host_votes(histories, self.history_length(), self.decay)
+        cells, order = Cells.ordered(rows, items, shape)
+        latest = order[np.diff(cells.positions, append=-1) != 0]
+        signal = by_rows(rows[latest], items[latest], (values * graphs["inverse"][items])[latest], shape)
+
+        first_hop = signal @ by_item @ by_user
+        if len(self.coefficients) > 2:
+            dense = (part.toarray(order="F").T for part in (signal, first_hop))
+            scores = self._polynomial(lambda x: by_item @ (by_user @ x), *dense)
+        else:
+            scores = (-2 * self.coefficients[1] * first_hop).T.toarray(order="C")
+            scores[items[latest], rows[latest]] += sum(self.coefficients) * signal.data
+        if basis.shape[1] and self.low_pass:
+            low = basis @ (self.low_pass * (signal @ basis)).T
+            low *= abs(low) > self.low_pass * _ROUNDING
+            scores += low
+        scores *= graphs["scale"][:, None]
+        return scores.T
 
 
 def _top_singular_vectors(matrix: scipy.sparse.csr_array, count: int) -> np.ndarray:

@@ -42,7 +42,7 @@ class ItemKNN(NeighborModel):
         pairs = np.square(sizes, dtype=float).sum()
         return min(1e-7 * pairs, 1e-8 * pairs + 1e-7 * train.n_items**2)
 
-    def similarities(self, train: Interactions) -> Iterator[tuple[np.ndarray, scipy.sparse.csr_array]]:
+    def similarities(self, train: Interactions) -> Iterator[scipy.sparse.csr_array]:
         held = _latest_items(train, self.items_per_user).weighted_matrix()
         holders, sizes = held.T.tocsr(), np.diff(held.indptr)
         totals = holders.power(2).sum(axis=1)
@@ -55,7 +55,7 @@ class ItemKNN(NeighborModel):
             shared.data /= (
                 np.repeat(left[items], np.diff(shared.indptr)) * right[shared.indices] + self.shrink
             )
-            yield items, shared
+            yield shared
 
 
 def _latest_items(train: Interactions, most: int | None) -> Interactions:

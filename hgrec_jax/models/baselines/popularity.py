@@ -1,16 +1,20 @@
 """The baseline beside every result."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import scipy.sparse
 
 from hgrec_jax.batching.queries import Queries
+from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.layers.arrays import lookup
 from hgrec_jax.models.contract import Graphs
-from hgrec_jax.models.stock import Candidate, StockModel, Turn
+from hgrec_jax.models.on_host import HostModel
+from hgrec_jax.models.stock import Candidate, Turn
 
 
-class Popularity(StockModel):
+class Popularity(HostModel):
     """An item's score is the total weight of its training events. `graphs` is `{"counts": [items]}`."""
 
     @classmethod
@@ -29,3 +33,11 @@ class Popularity(StockModel):
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         counts = lookup(encoded["counts"], items)
         return jnp.broadcast_to(counts, (len(jax.tree.leaves(queries)[0]), counts.shape[-1]))
+
+    @nn.nowrap
+    def host_scores(self, graphs: Graphs, histories: Histories) -> scipy.sparse.csr_array:
+        return scipy.sparse.csr_array((len(histories), len(graphs["common"])))
+
+    @nn.nowrap
+    def host_graphs(self, graphs: Graphs) -> Graphs:
+        return {"common": graphs["counts"]}

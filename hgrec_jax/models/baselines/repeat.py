@@ -4,21 +4,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy  # it loads scipy.optimize on first use, which spares every other command that time
+import scipy.sparse  # scipy.optimize loads on first use, which spares every other command that time
 
 from hgrec_jax.batching.queries import Queries, padded
 from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.data.timestamps import DAY
 from hgrec_jax.fields import Positive, Size
-from hgrec_jax.layers.arrays import lookup, scores_of_items, steps_back
+from hgrec_jax.layers.arrays import scores_of_items, steps_back
 from hgrec_jax.layers.fast_forms import latest_places
 from hgrec_jax.models.contract import Graphs, recent_items
-from hgrec_jax.models.stock import Candidate, StockModel, Turn, history_for
+from hgrec_jax.models.on_host import HostModel, by_rows
+from hgrec_jax.models.stock import Candidate, Turn, history_for
 
 # As shares of the log's span. For a year, they are 14, 66 and 193 days, and a month.
 _HALF_LIVES, _HORIZON = np.array([0.04, 0.18, 0.53], np.float32), 1 / 12
@@ -26,7 +29,7 @@ _HALF_LIVES_IN_EVENTS = np.array([1, 3, 10], np.float32)
 _CUTS, _MOST_EVENTS_TO_FIT, _POSITIONS_AT_ONCE = 2, 2_000_000, 2**18
 
 
-class Repeat(StockModel):
+class Repeat(HostModel):
     """A history's items score from 0 to 1, and all others below 0 by popularity. Queries use `history`.
 
     Attributes:
@@ -71,6 +74,7 @@ class Repeat(StockModel):
         users = np.flatnonzero((lengths > 0) & (lengths < np.diff(train.offsets)))
         users = np.random.default_rng(0).permutation(users)
         users = users[np.cumsum(np.minimum(lengths[users], self.history)) <= _MOST_EVENTS_TO_FIT]
+        users = users[np.argsort(lengths[users], kind="stable")]
         histories = Histories(
             users=users,
             starts=train.offsets[users],
@@ -81,32 +85,52 @@ class Repeat(StockModel):
             at=np.full(len(users), cut + 1),
         )
         width = min(self.history, lengths[users].max(initial=1))
-        size = max(1, min(len(users), _POSITIONS_AT_ONCE // width, 2**24 // train.n_items))
+        size = max(1, min(len(users), _POSITIONS_AT_ONCE // width))
         features, pairs = [np.zeros((0, _N_FEATURES), np.float32)], [np.zeros(0, int)]
         for start in range(0, len(users), size):
-            rows = np.arange(start, start + size)
-            block = histories.take(rows % len(users))
-            queries = padded(block, width, with_ages=True)
-            found, is_latest = map(np.asarray, _features(graphs, queries))
-            is_latest = is_latest & (rows < len(users))[:, None]
+            block = histories.take(np.arange(start, min(start + size, len(users))))
+            queries = self._padded(block)
+            found, is_latest = _features(graphs, queries)
             features.append(found[is_latest])
             pairs.append((block.users[:, None] * train.n_items + queries.history)[is_latest])
         return np.concatenate(features), np.isin(np.concatenate(pairs), train.pair_numbers()[later])
 
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         queries = replace(queries, history=recent_items(self, queries))
-        if self.fitted:
-            features, is_latest = _features(encoded, queries)
-            x = _standardized(features, encoded["mean"], encoded["scale"])
-            own = jax.nn.sigmoid(((x @ encoded["coefficients"]) * x).sum(axis=-1))
-        else:
-            is_latest, total = _by_item(queries, len(encoded["popularity"]))
-            # The later item wins a tie.
-            own = total(1.0) * (1 + 1e-4 / (1 + steps_back(queries.history >= 0)))
-            own /= 1 + own.max(axis=1, keepdims=True)
+        own, is_latest = self._of_events(encoded, queries)
         scores = jnp.tile(encoded["popularity"] - 1, (len(own), 1))
         places = jnp.arange(len(own))[:, None], jnp.where(is_latest, queries.history, scores.shape[1])
         return scores_of_items(scores.at[places].set(own, mode="drop"), items)
+
+    @nn.nowrap
+    def host_scores(self, graphs: Graphs, histories: Histories) -> scipy.sparse.csr_array:
+        queries = self._padded(histories)
+        own, is_latest = self._of_events(graphs, queries)
+        shape = len(histories), len(graphs["popularity"])
+        return by_rows(is_latest.nonzero()[0], queries.history[is_latest], own[is_latest], shape)
+
+    @nn.nowrap
+    def host_graphs(self, graphs: Graphs) -> Graphs:
+        """In float32, a product's last digit would depend on a row's place, and equals would not tie."""
+        wider = {"coefficients": np.float64(graphs["coefficients"])} if self.fitted else {}
+        return graphs | wider | {"common": graphs["popularity"] - 1}
+
+    @nn.nowrap
+    def _padded(self, histories: Histories) -> Queries:
+        return padded(histories, min(self.history, histories.lengths.max(initial=1)), with_ages=True)
+
+    @nn.nowrap
+    def _of_events(self, graphs: Graphs, queries: Queries) -> tuple[Any, Any]:
+        """The score of each event's item, which holds at the flagged places. In NumPy or in JAX."""
+        if self.fitted:
+            features, is_latest = _features(graphs, queries)
+            x = _standardized(features, graphs["mean"], graphs["scale"])
+            logits = ((x @ graphs["coefficients"]) * x).sum(axis=-1)
+            return 1 / (1 + logits.__array_namespace__().exp(-logits.clip(-80, 80))), is_latest
+        is_latest, total = _by_item(queries, len(graphs["popularity"]))
+        # The later item wins a tie.
+        own = total(1.0) * (1 + 1e-4 / (1 + steps_back(queries.history >= 0)))
+        return own / (1 + own.max(axis=1, keepdims=True)), is_latest
 
 
 def _cuts(train: Interactions, span: int) -> Iterator[tuple[Interactions, np.ndarray, int]]:
@@ -122,36 +146,55 @@ def _cuts(train: Interactions, span: int) -> Iterator[tuple[Interactions, np.nda
         yield train.take(times <= end), times[times <= end] > end - horizon, end - horizon
 
 
-def _by_item(queries: Queries, n_items: int) -> tuple[jax.Array, Any]:
+def _by_item(queries: Queries, n_items: int) -> tuple[Any, Any]:
     """Flags for each item's latest event, and a function that adds up each item's weighted values there."""
-    places, real = latest_places(queries.history, n_items), queries.history >= 0
+    history = queries.history
+    real, steps = history >= 0, np.arange(history.shape[1])
     weights = real * (1.0 if queries.weights is None else queries.weights)
+    if isinstance(history, np.ndarray):
+        places: Any = _latest_places_on_host(history, n_items)
+        cells = (places + len(steps) * np.arange(len(real))[:, None]).ravel()
 
-    def total(values: Any) -> jax.Array:
-        return jnp.zeros(real.shape).at[jnp.arange(len(real))[:, None], places].add(weights * values)
+        def total(values: Any) -> Any:
+            return np.bincount(cells, (weights * values).ravel(), real.size).reshape(real.shape)
+    else:
+        places = latest_places(history, n_items)
 
-    return real & (places == jnp.arange(real.shape[1])), total
+        def total(values: Any) -> Any:
+            return jnp.zeros(real.shape).at[jnp.arange(len(real))[:, None], places].add(weights * values)
+
+    return real & (places == steps), total
+
+
+def _latest_places_on_host(history: np.ndarray, n_items: int) -> np.ndarray:
+    rows = np.repeat(np.arange(len(history)), history.shape[1])
+    cells, order = Cells.ordered(rows, history.ravel() + 1, (len(history), n_items + 1))
+    lasts = np.flatnonzero(np.diff(cells.positions, append=-1))
+    places = np.empty_like(order)
+    places[order] = np.repeat(order[lasts], np.diff(lasts, prepend=-1))
+    return places.reshape(history.shape) % history.shape[1]
 
 
 _N_FEATURES = 12
 
 
-@jax.jit
-def _features(graphs: Graphs, queries: Queries) -> tuple[jax.Array, jax.Array]:
+def _features(graphs: Graphs, queries: Queries) -> tuple[Any, Any]:
     """`[queries, length, features]`, which hold at the flagged places: each item's latest event."""
+    numpy = queries.history.__array_namespace__()
     is_latest, total = _by_item(queries, len(graphs["items"]))
     real, half_lives = queries.history >= 0, graphs["half_lives"]
-    ages = jnp.where(graphs["by_time"], 0.0 if queries.ages is None else queries.ages, steps_back(real))
+    ages = numpy.where(graphs["by_time"], 0.0 if queries.ages is None else queries.ages, steps_back(real))
     count = total(1.0)
     of_pair = [
         count,
         ages / half_lives[0],
-        total(ages) / jnp.maximum(count, 1e-12) / half_lives[0],
-        *(10 * total(0.5 ** (ages / half_life)) for half_life in half_lives),
+        total(ages) / count.clip(1e-12) / half_lives[0],
+        *(10 * total(numpy.exp2(-ages / half_life)) for half_life in half_lives),
     ]
-    of_user = [real, is_latest, real * 0.5 ** (ages / half_lives[1])]
-    own = jnp.broadcast_arrays(*of_pair, *(values.sum(axis=1, keepdims=True) for values in of_user))
-    return jnp.dstack([jnp.log1p(jnp.dstack(own)), lookup(graphs["items"], queries.history)]), is_latest
+    of_user = [real, is_latest, real * numpy.exp2(-ages / half_lives[1])]
+    own = numpy.broadcast_arrays(*of_pair, *(values.sum(axis=1, keepdims=True) for values in of_user))
+    of_items = numpy.asarray(graphs["items"])[queries.history]
+    return numpy.dstack([numpy.log1p(numpy.dstack(own).astype(np.float32)), of_items]), is_latest
 
 
 def _item_features(log: Interactions, span: int) -> np.ndarray:

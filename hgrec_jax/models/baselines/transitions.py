@@ -35,14 +35,14 @@ class Transitions(NeighborModel):
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         return 3e-7 * self.window * len(train)
 
-    def similarities(self, train: Interactions) -> Iterator[tuple[np.ndarray, scipy.sparse.csr_array]]:
+    def similarities(self, train: Interactions) -> Iterator[scipy.sparse.csr_array]:
         weights = np.ones(len(train), np.float32) if train.weights is None else train.weights
         counts = scipy.sparse.csr_array((train.n_items,) * 2, dtype=np.float32)
         for steps in range(1, self.window + 1):
             later = steps + np.flatnonzero(train.users[steps:] == train.users[:-steps])
             pairs = train.items[later - steps], train.items[later]
             counts += scipy.sparse.csr_array((weights[later] / steps, pairs), counts.shape)
-        totals, items = train.popularity() + self.shrink, np.arange(train.n_items)
-        rows = np.repeat(items, np.diff(counts.indptr))
+        totals = train.popularity() + self.shrink
+        rows = np.repeat(np.arange(train.n_items), np.diff(counts.indptr))
         counts.data /= totals[rows] ** self.from_power * totals[counts.indices] ** self.to_power
-        yield items, counts
+        yield counts
