@@ -10,6 +10,7 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 NAME :=
 DATA :=
 SET :=
+ROWS :=
 
 EXPERIMENTS := $(sort $(basename $(notdir $(wildcard experiments/[!_]*.py))))
 BY_HAND := $(basename $(notdir $(shell grep -l 'fetched by hand' experiments/*.py)))
@@ -24,7 +25,7 @@ help:
 	@echo 'make exp NAME=x [DATA=FILE|demo] [SET="epochs=5 model.dim=32"]'
 	@echo 'make cuda    install JAX for an NVIDIA card; make cuda12 is for older cards and drivers'
 	@echo 'make check-device    check each model on the accelerator against the CPU'
-	@echo 'make bench   time each model, and rewrite the tables of docs/performance.md'
+	@echo 'make bench [ROWS="lists steps/SHT"]    time training and lists, and rewrite docs/performance.md'
 	@echo 'make quick   run the tests that are not slow'
 	@echo 'make test    run all the tests'
 	@echo 'make test-lowest    run the quick tests on the lowest versions that pyproject.toml allows'
@@ -68,8 +69,13 @@ test: $(READY)
 test-lowest:
 	PYTHON=$(PYTHON) .ci/lowest
 
-bench: $(READY) card-hint
-	$(BIN)/python benchmarks/speed.py
+bench: $(READY) .venv/rectools/.ready card-hint
+	$(BIN)/python benchmarks/speed.py $(foreach row,$(ROWS),$(call quote,$(row)))
+
+# A peer that needs an older NumPy than ours.
+.venv/rectools/.ready: | $(READY)
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet rectools==0.19.0 && touch $@
 
 lint: $(READY)
 	$(BIN)/python -m ruff check .

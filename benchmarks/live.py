@@ -24,10 +24,10 @@ import jax
 import numpy as np
 import psutil
 from measuring import hardware, measured
-from serving import ITEMS, save_model
 
 import hgrec_jax as hg
 
+EVENTS, USERS, ITEMS = 1_000_000, 100_000, 50_000
 SWAPS, SMALL_ITEMS = 30, 5000
 
 
@@ -96,8 +96,8 @@ async def swap(port: int, server: psutil.Process, folder: Path) -> None:
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[tuple[int, psutil.Process]]:
-    command = [sys.executable, "-m", "hgrec_jax", "serve", str(folder), "--port", "0"]
+def serving(folder: Path, *flags: str) -> Iterator[tuple[int, psutil.Process]]:
+    command = [sys.executable, "-m", "hgrec_jax", "serve", str(folder), "--port", "0", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield int(process.stderr.readline().rpartition(":")[2]), psutil.Process(process.pid)
@@ -111,7 +111,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if "load" in parts:
-            measured(save_model, "DHCNPlus", folder / "large")
+            measured(generated.save_model, hg.models.DHCNPlus.tuned(), folder / "large", EVENTS, USERS, ITEMS)
             with serving(folder / "large") as (port, server):
                 asyncio.run(measure(port, server))
         if "swaps" in parts:

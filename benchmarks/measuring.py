@@ -6,6 +6,7 @@ import platform
 import re
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from hgrec_jax.devices import cores
 from hgrec_jax.training.origin import installed_version
 
 
@@ -23,8 +25,8 @@ class Measured(NamedTuple):
     seconds: float  # with the start of Python and the imports
     peak_bytes: int
 
-    def __str__(self) -> str:
-        return f"{self.seconds:.0f} s, {self.peak_bytes / 1e9:.1f} GB"
+    def cost(self) -> dict[str, float]:
+        return {"seconds": self.seconds, "peak_bytes": self.peak_bytes}
 
 
 def measured(function: Callable[..., Any], *arguments: Any) -> Measured:
@@ -34,11 +36,31 @@ def measured(function: Callable[..., Any], *arguments: Any) -> Measured:
         return Measured(value, time.perf_counter() - started, peak)
 
 
-def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
-    value = function(*arguments)
-    return value, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
+def command(*arguments: object, cache: Path | None = None) -> Measured:
+    """A whole `hgrec` command, which keeps its compiled programs in `cache`, or none."""
+    setting = {
+        "JAX_COMPILATION_CACHE_DIR": str(cache),
+        "JAX_ENABLE_COMPILATION_CACHE": str(cache is not None),
+    }
+    started = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "hgrec_jax", *map(str, arguments)], env=os.environ | setting
     )
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Measured(None, time.perf_counter() - started, peak_bytes(usage))
+
+
+def _with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    return function(*arguments), peak_bytes()
+
+
+def peak_bytes(usage: Any = None) -> int:
+    """By default, this process's so far."""
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def seconds(run: Callable[[], Any]) -> float:
@@ -55,7 +77,6 @@ def median_seconds(run: Callable[[], Any], repeats: int = 5) -> float:
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     versions = ", ".join(f"{name} {installed_version(name)}" for name in ("jax", "flax", "optax", "numpy"))
-    host = f"{model[1] if model else platform.machine()}, {cores} cores"
+    host = f"{model[1] if model else platform.machine()}, {cores()} cores"
     return f"{jax.devices()[0].device_kind} ({host}), Python {platform.python_version()}, {versions}"

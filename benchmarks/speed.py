@@ -1,7 +1,7 @@
 """Time each model, keep the figures in benchmarks/results/speed/, and rewrite docs/performance.md.
 
-    make bench                                  # steps, targets, host and first
-    python benchmarks/speed.py scale steps/SHT  # these tables or rows
+    make bench                         # every table, in about an hour and a half on two cores
+    make bench ROWS="lists steps/SHT"  # these tables or rows
 
 Each row runs alone in a new process, with no compiled program kept from an earlier run.
 """
@@ -14,12 +14,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import generated
 import jax
 from floor import peak_rates, work
+from large_logs import size
+from list_speed import lists
 from measuring import hardware, measured, median_seconds
 from pages import ROOT
-from speed_tables import MODELS, TRAINED, TUNED, VARIANTS, keep
+from speed_tables import LISTS, MODELS, SIZES, TRAINED, TUNED, VARIANTS, keep
 
 import hgrec_jax as hg
 from hgrec_jax.devices import sizes
@@ -111,20 +112,6 @@ def targets(name: str) -> dict[str, Any]:
     return found | {"epoch": None, "seconds": None}
 
 
-def scale(name: str) -> dict[str, Any]:
-    """One epoch of `hgrec train`'s recipe, and the test, with 20 events a user and 100,000 items."""
-    model, millions = name.split("_")
-    events = int(millions) * 1_000_000
-    log, started = generated.log(events, events // 20, 100_000), time.perf_counter()
-    config = {
-        "data": hg.split(log, "leave_last_out", max_users=10_000),
-        "model": getattr(hg.models, model).tuned(),
-        "select": None,
-    }
-    hg.train_and_eval(config | {"epochs": 1})
-    return {"seconds": time.perf_counter() - started}
-
-
 def host(name: str) -> dict[str, Any]:
     """The time to draw a batch: the mean of a pass, in the median pass."""
     objective = Objective(experiment(name) | {"steps_per_epoch": None})
@@ -149,7 +136,8 @@ ROWS = {
     targets: VARIANTS,
     host: TUNED,
     first: TRAINED,
-    scale: [f"{name}_{n}" for name in VARIANTS for n in (1, 10)],
+    lists: LISTS,
+    size: SIZES,
 }
 
 
@@ -162,9 +150,7 @@ def run(table: Any, name: str) -> dict[str, Any]:
 def main() -> None:
     rows = {f"{table.__name__}/{name}": (table, name) for table in ROWS for name in ROWS[table]}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "names", nargs="*", default=["steps", "targets", "host", "first"], metavar="TABLE[/ROW]"
-    )
+    parser.add_argument("names", nargs="*", default=list(rows), metavar="TABLE[/ROW]")
     args = parser.parse_args()
     for name in set(args.names) - {*rows, *(table.__name__ for table in ROWS)}:
         parser.error(f"no row or table {name!r}; the rows are: {', '.join(rows)}")

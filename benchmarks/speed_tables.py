@@ -1,6 +1,7 @@
 """The saved timings, and the tables of docs/performance.md that show them."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
 VARIANTS = [f"{name}Plus" for name in MODELS]
 TRAINED = [*VARIANTS, "SASRec", "GRU4Rec", "LightGCN", "MatrixFactorization"]
 TUNED = sorted([*(path.stem for path in ROOT.glob("experiments/*_plus.py")), "lightgcn_gowalla_tuned"])
+LISTS = ["blend", "vectors"]
+SIZES = [f"{log}{share}" for log in ("sessions", "catalogue", "events") for share in ("_tenth", "")]
 
 Run = dict[str, Any]
 Rows = list[list[str]]
@@ -117,15 +120,66 @@ def _recbole(folder: Path) -> Rows:
     return rows
 
 
-def _scale(folder: Path) -> Rows:
-    rows = [["Model", "1 million events", "10 million events", "Growth in time, memory"]]
-    for name in VARIANTS:
-        runs = list(saved(folder, "scale", [f"{name}_1", f"{name}_10"]).values())
-        if len(runs) == 2:
-            costs = [f"{run['seconds'] / 60:.1f} min, {_memory(run)}" for run in runs]
-            growth = [f"{runs[1][key] / runs[0][key]:.1f}" for key in ("seconds", "peak_bytes")]
-            rows.append([name, *costs, ", ".join(growth)])
+def _lists(folder: Path) -> Rows:
+    rows = [["Users a second", "Users × items", "Ours, first", "Ours, again", "implicit", "RecTools"]]
+    labels = {"blend": "The default blend, the whole command", "vectors": "One model with vectors, one call"}
+    for name, run in saved(folder, "lists", LISTS).items():
+        peers = [run["peers"].get(peer, {}).get("seconds") for peer in ("implicit", "RecTools")]
+        rates = ["" if time is None else f"{run['users'] / time:,.0f}" for time in (*run["seconds"], *peers)]
+        rows.append([labels[name], f"{run['users']:,} × {run['items']:,}", *rates])
     return rows
+
+
+def _one_list(folder: Path) -> Rows:
+    rows = [["The default blend", "Command, no programs kept", "Command", "A warm call"]]
+    for run in saved(folder, "lists", ["blend"]).values():
+        rows.append([", ".join(run["members"]), *map(_time, (*run["one_list"], run["query"]))])
+    return rows
+
+
+def _cost(cost: Run) -> str:
+    return f"{_time(cost['seconds'])}, {_memory(cost)}"
+
+
+def _tenth_and_whole(folder: Path, log: str, cells: Callable[[Run], dict[str, str]]) -> Rows:
+    runs = list(saved(folder, "size", [f"{log}_tenth", log]).values())
+    columns = [cells(run) for run in runs]
+    return [[label, *(column[label] for column in columns)] for label in columns[0]] if len(runs) == 2 else []
+
+
+def _catalogue(folder: Path) -> Rows:
+    def of_item_knn(run: Run) -> dict[str, str]:
+        return {
+            "Item-kNN: events, and neighbours kept": f"{run['events']:,}; {run['neighbors']:,}",
+            "Its training": _cost(run["train"]),
+            "Its file": f"{run['file_bytes'] / 1e9:.2f} GB",
+            "From the command to one list": _cost(run["load"]),
+        }
+
+    def of_default_run(run: Run) -> dict[str, str]:
+        return {
+            "`hgrec train` with no option: events": f"{run['events']:,}",
+            "Its time and memory": _cost(run["train"]),
+            "Its hit@20, and item-kNN's": ", ".join(f"{score:.3f}" for score in run["hit@20"]),
+            "A live query with a `where`: first, median, longest": ", ".join(
+                map(_time, run["query"].values())
+            ),
+        }
+
+    return [
+        ["Generated logs", "100,000 items", "A million items"],
+        *_tenth_and_whole(folder, "sessions", of_item_knn),
+        *_tenth_and_whole(folder, "catalogue", of_default_run),
+    ]
+
+
+def _events(folder: Path) -> Rows:
+    def of_stages(run: Run) -> dict[str, str]:
+        sizes = {"Users × items": f"{run['users']:,} × {run['items']:,}"}
+        return sizes | {stage: _cost(cost) for stage, cost in run["stages"].items()}
+
+    header = ["Time, and the peak of memory so far", "10 million events", "100 million events"]
+    return [header, *_tenth_and_whole(folder, "events", of_stages)]
 
 
 TABLES = {
@@ -136,5 +190,8 @@ TABLES = {
     "first": _first,
     "authors": _authors,
     "recbole": _recbole,
-    "scale": _scale,
+    "lists": _lists,
+    "one_list": _one_list,
+    "catalogue": _catalogue,
+    "events": _events,
 }

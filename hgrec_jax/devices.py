@@ -1,6 +1,7 @@
 """Where arrays live, on one device or spread over a mesh, and every size that depends on the platform."""
 
 import logging
+import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Integral
@@ -47,6 +48,11 @@ def sizes() -> Sizes:
 def accelerator_bytes() -> int | None:
     """The memory that JAX may use on one GPU or TPU, and None on a CPU."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_accelerator() -> bool:

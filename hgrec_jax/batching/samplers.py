@@ -35,17 +35,17 @@ class Pairs:
     def __init__(
         self, train: Interactions, *, per_user: int | None = None, among: np.ndarray | None = None
     ) -> None:
-        self.sets = (train if among is None else train.take(among)).weighted_matrix()
-        self.users, self.per_user = self.sets.nonzero()[0], per_user
-        self.weights = None if train.weights is None else self.sets.data
-        self.pairs = np.column_stack([self.users, self.sets.indices])  # side by side, for one read of memory
+        sets = (train if among is None else train.take(among)).weighted_matrix()
+        self.per_user, self.offsets = per_user, sets.indptr
+        self.weights = None if train.weights is None else sets.data
+        self.pairs = np.column_stack(sets.tocoo().coords)  # side by side, for one read of memory
 
     def __len__(self) -> int:
-        return self.sets.nnz if self.per_user is None else self.sets.shape[0]
+        return len(self.pairs) if self.per_user is None else len(self.offsets) - 1
 
     def batches(self, rng: np.random.Generator, steps: int) -> Iterator[Batch]:
         for pairs in (
-            shuffle_into_steps(rng, np.arange(len(self)), steps)
+            shuffle_into_steps(rng, np.arange(len(self), dtype=np.int32), steps)
             if self.per_user is None
             else self._by_user(rng, steps)
         ):
@@ -59,8 +59,8 @@ class Pairs:
             )
 
     def _by_user(self, rng: np.random.Generator, steps: int) -> Iterator[np.ndarray]:
-        shuffled = np.argsort(self.users + rng.random(len(self.users)))
-        starts, counts = self.sets.indptr[:-1], np.minimum(np.diff(self.sets.indptr), self.per_user or 1)
+        shuffled = np.argsort(self.pairs[:, 0] + rng.random(len(self.pairs)))
+        starts, counts = self.offsets[:-1], np.minimum(np.diff(self.offsets), self.per_user or 1)
         # Users of like activity go to different steps, so that every batch fits the same few rows.
         order = np.argsort(rng.random(len(counts)) - counts)
         table = np.pad(order, (0, -len(order) % steps), constant_values=NONE).reshape(-1, steps)

@@ -119,14 +119,16 @@ class _Trials:
         return None
 
     def _add(self, name: str, candidate: Candidate) -> None:
-        """The first is taken whatever the time, so that there always is a model, and so is a reused one."""
+        """A needed candidate is taken whatever the time, and so is a reused one."""
         shared = {key: x for key, x in vars(self._settings).items() if key not in ("members", "baselines")}
         settings = resolve(shared | {"model": candidate.model})
-        is_optional = self._plan.may_drop and bool(self.members)
+        is_optional = self._plan.may_drop and not candidate.is_needed
         n_sampled = len(self._sample.held.histories)
         overhead = _SECONDS_A_MEMBER + _SECONDS_A_MEMBER_AND_QUERY * n_sampled
         allowed = (self._spare() - overhead - 2 * self._first_scoring) / (1 + self._refit_ratio)
-        if is_optional and allowed < candidate.model.seconds_to_start(settings.data.train, n_sampled):
+        # Those to come are scored once, and `allowed` is what is left once the refit has its share.
+        n_queries = n_sampled + int(self._queries_to_come / (1 + self._refit_ratio))
+        if is_optional and allowed < candidate.model.seconds_to_start(settings.data.train, n_queries):
             raise _NoTime
         print(f"Trying {name}", file=sys.stderr)
         tried = (

@@ -8,6 +8,7 @@ import pandas as pd
 
 NONE = -1  # the number of an id that is unknown, and of padding
 GUEST = "(guest) "  # before a session's or a basket's id, it stands for a visitor whom the log does not name
+_FEW_IDS = 1000
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(\.0+)?")
 
 
@@ -26,14 +27,25 @@ def are_guests(user_ids: np.ndarray) -> np.ndarray:
 def number_ids(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number, and the distinct ids as text. Sorted, so that row order cannot change a number."""
     rows, distinct = pd.factorize(pd.Series(column), use_na_sentinel=False)
-    numbers, ids = pd.factorize(np.array([str(value) for value in distinct], object), sort=True)
-    return numbers.astype(np.int32)[rows], ids
+    texts = np.array([str(value) for value in distinct.tolist()], object)
+    ids = np.array(sorted(set(texts)), object)
+    return _positions(ids, texts)[rows], ids
 
 
 def find_ids(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The position of each wanted raw id among the sorted `ids`, or NONE."""
+    if len(wanted) > max(_FEW_IDS, len(ids) // 20):
+        return _positions(ids, wanted)
     positions = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
     return np.where(ids[positions] == wanted, positions, NONE).astype(np.int32)
+
+
+def _positions(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """By hashing, which for many ids is ten times as fast as a search."""
+    if ids is wanted:
+        return np.arange(len(ids), dtype=np.int32)
+    found = pd.Index(ids, dtype=object).get_indexer(pd.Index(wanted.ravel(), dtype=object))
+    return found.astype(np.int32).reshape(wanted.shape)
 
 
 def respelled(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -57,5 +69,8 @@ def other_spelling(text: str) -> str:
 
 def renumbered(numbers: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The same `numbers` among only those `ids` that they name, and those ids."""
-    occurs = np.bincount(numbers, minlength=len(ids)) > 0
+    occurs = np.zeros(len(ids), bool)
+    occurs[numbers] = True
+    if occurs.all():
+        return numbers, ids
     return (np.cumsum(occurs, dtype=np.int32) - 1)[numbers], ids[occurs]

@@ -59,19 +59,24 @@ def held_in_groups(
     last_bits &= len(possible) - 1
     entries = np.flatnonzero(possible.take(last_bits))
     owners = np.searchsorted(held.indptr, entries.astype(held.indptr.dtype), "right") - 1
-    ordered, order = _sorted(wanted)
-    keys, key_order = _sorted(
+    ordered, order = sorted_with_places(wanted)
+    keys, key_order = sorted_with_places(
         row_groups[owners] * width + held.indices[entries]
     )  # in order, a search is fast
     found, places = spans(np.searchsorted(ordered, keys), np.searchsorted(ordered, keys, "right"))
     return owners[key_order[found]], order[places]
 
 
-def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def sorted_with_places(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The keys in order, and their positions. Sorting with those in the low bits is faster than argsort."""
     bits = len(keys).bit_length()
-    packed = np.sort(keys.astype(np.int64) << bits | np.arange(len(keys)))
-    return packed >> bits, packed & (2**bits - 1)
+    packed = keys.astype(np.int64)
+    packed <<= bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    places = packed & (2**bits - 1)
+    packed >>= bits
+    return packed, places
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +97,7 @@ class Cells:
         cls, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
     ) -> tuple["Cells", np.ndarray]:
         """Each as often as it is given, and where it was among them."""
-        positions, order = _sorted(rows.astype(np.int64, copy=False) * shape[1] + columns)
+        positions, order = sorted_with_places(rows.astype(np.int64, copy=False) * shape[1] + columns)
         return cls(positions, shape), order
 
     def __len__(self) -> int:

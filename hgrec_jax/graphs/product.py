@@ -19,6 +19,7 @@ from hgrec_jax.errors import HgrecError
 ROWS = "rows"  # the one axis of a mesh
 # Adding a chunk's sum to its row costs about as much as this many entries. Each entry of a chunk is compiled.
 _CHUNK_COST, _LONGEST_CHUNK = 3, 16
+_CHUNKS_AT_ONCE = 2**14  # while they are laid out
 
 
 class _Chunks(struct.PyTreeNode):
@@ -171,19 +172,17 @@ def _in_chunks(csr: scipy.sparse.csr_array) -> _Chunks:
     room = min(csr.nnz, (csr.nnz + (length - 1) * n_rows) // length)
     counts = -(-np.diff(csr.indptr) // length)
     rows, places = spans(np.zeros_like(counts), counts)
-    stops = csr.indptr[rows + 1, None]
-    entries = (csr.indptr[rows] + length * places)[:, None] + np.arange(length)
-    real, entries = entries < stops, np.minimum(entries, stops - 1)
-
-    def padded(array: np.ndarray, fill: int) -> Any:
-        return np.pad(array, ((0, room - len(rows)), (0, 0)), constant_values=fill)
-
-    return _Chunks(
-        values=padded(np.where(real, csr.data[entries], 0), 0),
-        rows=padded(rows[:, None].astype(np.int32), n_rows),
-        columns=padded(csr.indices[entries].astype(np.int32), 0),
-        n_rows=n_rows,
-    )
+    values: Any = np.zeros((room, length), csr.dtype)
+    columns: Any = np.zeros((room, length), np.int32)
+    for start in range(0, len(rows), _CHUNKS_AT_ONCE):
+        some = slice(start, min(start + _CHUNKS_AT_ONCE, len(rows)))
+        stops = csr.indptr[rows[some] + 1, None]
+        entries = (csr.indptr[rows[some]] + length * places[some])[:, None] + np.arange(length)
+        real, entries = entries < stops, np.minimum(entries, stops - 1)
+        values[some] = np.where(real, csr.data[entries], 0)
+        columns[some] = csr.indices[entries]
+    padded: Any = np.pad(rows.astype(np.int32), (0, room - len(rows)), constant_values=n_rows)
+    return _Chunks(values=values, rows=padded[:, None], columns=columns, n_rows=n_rows)
 
 
 def _chunked_product(chunks: _Chunks, x: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ from hgrec_jax.losses import softmax
 from hgrec_jax.optimizers import adam_cosine
 
 _LARGE_LOG = 900_000  # examples
+_LARGEST_BATCH = 2**20  # its scores and their gradients take about 3 GB
 LARGE_CATALOGUE = 20_000  # items
 
 
@@ -39,7 +40,7 @@ def softmax_recipe(
     examples = train.n_users if by_user else len(train)
     batch_size = int(np.clip(2 ** round(np.log2(batch_scale * examples**0.5)), 64, 32768))
     if examples > _LARGE_LOG:
-        batch_size = max(batch_size, -(-examples // graph_passes))
+        batch_size = int(np.clip(-(-examples // graph_passes), batch_size, _LARGEST_BATCH))
     recipe: dict[str, Any] = {
         "losses": {"rank": softmax} | (losses or {}),
         "negatives": {"shared": 1024 if train.n_items < LARGE_CATALOGUE else 2048},

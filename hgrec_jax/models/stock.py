@@ -9,6 +9,7 @@ import numpy as np
 
 from hgrec_jax.data.baskets import are_carts
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.devices import cores, is_accelerator
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.models.contract import Model
 
@@ -37,6 +38,7 @@ class Candidate(NamedTuple):
         obstacle: why to skip it.
         grid: the fields to tune, each with its values in order. The model's own is among them.
         scoring_fields: those on which its graphs do not depend, so that a new value needs no new fit.
+        is_needed: it is tried whatever the time, since a result's table would show that it was missed.
     """
 
     model: "StockModel"
@@ -44,6 +46,7 @@ class Candidate(NamedTuple):
     obstacle: str | None = None
     grid: Grid = {}
     scoring_fields: Collection[str] = ()
+    is_needed: bool = False
 
 
 class StockModel(Model):
@@ -71,10 +74,11 @@ class StockModel(Model):
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         """A rough time on two cores for the work that cannot be timed and stopped on the way.
 
-        For a trained model that is its graphs and its compiling. For one in closed form it is the fit, and
-        its first `n_queries`.
+        For a trained model that is its graphs, its compiling and, on a CPU, its first epoch. For one in
+        closed form it is the fit, and `n_queries`.
         """
-        return 8 + 5e-6 * len(train)
+        an_epoch = 0 if is_accelerator() else 2e-5 * len(train) / cores()
+        return 8 + 5e-6 * len(train) + an_epoch
 
     @nn.nowrap
     def check_fields(self) -> None:

@@ -28,6 +28,7 @@ _ORDERS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator
 _SIGNS = {"==": "=", "!==": "!=", "<>": "!=", "=<": "<=", "=>": ">="}
 _SEPARATOR = re.compile(f"[{BETWEEN_VALUES}{''.join(SEPARATORS)}]")
 _MOST_VALUES_TO_SUGGEST, _AS_CLOSE_AS_A_SLIP = 1000, 0.85
+_MOST_VALUES_TO_WARM_UP = 50_000
 
 
 class Cap(NamedTuple):
@@ -65,27 +66,39 @@ class ItemValues:
         check_value("most_per", most_per, Mapping[str, Size])
         return [Cap(self._column(name).categories, most) for name, most in most_per.items()]
 
+    def warm_up(self) -> None:
+        """Index every column now, but for the values of those with too many, such as names."""
+        for name in () if self._events.table is None else self._events.table.columns:
+            self._column(name).warm_up()
+
     def _column(self, name: str) -> "_Values":
         if name not in self._columns:
-            table = check_columns(self._events.table, [name])
-            rows = find_ids(table.ids, self._events.item_ids)
-            self._columns[name] = _Values(name, table.columns[name].take(rows), rows != NONE)
+            column = check_columns(self._events.table, [name]).columns[name]
+            self._columns[name] = _Values(name, column.take(self._rows), self._rows != NONE)
         return self._columns[name]
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return find_ids(check_columns(self._events.table, []).ids, self._events.item_ids)
 
 
 class _Index:
     """Which items have each value. `values_of` gives those of one cell."""
 
     def __init__(self, cells: np.ndarray, values_of: Callable[[str], Iterable[str]]) -> None:
-        places, distinct = pd.factorize(cells)
+        self._places, distinct = pd.factorize(cells)
         found = [{_folded(value) for value in values_of(cell)} - {""} for cell in distinct]
         numbers, values = pd.factorize(np.array([value for own in found for value in own], object))
         owners = np.repeat(np.arange(len(found)), [len(own) for own in found])
         self.values = pd.Index(values, dtype=object)
-        self.by_item = binary_matrix(owners, numbers, (len(found), len(values)))[places]
+        self._by_cell = binary_matrix(owners, numbers, (len(found), len(values)))
+
+    @cached_property
+    def by_item(self) -> ItemSets:
+        return self._by_cell[self._places]
 
     def items_with(self, value: str) -> np.ndarray:
-        return self.by_item @ np.asarray(self.values == _folded(value))
+        return (self._by_cell @ np.asarray(self.values == _folded(value))).take(self._places)
 
 
 class _Values:
@@ -95,6 +108,10 @@ class _Values:
     @property
     def categories(self) -> ItemSets:
         return self._values.by_item
+
+    def warm_up(self) -> None:
+        if len(pd.unique(self._column.plain)) <= _MOST_VALUES_TO_WARM_UP:
+            _ = self.categories, self._whole_cells, self._parts, self._parts_and_levels
 
     def meet(self, sign: str, text: str) -> np.ndarray:
         """A flag for each item. Nothing is known of one with no row, so it is only ever blank."""

@@ -50,12 +50,13 @@ class KnownEvents:
     def of(cls, log: Interactions, train: Interactions, reads_features: bool = False) -> "KnownEvents":
         table = log.catalogue.table
         items = find_ids(train.item_ids, log.item_ids)[log.items]
-        known = items != NONE
+        is_known = items != NONE
+        known = slice(None) if is_known.all() else is_known  # a large log's columns are then not copied
         return cls(
             user_ids=log.user_ids,
             item_ids=train.item_ids,
             users=np.full(log.n_users, NONE) if log.anonymous else find_ids(train.user_ids, log.user_ids),
-            offsets=np.concatenate([[0], np.cumsum(known)])[log.offsets],
+            offsets=log.offsets - np.searchsorted(np.flatnonzero(~is_known), log.offsets),
             items=items[known],
             times=None if log.times is None else log.times[known],
             weights=None if log.weights is None else log.weights[known],

@@ -3,7 +3,10 @@
 Its columns are named by role ("user", "item", ...), so no text of the caller's is ever part of a statement.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -11,11 +14,13 @@ from typing import Any
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from hgrec_jax.data.ids import id_text
 from hgrec_jax.reading.columns import Column
 
 FIRST_ROWS = 200
+_LEAST_GIGABYTES = 2  # of memory for DuckDB, which also needs some for each core
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,14 +92,18 @@ def as_number(role: str) -> str:
     return f"""TRY_CAST(replace("{role}", ',', '.') AS DOUBLE)"""
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    """A database in memory that stays off the network and ignores the machine's zone and calendar."""
-    db = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": "",
-        }
-    )
-    db.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
-    return db
+@contextmanager
+def connect() -> Iterator[duckdb.DuckDBPyConnection]:
+    """A database that stays off the network and ignores the machine's zone and calendar.
+
+    What does not fit its memory goes to a private temporary folder.
+    """
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with (
+        tempfile.TemporaryDirectory() as overflow,
+        duckdb.connect(config=offline | {"temp_directory": overflow}) as db,
+    ):
+        db.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
+        db.execute(f"SET memory_limit = '{max(_LEAST_GIGABYTES, (os.cpu_count() or 1) // 2)}GB'")
+        yield db
+    pa.default_memory_pool().release_unused()

@@ -149,7 +149,8 @@ class Recommender:
         return _joined(self._tables(request, unknown, columns))
 
     def warm_up(self) -> None:
-        """Compile now all that a call with up to 64 queries and a `k` of up to 100 could need."""
+        """Compile and index now all that a call with up to 64 queries and a `k` of up to 100 could need."""
+        self._values.warm_up()
         query = self._for_queries(None, [self._events.item_ids[:1]]).ranking.histories
         compile_small_requests(self._scorer, query)
         if self._knows_similarity and self._similarity is not self._scorer:

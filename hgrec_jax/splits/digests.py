@@ -38,7 +38,7 @@ def digest(*parts: Any) -> str:
     state = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray) and part.dtype != object:
-            state.update(part.tobytes())
+            state.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
         else:
             state.update(json.dumps(part.tolist() if isinstance(part, np.ndarray) else part).encode())
     return state.hexdigest()

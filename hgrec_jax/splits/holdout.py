@@ -62,14 +62,18 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     """The queries of `part`. Their histories hold the earlier parts, and nothing of a later one."""
     log = split.log
     shown = split.parts <= part if split.validation_in_history else np.isin(split.parts, (TRAIN, part))
-    events = np.flatnonzero(shown)
+    is_held_out, is_asked = split.parts == part, np.zeros(log.n_users, bool)
+    is_asked[log.users[is_held_out]] = True
+    events = np.flatnonzero(shown & is_asked[log.users])  # in a large log, those of few of its users
     events = events[np.lexsort((split.parts[events] == part, log.users[events]))]
     owners, held_out = log.users[events], split.parts[events] == part
     offsets = np.searchsorted(owners, np.arange(log.n_users + 1))
 
     asked = np.flatnonzero(held_out)
     if split.each_event:
-        asked = asked[~are_copies(log)[events[asked]]]  # or the original would give its copy away
+        in_order = np.flatnonzero(is_asked[log.users])
+        copies = in_order[are_copies(log.take(in_order))]
+        asked = asked[~np.isin(events[asked], copies)]  # or the original would give its copy away
     else:
         asked = asked[np.unique(owners[asked], return_index=True)[1]]
     cuts = _basket_firsts(log.take(events))[asked] if split.whole_baskets else asked
@@ -80,7 +84,7 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     users = owners[cuts]
     rows, targets = spans(asked, asked + 1 if split.each_event else offsets[users + 1])
     # Found without each history's set of items, which for a long session's prefixes would be quadratic.
-    _, first, pair = np.unique(log.pair_numbers()[events], return_index=True, return_inverse=True)
+    _, first, pair = np.unique(log.take(events).pair_numbers(), return_index=True, return_inverse=True)
     seen, items = first[pair[targets]] < cuts[rows], log.items[events[targets]]
     answers = binary_matrix(rows, items, (len(cuts), log.n_items))
     repeats = binary_matrix(rows[seen], items[seen], answers.shape)
@@ -94,7 +98,8 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
         at = times[asked]
         facts["lifespan"] = (at - times[offsets[users]]) / DAY
         # A list for a whole later period is made at its start, when nobody knows when the user will come.
-        if not split.each_event and (end := times[~held_out].max()) < times[held_out].min():
+        end = log.times.max(where=shown & ~is_held_out, initial=times.min())
+        if not split.each_event and end < times[held_out].min():
             at = np.full(len(users), end + 1)
     histories = Histories(
         users=np.full(len(users), NONE) if log.anonymous else user_numbers,

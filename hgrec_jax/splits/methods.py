@@ -312,8 +312,8 @@ def start_of_latest(times: np.ndarray, share_or_date: Any, total: int) -> int:
     """The time at which a share of `total` latest events starts, or the date itself."""
     if not isinstance(share_or_date, int | float):
         return int(microseconds([share_or_date])[0])
-    count = max(1, round(_share(share_or_date) * total))
-    return int(np.sort(times)[-count:][0]) if len(times) else 0
+    place = max(0, len(times) - max(1, round(_share(share_or_date) * total)))
+    return int(np.partition(times, place)[place]) if len(times) else 0
 
 
 def _start_of_latest_sessions(ends: np.ndarray, extent: Any, part: str) -> int:
@@ -339,4 +339,4 @@ def _share(value: Any) -> float:
 
 
 def _parts(test: np.ndarray, validation: np.ndarray) -> np.ndarray:
-    return np.select([test, validation], [TEST, VALIDATION], TRAIN).astype(np.int8)
+    return np.select([test, validation], np.array([TEST, VALIDATION], np.int8), np.int8(TRAIN))

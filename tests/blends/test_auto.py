@@ -81,7 +81,8 @@ def test_the_speed_of_the_first_steps_says_how_many_epochs_fit(monkeypatch, unti
 @pytest.mark.slow
 def test_with_no_time_there_is_still_a_model_and_repeats_are_kept():
     result = hg.auto(small_frame(events=400), minutes=1e-6)
-    assert result.leaderboard.loc["itemknn", "outcome"] == "skipped: not enough time"
+    assert result.leaderboard.loc["transitions", "outcome"] == "skipped: not enough time"
+    assert result.leaderboard.loc[["itemknn", "repeat"]].iloc[:, 0].notna().all()  # the table has their like
     assert not result.protocol["exclude_seen"] and len(result.recommender.recommend(["1"], k=3)) == 3
 
 

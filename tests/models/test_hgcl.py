@@ -121,7 +121,8 @@ def test_no_gradient_flows_into_the_meta_knowledge():
 def test_hidden_targets_leave_the_graph_and_an_items_only_edge_is_no_example():
     run = Fitted(hg.models.HGCL(dim=4), small_log(items=60), batch_size=8, hide_targets=True)
     whole, batch = interaction_matrix(run.train), run.batch
-    examples = run.objective.sampler.sets.toarray()
+    examples = np.zeros((run.train.n_users, run.train.n_items))
+    examples[tuple(run.objective.sampler.pairs.T)] = 1
     assert (whole.sum(0) == 1).any()
     np.testing.assert_array_equal(examples, whole * (whole.sum(0) > 1))
 

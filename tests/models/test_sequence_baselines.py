@@ -8,14 +8,14 @@ from dense import degrees, layer_norm, linear, sigmoid, transformer_block
 from fitted import Fitted, neighbor_matrix, small_log
 
 import hgrec_jax as hg
-from hgrec_jax.models.baselines import item_knn
+from hgrec_jax.models.baselines import neighbors
 
 HISTORIES = [[3, 1, 4], [1, 2, 3, 4, 5, 6, 7], [5, 5], [2]]
 
 
 @pytest.mark.parametrize("shrink", [0.0, 3.0])
 def test_item_knn_sums_cosines_with_recency_weights(shrink, monkeypatch):
-    monkeypatch.setattr(item_knn, "_PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr(neighbors, "_ENTRIES_AT_ONCE", 50)
     run = Fitted(hg.models.ItemKNN(decay=0.5, shrink=shrink, history=5), small_log())
     holders = np.zeros((run.train.n_items, run.train.n_users))
     holders[run.train.items, run.train.users] = 1

@@ -73,8 +73,8 @@ class GraphFilter(HostModel):
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         fitting = self.rank * (1.2e-8 * len(train) + 3e-7 * train.n_items)
-        passes = (len(self.coefficients) - 1) * n_queries
-        return fitting + 1e-9 * passes * len(train)
+        hops = 4e-10 * (len(self.coefficients) - 1) * len(train)
+        return fitting + n_queries * (hops + (4e-9 + 3.5e-11 * self.rank) * train.n_items)
 
     def graphs(self, train: Interactions) -> Graphs:
         events = train.weighted_matrix()

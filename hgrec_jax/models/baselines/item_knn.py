@@ -1,6 +1,5 @@
 """Item-kNN: items are alike when the same users, or sessions, hold them."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -9,10 +8,8 @@ import scipy.sparse
 
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Rate, Size, Weight
-from hgrec_jax.models.baselines.neighbors import NeighborModel
+from hgrec_jax.models.baselines.neighbors import NeighborModel, Similarities
 from hgrec_jax.models.stock import Candidate, Turn, recency_fields, recency_grid
-
-_PAIRS_AT_ONCE = 2**23
 
 
 class ItemKNN(NeighborModel):
@@ -35,27 +32,30 @@ class ItemKNN(NeighborModel):
         model = cls(**recency_fields(train), to_power=0.3, user_power=0.5)
         powers = {"to_power": (0.0, 0.15, 0.3, 0.45, 0.6), "user_power": (0.0, 0.25, 0.5, 0.75, 1.0)}
         grid = recency_grid(train) | powers
-        return {"itemknn": Candidate(model, Turn.COUNTS, grid=grid, scoring_fields={"decay"})}
+        return {"itemknn": Candidate(model, Turn.COUNTS, grid=grid, scoring_fields={"decay"}, is_needed=True)}
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
-        sizes = np.minimum(np.diff(train.matrix().indptr), self.items_per_user or train.n_items)
+        sizes = np.minimum(np.diff(train.offsets), min(self.items_per_user or train.n_items, train.n_items))
         pairs = np.square(sizes, dtype=float).sum()
-        return min(1e-7 * pairs, 1e-8 * pairs + 1e-7 * train.n_items**2)
+        return min(5e-8 * pairs, 5e-9 * pairs + 5e-8 * train.n_items**2)
 
-    def similarities(self, train: Interactions) -> Iterator[scipy.sparse.csr_array]:
+    def similarities(self, train: Interactions) -> Similarities:
         held = _latest_items(train, self.items_per_user).weighted_matrix()
         holders, sizes = held.T.tocsr(), np.diff(held.indptr)
         totals = holders.power(2).sum(axis=1)
         left, right = totals ** (1 - self.to_power), totals**self.to_power
-        held.data *= np.repeat(sizes, sizes) ** -float(self.user_power)
-        pairs = np.minimum(holders @ sizes, train.n_items)
-        cuts = np.flatnonzero(np.diff(np.cumsum(pairs) // _PAIRS_AT_ONCE)) + 1
-        for items in np.split(np.arange(train.n_items), cuts):
+        held.data *= np.repeat((sizes.clip(1) ** -float(self.user_power)).astype(np.float32), sizes)
+
+        def rows_of(items: slice) -> scipy.sparse.csr_array:
             shared = holders[items] @ held
             shared.data /= (
                 np.repeat(left[items], np.diff(shared.indptr)) * right[shared.indices] + self.shrink
             )
-            yield shared
+            return shared
+
+        return Similarities(
+            rows_of, np.minimum(holders @ sizes.astype(np.float32), train.n_items).astype(int)
+        )
 
 
 def _latest_items(train: Interactions, most: int | None) -> Interactions:

@@ -1,7 +1,8 @@
 """What item-kNN and Transitions share: each item of a history votes for a few neighbours."""
 
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -21,6 +22,14 @@ from hgrec_jax.models.contract import Graphs, recent_items, votes
 from hgrec_jax.models.on_host import HostModel, by_rows, host_votes
 
 _SMALLEST = np.finfo(np.float32).tiny
+_ENTRIES_AT_ONCE = 2**21
+
+
+class Similarities(NamedTuple):
+    """A function for some rows of `s`, whose stored entries are above 0, and a bound on their sizes."""
+
+    rows_of: Callable[[slice], scipy.sparse.csr_array]
+    most_entries: np.ndarray
 
 
 class NeighborModel(HostModel):
@@ -35,24 +44,27 @@ class NeighborModel(HostModel):
 
     no_evidence: ClassVar = 0.0
 
-    def similarities(self, train: Interactions) -> Iterable[scipy.sparse.csr_array]:
-        """The rows of `s`, in order and some at a time. It is above 0 where it is stored."""
+    def similarities(self, train: Interactions) -> Similarities:
         raise NotImplementedError
 
     def graphs(self, train: Interactions) -> Graphs:
-        counts, neighbors, similarities = [np.zeros(1, int)], [], []
-        for block in self.similarities(train):
-            kept = _largest(block, self.neighbors)
-            counts.append(np.minimum(np.diff(block.indptr), self.neighbors))
-            neighbors.append(block.indices[kept].astype(np.int32))
-            similarities.append(block.data[kept].astype(np.float32))
-        starts = np.cumsum(np.concatenate(counts))
-        check_index_range(starts[-1], "neighbours", "lower model.neighbors")
-        return {
-            "starts": starts.astype(np.int32),
-            "neighbors": _joined(neighbors),
-            "similarities": _joined(similarities),
-        }
+        """The rows are made a few at a time, on two cores, and only the largest entries of each are kept."""
+        rows_of, most_entries = self.similarities(train)
+
+        def nearest(items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            rows = rows_of(slice(items[0], items[-1] + 1))
+            kept = _largest(rows, self.neighbors)
+            return np.minimum(np.diff(rows.indptr), self.neighbors), rows.indices[kept], rows.data[kept]
+
+        cuts = np.flatnonzero(np.diff(np.cumsum(most_entries) // _ENTRIES_AT_ONCE)) + 1
+        counts, neighbors, similarities = np.zeros(1, int), np.zeros(0, np.int32), np.zeros(0, np.float32)
+        with ThreadPoolExecutor(2) as pool:
+            for parts in pool.map(nearest, np.split(np.arange(train.n_items), cuts)):
+                for whole, part in zip((counts, neighbors, similarities), parts, strict=True):
+                    whole.resize(len(whole) + len(part), refcheck=False)  # in place, so never held twice
+                    whole[len(whole) - len(part) :] = part
+        check_index_range(len(neighbors), "neighbours", "lower model.neighbors")
+        return {"starts": counts.cumsum(dtype=np.int32), "neighbors": neighbors, "similarities": similarities}
 
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         history, n_items = recent_items(self, queries), len(encoded["starts"]) - 1
@@ -90,28 +102,16 @@ def _ends(graphs: Graphs) -> tuple[jax.Array, jax.Array]:
 def _largest(matrix: scipy.sparse.csr_array, count: int) -> np.ndarray:
     """Flags for each row's `count` largest entries. Of equal ones, those that are stored first."""
     lengths = np.diff(matrix.indptr)
-    long = np.flatnonzero(lengths > count)
-    rows, entries = spans(matrix.indptr[long], matrix.indptr[long + 1])
-    keys = falling_in_rows(rows, matrix.data[entries])
+    if lengths.max() <= count:
+        return np.ones(matrix.nnz, bool)
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    keys = falling_in_rows(rows, matrix.data)
     ordered = np.sort(keys)
-    lasts = np.cumsum(lengths[long]) - lengths[long] + count - 1
-    bars = ordered[lasts]
-    is_kept = keys < bars[rows]
-    equal = np.flatnonzero(keys == bars[rows])
-    room = lasts + 1 - np.searchsorted(ordered, bars)
-    firsts = np.searchsorted(rows[equal], np.arange(len(long)))
-    is_kept[equal[spans(firsts, firsts + room)[1]]] = True
-    kept = np.ones(matrix.nnz, bool)
-    kept[entries] = is_kept
+    stops = matrix.indptr[:-1] + np.minimum(lengths, count)
+    bars = ordered[stops - 1]
+    bar_of_entry = np.repeat(bars, lengths)
+    kept, equal = keys < bar_of_entry, np.flatnonzero(keys == bar_of_entry)
+    room = (stops - np.searchsorted(ordered, bars)) * (lengths > 0)
+    firsts = np.searchsorted(equal, matrix.indptr[:-1])
+    kept[equal[spans(firsts, firsts + room)[1]]] = True
     return kept
-
-
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    """It empties the list as it goes, so that no more than one part is held twice."""
-    whole = np.empty(sum(map(len, parts)), parts[0].dtype)
-    stop = len(whole)
-    while parts:
-        part = parts.pop()
-        whole[stop - len(part) : stop] = part
-        stop -= len(part)
-    return whole

@@ -19,7 +19,7 @@ class Popularity(HostModel):
 
     @classmethod
     def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
-        return {"popularity": Candidate(cls(), Turn.COUNTS)}
+        return {"popularity": Candidate(cls(), Turn.COUNTS, is_needed=True)}
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         return 0.0

@@ -45,7 +45,8 @@ class Repeat(HostModel):
     @classmethod
     def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
         obstacle = "lists leave out seen items" if exclude_seen else None
-        return {"repeat": Candidate(cls(history=history_for(train, 5000)), Turn.COUNTS, obstacle)}
+        model = cls(history=history_for(train, 5000))
+        return {"repeat": Candidate(model, Turn.COUNTS, obstacle, is_needed=True)}
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         return 1 + 1e-5 * min(len(train), 3_000_000)

@@ -1,14 +1,15 @@
 """Transitions: which items have followed the ones in a history."""
 
-from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 import scipy.sparse
 
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.item_sets import sorted_with_places
 from hgrec_jax.fields import Decay, Size, Weight
-from hgrec_jax.models.baselines.neighbors import NeighborModel
+from hgrec_jax.models.baselines.neighbors import NeighborModel, Similarities
+from hgrec_jax.models.on_host import by_rows
 from hgrec_jax.models.stock import Candidate, Turn, needs_order
 
 
@@ -33,16 +34,26 @@ class Transitions(NeighborModel):
         return {"transitions": Candidate(cls(), Turn.COUNTS, needs_order(train), grid, {"decay"})}
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
-        return 3e-7 * self.window * len(train)
+        return 1e-7 * self.window * len(train)
 
-    def similarities(self, train: Interactions) -> Iterator[scipy.sparse.csr_array]:
-        weights = np.ones(len(train), np.float32) if train.weights is None else train.weights
-        counts = scipy.sparse.csr_array((train.n_items,) * 2, dtype=np.float32)
-        for steps in range(1, self.window + 1):
-            later = steps + np.flatnonzero(train.users[steps:] == train.users[:-steps])
-            pairs = train.items[later - steps], train.items[later]
-            counts += scipy.sparse.csr_array((weights[later] / steps, pairs), counts.shape)
-        totals = train.popularity() + self.shrink
-        rows = np.repeat(np.arange(train.n_items), np.diff(counts.indptr))
-        counts.data /= totals[rows] ** self.from_power * totals[counts.indices] ** self.to_power
-        yield counts
+    def similarities(self, train: Interactions) -> Similarities:
+        totals, counts = train.popularity() + self.shrink, train.item_counts()
+        left, right = totals**self.from_power, totals**self.to_power
+        by_item = sorted_with_places(train.items)[1].astype(np.int32)
+        starts = np.append(0, np.cumsum(counts))
+        steps = np.arange(1, self.window + 1, dtype=np.int32)
+
+        def rows_of(items: slice) -> scipy.sparse.csr_array:
+            events = by_item[starts[items.start] : starts[items.stop], None]
+            follows = steps < train.offsets[train.users[events] + 1] - events
+            later = (events + steps)[follows]
+            weights = np.broadcast_to(1 / steps.astype(np.float32), follows.shape)[follows]
+            if train.weights is not None:
+                weights *= train.weights[later]
+            rows = np.repeat(train.items[events[:, 0]] - items.start, follows.sum(axis=1))
+            found = by_rows(rows, train.items[later], weights, (items.stop - items.start, train.n_items))
+            found.sum_duplicates()
+            found.data /= np.repeat(left[items], np.diff(found.indptr)) * right[found.indices]
+            return found
+
+        return Similarities(rows_of, self.window * counts)
