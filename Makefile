@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-# It names the CUDA build that `make cuda` or `make cuda12` chose. requirements.txt has a JAX that is slow on a GPU.
+# It names the CUDA build that `make cuda` or `make cuda12` chose. Python 3.11's newest JAX is slow on a GPU.
 CUDA_CHOICE := .venv/.cuda
-INSTALL_CUDA = $(BIN)/python -m pip install --quiet "jax[$$(cat $(CUDA_CHOICE))]==0.10.1" >&2
+INSTALL_CUDA = $(BIN)/python -m pip install --quiet \
+	"jax[$$(cat $(CUDA_CHOICE))]==0.10.1; python_version < '3.12'" \
+	"jax[$$(cat $(CUDA_CHOICE))]==0.12.2; python_version >= '3.12'" >&2
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Taken from the command line only: some systems have a NAME or DATA in the environment.

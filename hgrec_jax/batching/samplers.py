@@ -230,6 +230,12 @@ def weights_of(weights: np.ndarray | None, examples: np.ndarray) -> np.ndarray |
 _LEAST_SAVED_POSITIONS = 1500
 # Blocks in a batch: enough to mix the periods, few enough that each is a fair matrix product.
 _BLOCKS = 24
+_LONG_HISTORY = 64
+
+
+def _cost(length: int) -> float:
+    """In positions. In a long history, attention between them costs more than they do."""
+    return length * max(1, length / _LONG_HISTORY)
 
 
 def _bucket_lengths(lengths: np.ndarray, steps: int) -> list[int]:
@@ -237,7 +243,8 @@ def _bucket_lengths(lengths: np.ndarray, steps: int) -> list[int]:
     longest, ends, covered = int(lengths.max()), [], 0
     for end in (3, 9, 27, 81):
         within = int((lengths <= end).sum())
-        if 1.5 * end < longest and (within - covered) * (longest - end) >= steps * _LEAST_SAVED_POSITIONS:
+        saved = (within - covered) * (_cost(longest) - _cost(end))
+        if 1.5 * end < longest and saved >= steps * _LEAST_SAVED_POSITIONS:
             ends.append(end)
             covered = within
     return [*ends, longest]

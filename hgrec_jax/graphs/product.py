@@ -20,6 +20,7 @@ ROWS = "rows"  # the one axis of a mesh
 # Adding a chunk's sum to its row costs about as much as this many entries. Each entry of a chunk is compiled.
 _CHUNK_COST, _LONGEST_CHUNK = 3, 16
 _CHUNKS_AT_ONCE = 2**14  # while they are laid out
+_MOST_SUMS_AT_ONCE, _SUMS_A_TILE, _CACHE_LINE = 2**21, 2**18, 16  # in numbers
 
 
 class _Chunks(struct.PyTreeNode):
@@ -207,6 +208,16 @@ def _chunked_product(chunks: _Chunks, x: jax.Array) -> jax.Array:
 
 @jax.jit  # so that a model with many layers traces it once
 def _block_product(chunks: _Chunks, x: jax.Array) -> jax.Array:
+    if len(chunks.values) * x.shape[1] <= _MOST_SUMS_AT_ONCE:
+        return _at_once(chunks, x)
+    return jax.lax.platform_dependent(chunks, x, cpu=_in_tiles, default=_at_once)
+
+
+def _at_once(chunks: _Chunks, x: jax.Array) -> jax.Array:
+    return _added(jnp.zeros((chunks.n_rows, x.shape[1]), x.dtype), chunks, x)
+
+
+def _added(product: jax.Array, chunks: _Chunks, x: jax.Array) -> jax.Array:
     """Sum each chunk, and then each row's chunks, which scatters far fewer updates than there are entries."""
 
     def message(place: int) -> jax.Array:
@@ -215,7 +226,26 @@ def _block_product(chunks: _Chunks, x: jax.Array) -> jax.Array:
 
     # Written out, the gathers and their sum become one kernel.
     sums = reduce(jnp.add, map(message, range(chunks.values.shape[1])))
-    return jax.ops.segment_sum(sums, chunks.rows[:, 0], chunks.n_rows, indices_are_sorted=True)
+    rows = product.at[chunks.rows[:, 0]]
+    return rows.add(sums, indices_are_sorted=True, mode="drop", wrap_negative_indices=False)
+
+
+def _in_tiles(chunks: _Chunks, x: jax.Array) -> jax.Array:
+    """Some chunks at a time, so that their sums stay in the cache. The rows of `x` fill whole cache lines."""
+    width = x.shape[1]
+    if width > 4 * _CACHE_LINE:
+        x = jnp.pad(x, ((0, 0), (0, -width % _CACHE_LINE)))
+    size = min(max(1, _SUMS_A_TILE // x.shape[1]), len(chunks.values))
+
+    def add_tile(product: jax.Array, start: jax.Array) -> tuple[jax.Array, None]:
+        # The last tile ends with the chunks, so it must pass over some that are done.
+        first = jnp.minimum(start, len(chunks.values) - size)
+        tile = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, size), chunks)
+        is_new = first + jnp.arange(size)[:, None] >= start
+        return _added(product, tile.replace(rows=jnp.where(is_new, tile.rows, -1)), x), None
+
+    zeros = jnp.zeros((chunks.n_rows, x.shape[1]), x.dtype)
+    return jax.lax.scan(add_tile, zeros, size * jnp.arange(-(-len(chunks.values) // size)))[0][:, :width]
 
 
 @jax.custom_vjp

@@ -6,8 +6,8 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.graphs import drop_edges, incidence, normalize, prepare, propagate, to_bcoo
-from hgrec_jax.graphs.product import reweight, to_scipy
+from hgrec_jax.graphs import drop_edges, incidence, normalize, prepare, product, propagate, to_bcoo
+from hgrec_jax.graphs.product import prepare, propagate, reweight, to_scipy
 from hgrec_jax.graphs.weights import hide_edges
 
 # Unsorted. (0, 1) comes twice, (4, 5) is padding, and row 2 and column 3 have degree 0.
@@ -280,3 +280,17 @@ def test_incidence_counts_a_pair_once():
 def test_mistakes_are_named(call, message):
     with pytest.raises(HgrecError, match=message):
         call(BCOO((VALUES, INDICES), shape=A.shape))
+
+
+@pytest.mark.parametrize("width", [3, 70])
+def test_a_large_product_is_made_in_tiles_with_the_same_numbers(monkeypatch, width):
+    monkeypatch.setattr(product, "_MOST_SUMS_AT_ONCE", 0)
+    monkeypatch.setattr(product, "_SUMS_A_TILE", 7 * width)
+    rng = np.random.default_rng(0)
+    dense = (rng.random((41, 29)) * (rng.random((41, 29)) < 0.3)).astype(np.float32)
+    matrix, x = prepare(scipy.sparse.csr_array(dense)), rng.random((29, width), np.float32)
+    assert "scan" in str(jax.make_jaxpr(propagate)(matrix, x))
+    np.testing.assert_allclose(propagate(matrix, x), dense @ x, 1e-5)
+    gradient = jax.grad(lambda x: (propagate(matrix, x) ** 2).sum())(x)
+    np.testing.assert_allclose(gradient, 2 * dense.T @ dense @ x, 1e-5)
+    np.testing.assert_allclose(jax.vmap(propagate, (None, 0))(matrix, np.stack([x, -x]))[1], -dense @ x, 1e-5)
