@@ -5,7 +5,7 @@ READY := .venv/.ready
 CUDA_CHOICE := .venv/.cuda
 INSTALL_CUDA = $(BIN)/python -m pip install --quiet \
 	"jax[$$(cat $(CUDA_CHOICE))]==0.10.1; python_version < '3.12'" \
-	"jax[$$(cat $(CUDA_CHOICE))]==0.12.2; python_version >= '3.12'" >&2
+	"jax[$$(cat $(CUDA_CHOICE))]==0.11.2; python_version >= '3.12'" >&2
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Taken from the command line only: some systems have a NAME or DATA in the environment.

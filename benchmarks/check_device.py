@@ -26,8 +26,11 @@ from hgrec_jax.training.objective import Objective
 
 BLEND = "Blend"
 NAMES = [*hg.models.__all__, BLEND]
-# Transitions knows one next item and no more, so that the blend needs both.
-MEMBERS = {"alike": hg.models.ItemKNN(), "next": hg.models.Transitions(window=1, neighbors=1, history=1)}
+# The first scores on the accelerator. The second scores on the host and knows one next item, so both stay.
+MEMBERS = {
+    "alike": hg.models.GraphFilter(rank=16),
+    "next": hg.models.Transitions(window=1, neighbors=1, history=1),
+}
 K = 10
 
 STEP_TOLERANCE = 1e-3

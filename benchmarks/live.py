@@ -28,10 +28,11 @@ from measuring import hardware, measured
 import hgrec_jax as hg
 
 EVENTS, USERS, ITEMS = 1_000_000, 100_000, 50_000
+REQUESTS, ROUNDS = 320, 6  # of each client in a round
 SWAPS, SMALL_ITEMS = 30, 5000
 
 
-async def client(port: int, count: int, seed: int, items: int = ITEMS) -> list[float]:
+async def client(port: int, count: int, seed: int, items: int) -> list[float]:
     """The seconds of each request. It is written on a bare connection, to leave the cores to the server."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     seconds = []
@@ -50,7 +51,7 @@ async def client(port: int, count: int, seed: int, items: int = ITEMS) -> list[f
 async def measure(port: int, server: psutil.Process) -> None:
     async def run(clients: int, count: int) -> None:
         started = time.perf_counter()
-        times = np.ravel(await asyncio.gather(*(client(port, count, seed) for seed in range(clients))))
+        times = np.ravel(await asyncio.gather(*(client(port, count, seed, ITEMS) for seed in range(clients))))
         rate, (median, slow) = len(times) / (time.perf_counter() - started), np.percentile(times, [50, 99])
         print(
             f"{clients} clients, {len(times):,} requests: {rate:.0f} a second, "
@@ -58,14 +59,14 @@ async def measure(port: int, server: psutil.Process) -> None:
             f"first {1000 * times[0]:.1f} ms; {server.memory_info().rss / 1e6:.0f} MB"
         )
 
-    await run(1, 2000)
-    for _ in range(6):
-        await run(32, 320)
+    await run(1, ROUNDS * REQUESTS)
+    for _ in range(ROUNDS):
+        await run(32, REQUESTS)
 
 
 def save_small_models(folder: Path) -> None:
     for number in range(SWAPS + 1):
-        log = generated.log(60_000, 3000 + 7 * number, SMALL_ITEMS + 11 * number)
+        log = generated.log(12 * SMALL_ITEMS, 3 * SMALL_ITEMS // 5 + 7 * number, SMALL_ITEMS + 11 * number)
         model = hg.models.SASRec(dim=16, blocks=1, history=8) if number % 5 == 0 else hg.models.ItemKNN()
         config = {"data": hg.split(log, max_users=50), "model": model, "select": None, "refit": True}
         with redirect_stderr(io.StringIO()):

@@ -7,7 +7,7 @@ from jax.experimental.sparse import BCOO
 
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs import drop_edges, incidence, normalize, prepare, product, propagate, to_bcoo
-from hgrec_jax.graphs.product import prepare, propagate, reweight, to_scipy
+from hgrec_jax.graphs.product import reweight, to_scipy
 from hgrec_jax.graphs.weights import hide_edges
 
 # Unsorted. (0, 1) comes twice, (4, 5) is padding, and row 2 and column 3 have degree 0.

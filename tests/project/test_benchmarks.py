@@ -1,4 +1,4 @@
-"""The benchmarks run on tiny data, and the device check sees what it should."""
+"""A verdict follows its rule, and the device check sees what it should."""
 
 import importlib
 from pathlib import Path
@@ -15,20 +15,6 @@ ROOT = Path(__file__).parents[2]
 def benchmark_module(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return importlib.import_module
-
-
-def test_a_timed_step_gives_a_row_of_each_table(benchmark_module, ring_config, tmp_path, monkeypatch):
-    speed, tables = map(benchmark_module, ("speed", "speed_tables"))
-    page = tmp_path / "page.md"
-    page.write_text("<!-- table steps -->\n<!-- end -->\n<!-- table floor -->\n<!-- end -->\n")
-    monkeypatch.setattr(tables, "PAGE", page)
-    monkeypatch.setattr(tables, "SAVED", tmp_path / "saved")
-    monkeypatch.setattr(speed, "experiment", lambda *_: ring_config)
-    monkeypatch.setattr(speed, "peak_rates", lambda: {"operations": 1e9, "bytes": 1e9})
-    tables.keep("steps", "SHT", speed.steps("SHT") | {"on": "Some Card (and its host)", "peak_bytes": 10**9})
-    text = page.read_text("utf-8")
-    assert text.count("| Model (on Some Card) |") == text.count("\n| SHT |") == 2
-    assert "| `sht_gowalla` | 64 |" in text
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,8 @@ def test_the_gpu_installs_avoid_the_slow_versions_of_jax(extra):
     versions = ["0.10.1", "0.10.2", "0.11.0", "0.11.1", "0.12.2"]
     assert list(Requirement(wanted).specifier.filter(versions)) == ["0.10.1", "0.11.1", "0.12.2"]
     commands = call("make", "--dry-run", "--assume-old=.venv/.ready", extra, cwd=ROOT)
-    assert re.findall(r"jax\[.*\]==([\d.]+)", commands) == ["0.10.1", "0.12.2"]
-    assert 'jax==0.12.2; python_version >= "3.12"' in (ROOT / "requirements.txt").read_text()
+    assert re.findall(r"jax\[.*\]==([\d.]+)", commands) == ["0.10.1", "0.11.2"]
+    assert 'jax==0.11.2; python_version >= "3.12"' in (ROOT / "requirements.txt").read_text()
 
 
 @pytest.mark.parametrize(("card", "chosen"), [(True, False), (True, True), (False, False)])

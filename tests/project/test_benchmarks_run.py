@@ -1,0 +1,211 @@
+"""Every benchmark runs once on tiny data, in a copy of the files that it rewrites."""
+
+import importlib
+import itertools
+import json
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from fitted import small_frame, small_log
+from small_models import PAPERS
+
+import hgrec_jax as hg
+from hgrec_jax.cli import main
+from hgrec_jax.training import loop
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
+SCRIPTS = {file.stem for file in ROOT.glob("benchmarks/*.py") if '"__main__"' in file.read_text("utf-8")}
+MODULES = [file.stem for file in ROOT.glob("benchmarks/*.py")]
+TINY = 600, 60, 50  # events, users and items
+
+
+class Bench:
+    def __init__(self, root, monkeypatch):
+        self.root, self.patch = root, monkeypatch
+
+    def set(self, module, **values):
+        for name, value in values.items():
+            self.patch.setattr(importlib.import_module(module), name, value)
+
+    def run(self, script, *arguments):
+        self.patch.setattr(sys, "argv", [script, *map(str, arguments)])
+        module = importlib.import_module(script)
+        return (
+            module.main() if hasattr(module, "main") else runpy.run_path(module.__file__, run_name="__main__")
+        )
+
+    def forget(self, pattern):
+        """The first of the stored results that it removes, to be made again."""
+        files = sorted(self.root.glob(f"benchmarks/results/{pattern}"))
+        for file in files:
+            file.unlink()
+        return files[0]
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """Every data set is one small log, every training has one epoch, and a measured call stays here."""
+    for folder in ("benchmarks", "docs", "experiments"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "README.md", tmp_path)
+    others = {name: sys.modules.pop(name) for name in MODULES if name in sys.modules}
+    monkeypatch.syspath_prepend(tmp_path / "benchmarks")
+    monkeypatch.setenv("HGREC_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr(hg.datasets, "load", lambda *_: small_log(users=60, items=50, events=1500))
+    epochs = loop.epochs
+    monkeypatch.setattr(loop, "epochs", lambda *arguments: itertools.islice(epochs(*arguments), 1))
+
+    measuring, bench = importlib.import_module("measuring"), Bench(tmp_path, monkeypatch)
+
+    def command(*arguments, cache=None):
+        assert main(list(map(str, arguments))) == 0
+        return measuring.Measured(None, 1.0, 10**9)
+
+    bench.set("measuring", measured=lambda call, *given: measuring.Measured(call(*given), 1.0, 10**9))
+    bench.real_command = measuring.command
+    bench.set("measuring", command=command)
+    yield bench
+    for name in MODULES:
+        sys.modules.pop(name, None)
+    sys.modules.update(others)
+
+
+def read(file):
+    return json.loads(file.read_text())
+
+
+def test_each_script_has_a_test_here():
+    """RecBole's side needs RecBole. test_benchmarks.py runs the device check."""
+    tested = {name.removeprefix("test_") for name in globals()}
+    assert SCRIPTS - tested == {"recbole_side", "check_device", "peer_side"}  # `speed` runs the last
+
+
+def test_speed(bench, ring_config):
+    (log := bench.root / "data/yelp/reviews.csv.gz").parent.mkdir(parents=True)
+    small_frame(users=60, items=50, events=600).to_csv(log, index=False)
+    shutil.rmtree(bench.root / "benchmarks/results/speed")
+    bench.set("list_speed", SIZES=dict(zip(("count", "users", "items"), TINY, strict=True)), WIDTH=4)
+    bench.set(
+        "large_logs", QUERIES=4, LOGS=dict.fromkeys(("sessions", "catalogue", "events"), (6000, 600, 500))
+    )
+    bench.patch.setattr(hg.models, "SHT", lambda **_: ring_config["model"])
+    bench.patch.setattr(hg.models.MatrixFactorization, "tuned_fields", {"dim": 4})
+    bench.set(
+        "speed", experiment=lambda *_: ring_config, peak_rates=lambda: {"operations": 1e9, "bytes": 1e9}
+    )
+    bench.set("speed", run=lambda table, name: table(name) | {"on": "Some Card (and its host)"})
+    sizes = [f"size/{log}_tenth" for log in ("sessions", "catalogue", "events")]
+    bench.run("speed", "steps/SHT", "targets/SHTPlus", "host/sht_gowalla_plus", "first/MatrixFactorization")
+    bench.run("speed", "lists", *sizes)
+
+    folder = bench.root / "benchmarks/results/speed/Some_Card"
+    for file in folder.glob("*_tenth.json"):
+        shutil.copy(file, folder / file.name.replace("_tenth", ""))
+    bench.run("speed", "host/sht_gowalla_plus")
+    page = (bench.root / "docs/performance.md").read_text("utf-8")
+    assert page.count("(on Some Card) |") == 9 and "| `sht_gowalla` | 64 |" in page
+    assert read(folder / "lists_vectors.json")["peers"]["implicit"]["seconds"] > 0
+    assert bench.real_command("--help").peak_bytes > 10**8
+
+
+def test_live(bench, capsys):
+    bench.set("live", EVENTS=600, USERS=60, ITEMS=50, SMALL_ITEMS=50, SWAPS=1, REQUESTS=2, ROUNDS=1)
+    for name in ("DHCNPlus", "SASRec"):
+        stand_in = lambda **_: hg.models.MatrixFactorization(dim=4)  # noqa: E731
+        stand_in.tuned = stand_in
+        bench.patch.setattr(hg.models, name, stand_in)
+    bench.patch.setattr(hg.models, "ItemKNN", hg.models.SASRec)
+    bench.patch.setattr("jax.clear_caches", lambda: None)
+    bench.run("live")
+    said = capsys.readouterr().out
+    assert "32 clients, 64 requests" in said and "1 swaps under" in said
+
+
+def test_sparse_product(bench, capsys):
+    bench.patch.setattr(hg.datasets, "load", lambda _: hg.split(small_log()))
+    bench.run("sparse_product")
+    assert "ours: " in capsys.readouterr().out
+
+
+def test_beside_recbole(bench, ring_config):
+    """A script stands in for RecBole's Python."""
+    (python := bench.root / "python").write_text(
+        """#!/bin/sh\necho '{"step": 1, "epoch": 2, "evaluation": 3}'"""
+    )
+    python.chmod(0o755)
+    case = "selfgnn_gowalla_nyc_plus", {"model": ring_config["model"]}
+    bench.set("beside_recbole", CASES={"SASRec": case})
+    (scratch := bench.root / "scratch").mkdir()
+    importlib.import_module("beside_recbole").main(str(python), scratch)
+    assert (scratch / "SASRec/SASRec.inter").read_text().startswith("user_id:token")
+    assert "| SASRec | epoch | 2.0 s |" in (bench.root / "docs/performance.md").read_text("utf-8")
+
+
+def test_results(bench):
+    file = bench.forget("nyc/itemknn.*")
+    bench.run("results", "nyc/ItemKNN")
+    assert read(file)["protocol"]["items"] == 50
+
+
+def test_papers(bench):
+    file = bench.forget("papers/selfgnn_latest_counts.*")
+    bench.run("papers", "selfgnn_latest_counts")
+    assert read(file)["protocol"]["items"] == 50
+
+
+def test_parts(bench, ring_config):
+    file, trials = bench.forget("parts/sht_tuned.*"), importlib.import_module("part_trials").TRIALS
+    tiny = {"config": lambda _: ring_config, "weights": {"l2": 1e-4}, "seeds": {"tuned": 2}}
+    bench.patch.setitem(trials, "SHT", trials["SHT"]._replace(**tiny))
+    bench.run("parts", "SHT.tuned")
+    assert len(read(file)["with"]) == len(read(file)["without"]) == 2
+
+
+def test_additions(bench, ring_config):
+    file, rows = bench.forget("additions/sht_nyc.*"), importlib.import_module("result_rows")
+    bench.patch.setitem(rows.ADDITIONS, "SHT", {"nyc/SHTPlus": ("decay",)})
+    bench.set("results", config_of=lambda _: ring_config | {"model": hg.models.ItemKNN(decay=0.3)})
+    bench.run("additions", "SHT")
+    assert read(file)["gains"]["decay"].keys() == {"hit@10", "ndcg@10"}
+
+
+def test_searches(bench, ring_config):
+    importlib.import_module("result_rows").SEARCHES["nyc/SASRec"] = "ndcg@10", 2, {"model.history": [1, 2]}
+    file = bench.forget("searches/nyc_sasrec.json")
+    bench.set("results", config_of=lambda _: ring_config | {"model": hg.models.ItemKNN()})
+    bench.run("searches", "nyc")
+    assert len(read(file)["tried"]) >= 2
+
+
+def test_solidity(bench):
+    file, solidity = bench.forget("solidity/*"), importlib.import_module("solidity")
+    config = solidity.read_config(solidity.EXPERIMENT) | {
+        "model": PAPERS["SHT"].clone(layers=0, local_layers=1)
+    }
+    bench.set("solidity", read_config=lambda _: config)
+    bench.run("solidity")
+    assert all(0 < area < 1 for area in read(file)["auc"].values())
+
+
+def test_new_items(bench):
+    file = bench.forget("new_items/movielens_matrixfactorization.*")
+    log = small_log(relations=(), users=60, items=300, events=3000)
+    bench.patch.setattr(hg.datasets, "load", lambda *_: log)
+    movies = pd.DataFrame({"movieId": range(300), "genres": ["a|b", "c", "d"] * 100})
+    movies.to_csv(bench.root / "movies.csv", index=False)
+    bench.run("new_items", "movielens", bench.root, "MatrixFactorization")
+    assert 0 < read(file)["new"] < 1
+
+
+def test_nights(bench, capsys):
+    (file := bench.root / "data/online_retail/invoices.parquet").parent.mkdir(parents=True)
+    small_frame(users=60, items=50, events=1500).rename(columns={"time": "InvoiceDate"}).to_parquet(file)
+    bench.set("nights", WEEKS=1)
+    bench.patch.setattr("jax.clear_caches", lambda: None)
+    bench.run("nights")
+    assert "online_retail/invoices.parquet, itemknn: {" in capsys.readouterr().out
