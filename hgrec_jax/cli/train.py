@@ -85,7 +85,8 @@ def train(args: Namespace) -> None:
         result = _trained(args, night, started)
     print_result(result, args.out, args.json)
     defaults.warn_if_beaten(result)
-    if result.leaderboard is not None and result.recommender._scorer.compiled_length is not None:
+    scorer = result.recommender._scorer
+    if result.leaderboard is not None and scorer.compiled_length is not None and scorer.devices.mesh is None:
         _keep_programs_of_one_list(args.out)
 
 

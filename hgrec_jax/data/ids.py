@@ -72,5 +72,5 @@ def renumbered(numbers: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.nda
     occurs = np.zeros(len(ids), bool)
     occurs[numbers] = True
     if occurs.all():
-        return numbers, ids
+        return numbers.astype(np.int32, copy=False), ids
     return (np.cumsum(occurs, dtype=np.int32) - 1)[numbers], ids[occurs]

@@ -240,17 +240,18 @@ class ModelScorer(Scorer):
         return scratch_rows(self.encoded)
 
     @cached_property
-    def _host_graphs(self) -> Graphs:
+    def host_graphs(self) -> Graphs:
+        """For a model that scores on the host."""
         return cast(HostModel, self.model).host_graphs(self.graphs)
 
     @cached_property
     def _common(self) -> CommonScores:
-        return CommonScores(self._host_graphs["common"])
+        return CommonScores(self.host_graphs["common"])
 
     def scores(self, histories: Histories, length: int) -> BlockScores:
         if self._on_host is None:
             return self._dense(self._scores(histories, length, None))
-        scores = self._on_host.host_scores(self._host_graphs, histories)
+        scores = self._on_host.host_scores(self.host_graphs, histories)
         if isinstance(scores, np.ndarray):
             return DenseScores(np.ascontiguousarray(scores.T, np.float32))
         return SparseScores.of(scores, self._common)

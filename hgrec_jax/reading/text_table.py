@@ -3,7 +3,6 @@
 Its columns are named by role ("user", "item", ...), so no text of the caller's is ever part of a statement.
 """
 
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from hgrec_jax.data.ids import id_text
 from hgrec_jax.reading.columns import Column
 
 FIRST_ROWS = 200
-_LEAST_GIGABYTES = 2  # of memory for DuckDB, which also needs some for each core
+_BYTES_A_THREAD, _LEAST_THREADS = 500_000_000, 4  # DuckDB would take most of the memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +103,8 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
         duckdb.connect(config=offline | {"temp_directory": overflow}) as db,
     ):
         db.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
-        db.execute(f"SET memory_limit = '{max(_LEAST_GIGABYTES, (os.cpu_count() or 1) // 2)}GB'")
+        own = "SELECT parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
+        ((most, threads),) = db.execute(own).fetchall()
+        db.execute(f"SET memory_limit = '{min(most, _BYTES_A_THREAD * max(threads, _LEAST_THREADS))} bytes'")
         yield db
     pa.default_memory_pool().release_unused()

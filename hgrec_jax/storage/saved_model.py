@@ -160,6 +160,8 @@ def _restored(file: Path, saved: dict[str, Any], model: Model, events: KnownEven
     )
     try:
         n_scores = len(_zero_for_each_score(model, scorer.params, scorer.graphs))
+        if scorer.is_sparse and len(scorer.host_graphs["common"]) != n_scores:
+            raise ValueError("other items")
     except (LookupError, TypeError, ValueError) as error:
         raise HgrecError(
             f"the {saved['model']} in {file} does not fit this model; pass the one that it was trained as"

@@ -55,3 +55,11 @@ def test_a_model_with_no_neighbours_at_all_lists_popular_items():
     model = hg.models.Transitions()
     alone = log.take(log.offsets[:-1])  # one event of each user
     assert not model.apply({}, model.graphs(alone), hg.Queries(history=[[0, 1]])).any()
+
+
+def test_a_saved_neighbour_outside_the_catalogue_is_refused(tmp_path):
+    result = hg.train_and_eval({"data": hg.split(small_log()), "model": hg.models.ItemKNN()})
+    result.graphs["neighbors"][0] = 10**6
+    result.recommender.save(tmp_path)
+    with pytest.raises(hg.HgrecError, match="does not fit"):
+        hg.load(tmp_path)

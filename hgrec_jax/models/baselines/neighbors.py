@@ -82,10 +82,9 @@ class NeighborModel(HostModel):
     def host_graphs(self, graphs: Graphs) -> Graphs:
         n_items = len(graphs["starts"]) - 1
         parts = graphs["similarities"], graphs["neighbors"], graphs["starts"]
-        return {
-            "s": scipy.sparse.csr_array(parts, (n_items, n_items)),
-            "common": np.zeros(n_items, np.float32),
-        }
+        matrix = scipy.sparse.csr_array(parts, (n_items, n_items))
+        matrix.check_format()  # a product does not check its indices
+        return {"s": matrix, "common": np.zeros(n_items, np.float32)}
 
     @nn.nowrap
     def host_scores(self, graphs: Graphs, histories: Histories) -> scipy.sparse.csr_array:
