@@ -1,5 +1,7 @@
 """Baskets: events that a user takes together, and whose order in the source means nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -46,9 +48,12 @@ def shuffled_in_baskets(log: Interactions) -> Interactions:
         "copy": pd.Series(items).groupby([groups[tied], items]).cumcount(),
     }
     draws = pd.util.hash_array(pd.util.hash_pandas_object(pd.DataFrame(keys), index=False).to_numpy())
-    rows = np.arange(len(log))
-    rows[tied] = tied[np.lexsort((draws, groups[tied]))]
-    return log.take(rows)
+    sources, changed = tied[np.lexsort((draws, groups[tied]))], {}
+    for name, column in log.columns.items():
+        if (column[sources] != column[tied]).any():  # the others, such as the times, need no copy
+            changed[name] = column.copy()
+            changed[name][tied] = column[sources]
+    return replace(log, **changed)
 
 
 def _changes(*columns: np.ndarray | None) -> np.ndarray:

@@ -16,6 +16,7 @@ _SMOOTHING = 0.3  # events
 FADES = (0.0, 0.5, 0.8, 1.0)  # the share of a count that is left a period later
 WINDOWS = (1, 4, 16, 64)  # in periods
 _MOST_COUNTS, _TRENDING = 2**23, 30
+_EVENTS_AT_ONCE = 2**20
 
 Trends = dict[str, np.ndarray]
 
@@ -46,17 +47,21 @@ def trends_of(train: Interactions) -> Trends:
 
     `totals[p]` has each item's weight before period `p`, and `trending[p]` the items with the most of late.
     """
-    starts, periods = np.zeros(1, np.int64), np.zeros(len(train), int)
+    starts = np.zeros(1, np.int64)
     if train.times is not None:
         count = int(np.clip(_MOST_COUNTS // train.n_items, WINDOWS[1], WINDOWS[-1]))
         starts = closed(train.times, equal_count(train.times, count))
-        periods = period_of(train.times, starts)
     totals = np.zeros((len(starts) + 1, train.n_items), np.float32)
-    np.add.at(totals, (periods + 1, train.items), 1 if train.weights is None else train.weights)
-    totals = totals.cumsum(axis=0)
-    recent = totals - totals[np.maximum(np.arange(len(totals)) - WINDOWS[1], 0)]
-    best = np.argsort(-recent, axis=1, kind="stable")[:, :_TRENDING]
-    trending = np.where(np.take_along_axis(recent, best, axis=1) > 0, best, NONE).astype(np.int32)
+    for first in range(0, len(train), _EVENTS_AT_ONCE):
+        part = train.take(slice(first, first + _EVENTS_AT_ONCE))
+        periods = 0 if part.times is None else period_of(part.times, starts)
+        np.add.at(totals, (periods + 1, part.items), np.float32(1) if part.weights is None else part.weights)
+    np.cumsum(totals, axis=0, out=totals)
+    trending = np.empty((len(totals), min(_TRENDING, train.n_items)), np.int32)
+    for period, so_far in enumerate(totals):
+        recent = so_far - totals[max(period - WINDOWS[1], 0)]
+        best = np.argsort(-recent, kind="stable")[:_TRENDING]
+        trending[period] = np.where(recent[best] > 0, best, NONE)
     return {"starts": starts, "totals": totals, "trending": trending}
 
 

@@ -1,5 +1,6 @@
 """A block of queries' scores for all items, in forms that find their best without a full sort."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +13,6 @@ from hgrec_jax.ranking.excluded import Excluded
 from hgrec_jax.ranking.top_k import Best, Entries, Ties, best_of
 
 MOST_ENTRIES = 2**21  # that are made at once, where a list must look at much of the catalogue
-_LEAST_GROUPS, _GROUPS_A_PLACE = 512, 10
 
 
 class BlockScores:
@@ -76,7 +76,7 @@ def _leaders(by_item: np.ndarray, k: int, seen: Cells) -> Entries:
     at least k unseen items reach.
     """
     n_items, n_queries = by_item.shape
-    n_groups = min(n_items, max(_LEAST_GROUPS, _GROUPS_A_PLACE * k))
+    n_groups = min(n_items, math.isqrt(3 * n_items * k))  # more groups to sort, or more items in each to read
     size, n_left = divmod(n_items, n_groups)
     maxima = by_item[: size * n_groups].reshape(size, n_groups, n_queries).max(axis=0)
     np.maximum(maxima[:n_left], by_item[size * n_groups :], out=maxima[:n_left])
