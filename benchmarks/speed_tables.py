@@ -105,9 +105,8 @@ def _authors(folder: Path) -> Rows:
     rows, file = [["Model", "Their step", "Times ours", "Where the work differs"]], folder / "authors.json"
     for name, run in saved(folder, "steps").items() if file.exists() else ():
         theirs = json.loads(file.read_text())["models"][name]
-        rows.append(
-            [name, _time(theirs["step"]), f"{theirs['step'] / run['step']:.1f}", theirs["difference"]]
-        )
+        ratio = theirs["step"] / theirs.get("our_step", run["step"])
+        rows.append([name, _time(theirs["step"]), f"{ratio:.1f}", theirs["difference"]])
     return rows
 
 

@@ -20,7 +20,7 @@ ROWS = "rows"  # the one axis of a mesh
 # Adding a chunk's sum to its row costs about as much as this many entries. Each entry of a chunk is compiled.
 _CHUNK_COST, _LONGEST_CHUNK = 3, 16
 _CHUNKS_AT_ONCE = 2**14  # while they are laid out
-_MOST_SUMS_AT_ONCE, _SUMS_A_TILE, _CACHE_LINE = 2**21, 2**18, 16  # in numbers
+_MOST_SUMS_AT_ONCE, _SUMS_A_TILE, _CACHE_LINE = 2**23, 2**18, 16  # in numbers
 
 
 class _Chunks(struct.PyTreeNode):

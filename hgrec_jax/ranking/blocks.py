@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.devices import Devices, sizes
+from hgrec_jax.devices import Devices, is_accelerator, sizes
 
 SMALL_REQUEST, SMALL_BLOCKS = 64, (1, 4, 16)  # in queries
 _FEW_QUERIES = 512
@@ -65,14 +65,14 @@ def compiled_blocks(
 def for_each_block(
     work: Callable[[Block], _Answer], blocks: Sequence[Block], devices: Devices
 ) -> list[_Answer]:
-    """Two at a time, since parts of each use one core. The first goes alone and encodes the graphs for all.
+    """Several at a time, since parts of each use one core or wait. An accelerator has room for two.
 
-    The devices of a mesh must all take the blocks in one order.
+    The first goes alone and encodes the graphs for all. The devices of a mesh must all keep one order.
     """
     if devices.mesh is not None or len(blocks) <= SMALL_REQUEST // SMALL_BLOCKS[-1]:
         return list(map(work, blocks))
     first = work(blocks[0])
     context = contextvars.copy_context()  # which says where compiled programs are kept
-    # Idle threads of a matrix product would spin on the core that the other block needs.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:
+    # Idle threads of a matrix product would spin on a core that another block needs.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(2 if is_accelerator() else 3) as pool:
         return [first, *pool.map(lambda block: context.copy().run(work, block), blocks[1:])]
