@@ -54,7 +54,7 @@ def trends_of(train: Interactions) -> Trends:
     totals = np.zeros((len(starts) + 1, train.n_items), np.float32)
     for first in range(0, len(train), _EVENTS_AT_ONCE):
         part = train.take(slice(first, first + _EVENTS_AT_ONCE))
-        periods = 0 if part.times is None else period_of(part.times, starts)
+        periods = np.zeros(len(part), int) if part.times is None else period_of(part.times, starts)
         np.add.at(totals, (periods + 1, part.items), np.float32(1) if part.weights is None else part.weights)
     np.cumsum(totals, axis=0, out=totals)
     trending = np.empty((len(totals), min(_TRENDING, train.n_items)), np.int32)
