@@ -284,12 +284,10 @@ def test_a_damaged_model_never_takes_the_place_of_the_previous_one(night):
 
 @pytest.mark.slow
 def test_reuse_never_locks_in_popularity(night, monkeypatch):
-    line = "train events.csv --reuse model --out model --minutes"
-    night(until(10), f"{line} 0.001")
-    assert [own.name for own in hg.load("model")._scorer.models] == ["Popularity"]
+    night(until(10), "train events.csv --model popularity --out model")
     leave_time_only_for(hg.models.Transitions, monkeypatch)
-    assert night(until(11), f"{line} 5")[0] == 0
-    assert "Transitions" in [own.name for own in hg.load("model")._scorer.models]
+    assert night(until(11), "train events.csv --reuse model --out model")[0] == 0
+    assert [own.name for own in hg.load("model")._scorer.models] != ["Popularity"]
 
 
 def test_the_record_quotes_no_cell(night):

@@ -24,10 +24,11 @@ def call(*command, **options):
 def test_the_pins_lie_in_the_supported_ranges():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lines = (ROOT / "requirements.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = [line.partition(";")[0].split("==") for line in lines if not line.startswith("#")]
     extras = project["optional-dependencies"]
     for wanted in map(Requirement, project["dependencies"] + extras["test"] + extras["serve"]):
-        assert pins[wanted.name] in wanted.specifier
+        versions = [version for name, version in pins if name == wanted.name]
+        assert versions and all(version in wanted.specifier for version in versions)
 
 
 @pytest.mark.slow
@@ -77,7 +78,7 @@ def test_the_gpu_installs_avoid_the_slow_versions_of_jax(extra):
     versions = ["0.10.1", "0.10.2", "0.11.0", "0.11.1", "0.12.2"]
     assert list(Requirement(wanted).specifier.filter(versions)) == ["0.10.1", "0.11.1", "0.12.2"]
     commands = call("make", "--dry-run", "--assume-old=.venv/.ready", extra, cwd=ROOT)
-    assert re.findall(r"jax\[.*\]==([\d.]+)", commands) == ["0.10.1", "0.11.2"]
+    assert re.findall(r"jax\[.*?\]==([\d.]+)", commands) == ["0.10.1", "0.11.2"]
     assert 'jax==0.11.2; python_version >= "3.12"' in (ROOT / "requirements.txt").read_text()
 
 

@@ -46,7 +46,7 @@ def test_a_cut_entry_of_the_compile_cache_is_written_again(ring_events, tmp_path
     env |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     command = [
         sys.executable,
-        *["-m", "hgrec_jax", "train", "events.csv", "--model", "popularity", "--no-gate", "--out", "m"],
+        *["-m", "hgrec_jax", "train", "events.csv", "--model", "ease", "--no-gate", "--out", "m"],
     ]
     subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, check=True)
     entries = sorted(tmp_path.glob("**/compiled/*-cache"))
