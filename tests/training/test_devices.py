@@ -120,7 +120,7 @@ def test_a_run_keeps_its_compiled_programs_in_the_users_cache(ring_events, tmp_p
     env |= {"HOME": home, "XDG_CACHE_HOME": home, "JAX_EXPLAIN_CACHE_MISSES": "1"}
     command = [
         sys.executable,
-        *shlex.split("-m hgrec_jax train events.csv --model popularity --no-gate --out m"),
+        *shlex.split("-m hgrec_jax train events.csv --model ease --no-gate --out m"),
     ]
     first, second = (
         subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, check=True).stderr

@@ -305,4 +305,5 @@ def test_a_larger_log_gets_larger_batches_and_no_more_passes_over_its_graph(name
         negatives = recipe["negatives"]
         return -(-events // recipe["batch_size"]), negatives["shared"]
 
-    assert sizes(10**7) == sizes(10**9) and sizes(10**7)[0] <= 96
+    assert sizes(10**7) == sizes(3 * 10**7) and sizes(10**7)[0] <= 96
+    assert sizes(2**30)[0] == 2**10  # a larger batch would not fit in memory
