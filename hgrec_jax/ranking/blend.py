@@ -243,12 +243,14 @@ class _BlendScores(BlockScores):
         own = Entries(*self.found.cells.rows_and_columns, self.ranked)
         best = best_of(own.take(~excluded.holds(own.rows, own.items)), n_queries, k, ties)
         short = np.flatnonzero(best.items[:, -1] == NONE)
-        items = excluded.open_items() if len(short) else short
+        if len(short) == 0:
+            return best
+        items = excluded.open_items()
         size = max(1, MOST_ENTRIES // max(1, len(items)))
         for start in range(0, len(short), size):
             rows = short[start : start + size]
-            own = Entries(np.repeat(rows, len(items)), np.tile(items, len(rows)), np.zeros(0))
-            own = own._replace(scores=self.at(own.rows, own.items))
+            pairs = np.repeat(rows, len(items)), np.tile(items, len(rows))
+            own = Entries(*pairs, self.at(*pairs))
             whole = best_of(own.take(~excluded.holds(own.rows, own.items)), n_queries, k, ties)
             best.items[rows], best.scores[rows] = whole.items[rows], whole.scores[rows]
         return best

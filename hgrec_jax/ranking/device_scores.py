@@ -30,12 +30,12 @@ class DeviceScores(BlockScores):
         depth = min(max(_LEAST_DEPTH, 2 ** k.bit_length()), n_items)
         scores, items = self._fetched(leaders(depth, self.scores, excluded.bits()))
         found = Entries(np.repeat(np.arange(n_queries), depth), items.ravel(), scores.ravel())
+        best = best_of(found, n_queries, k, ties)
         if ties is None or depth == n_items:
-            return best_of(found, n_queries, k, ties)
+            return best
         # Where equal scores run on past the depth, the host needs the whole row to choose among them.
         lasts = scores[:, -1]
         tied = np.flatnonzero((lasts == scores[:, k - 1]) & (lasts > -np.inf))
-        best = best_of(found, n_queries, k, ties)
         for row in tied:
             whole = Entries(np.full(n_items, row), np.arange(n_items), self._fetched(_row(self.scores, row)))
             whole = whole.take((whole.scores >= lasts[row]) & ~excluded.holds(whole.rows, whole.items))
