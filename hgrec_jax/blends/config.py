@@ -6,7 +6,8 @@ from typing import Any
 
 from hgrec_jax.errors import HgrecError, check_names
 from hgrec_jax.evaluation.metrics import is_accuracy, parse_metric
-from hgrec_jax.ranking.blend import NOMINEES, SIGNALS
+from hgrec_jax.ranking.blend import NOMINEES
+from hgrec_jax.ranking.signals import OF_HISTORIES, OF_ITEMS
 from hgrec_jax.splits.digests import data_digest
 from hgrec_jax.splits.methods import Split
 from hgrec_jax.splits.protocol import Protocol
@@ -89,7 +90,7 @@ def _check_members(configs: Any) -> None:
     for name, config in configs.items():
         if "members" in config:
             raise HgrecError(f"the member {name!r} is itself a blend; list its members in its place")
-        if name in (*SIGNALS, BLEND_ROW):
+        if name in (OF_ITEMS, *OF_HISTORIES, BLEND_ROW):
             raise HgrecError(f"a blend uses the name {name!r} itself; rename that member")
 
 

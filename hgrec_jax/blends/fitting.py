@@ -1,23 +1,37 @@
-"""Fitting a blend: its members, and then its ranker on their validation lists."""
+"""Fitting a blend: quick members and their ranker on several periods, and then the others on the latest."""
 
 import time
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
+from hgrec_jax.blends.choosing import Choice, Goal, choose
 from hgrec_jax.blends.config import BLEND_ROW, BlendSettings, is_measurable
-from hgrec_jax.blends.ranker_fit import Choice, choose
+from hgrec_jax.blends.examples import Examples
+from hgrec_jax.blends.periods import Periods
+from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
-from hgrec_jax.graphs.trends import trends_of
+from hgrec_jax.graphs.trends import pace_of
 from hgrec_jax.ranking.blend import BlendScorer
 from hgrec_jax.ranking.scorers import ModelScorer
+from hgrec_jax.ranking.signals import Signals
+from hgrec_jax.splits.holdout import holdout
 from hgrec_jax.splits.methods import VALIDATION
 from hgrec_jax.training.checkpoint import Checkpoint
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.loop import UNWATCHED, Fit, Training, Watch, fit
-from hgrec_jax.training.run import Stage
+from hgrec_jax.training.stage import Stage
 
 MOST_QUERIES = 20_000  # more would hardly change the ranker
+_PERIODS_OF_A_BLEND = 4
+_USEFUL_QUERIES, _MOST_QUERIES_OF_A_PERIOD = 1000, 4000  # useful ones have a target among their candidates
+_MOST_CANDIDATES = 4_000_000  # of all periods, which then take about 2 GB
+_EVENTS_TO_HOLD_TWICE = 5_000_000
+_HISTORY, _HISTORY_WITH_REPEATS = 200, 5000
 
 
 @dataclass(frozen=True)
@@ -35,13 +49,23 @@ class Member:
 
 
 def fit_blend(settings: BlendSettings, stage: Stage) -> Fit:
+    stage.baselines()
     stage.on_start()
-    validation = validation_of(settings, MOST_QUERIES)
+    blending = Blending(settings, validation_of(settings, MOST_QUERIES))
     members = {
-        name: trained_member(name, own, validation, stage.checkpoint)
+        name: trained_member(name, own, blending.validation, stage.checkpoint)
         for name, own in settings.members.items()
     }
-    return blended(settings, stage, validation, members)
+    untrained = {name: member for name, member in members.items() if not member.fit.best_epoch}
+    if untrained and blending.periods_left:
+        blending.start(untrained)
+        blending.add_periods(_PERIODS_OF_A_BLEND)
+        blending.choose_base(drops=True)
+    if others := {name: member for name, member in members.items() if name not in blending.tried}:
+        blending.join(others, are_newcomers=False)
+    chosen = blending.fit({})
+    stage.keep_best(settings.data.train, chosen.scorer)
+    return chosen
 
 
 def validation_of(settings: BlendSettings, n_queries: int) -> Evaluator:
@@ -69,58 +93,167 @@ def trained_member(
     return Member(trained, max(time.perf_counter() - started, of_epochs))
 
 
-def blended(
-    settings: BlendSettings,
-    stage: Stage,
-    validation: Evaluator,
-    members: dict[str, Member],
-    skipped: dict[str, str] | None = None,
-    may_drop: bool = True,
-) -> Fit:
-    """The members that help, under their ranker, or the best alone if that will do.
+class Blending:
+    """A blend in the making. Its base has the members that are fitted anew before each earlier period.
 
-    Args:
-        skipped: why each model that might have been a member is none.
+    Attributes:
+        tried: all members so far, kept or not.
+        choice: the best so far.
     """
-    select = str(settings.select)
-    scorers = {name: member.scorer for name, member in members.items()}
-    unfitted = BlendScorer.of(scorers, trends_of(settings.data.train), {}, settings.exclude_seen)
-    by_query = [str(metric) for metric in settings.validation_metrics if is_measurable(metric)]
-    choice = choose(unfitted, validation.held, by_query, select, settings.seed, may_drop)
 
-    best = max(members, key=lambda name: choice.alone[name][select])
-    kept = [best] if choice.blend is None else list(choice.blend.members)
-    scorer = choice.blend or scorers[best]
-    stage.keep_best(settings.data.train, scorer)
-    return Fit(
-        settings=replace(settings, members={name: own.training.settings for name, own in members.items()}),
-        scorer=scorer,
-        trainings=[members[name].training for name in kept],
-        history=[{"member": name, **row} for name in members for row in members[name].fit.history],
-        best_epoch=max(member.fit.best_epoch for member in members.values()),
-        validation=choice.alone[best] if choice.blend is None else choice.together,
-        leaderboard=_leaderboard(members, skipped or {}, kept, choice, select),
-        weights=choice.weights or {best: 1.0},
-    )
+    choice: Choice
 
+    def __init__(
+        self,
+        settings: BlendSettings,
+        validation: Evaluator,
+        may_drop: bool = True,
+        always: Collection[str] = (),
+    ) -> None:
+        self.validation = validation
+        self.tried: dict[str, Member] = {}
+        self._settings = settings
+        metrics = [str(metric) for metric in settings.validation_metrics if is_measurable(metric)]
+        self._goal = Goal(metrics, str(settings.select), settings.seed, may_drop, always)
+        self._earlier = Periods(settings.data)
+        self._n_earlier_used = 0
+        train, history = settings.data.train, _HISTORY if settings.exclude_seen else _HISTORY_WITH_REPEATS
+        self._signals = Signals.of(train, pace_of(train), history, by_period=not self._earlier.is_in_time)
+        self._periods: list[Examples] = []  # of the base, latest first
+        self._base: Choice | None = None
+        self._kept: list[str] = []
+        self._alone: dict[str, dict[str, float]] = {}
 
-def _leaderboard(
-    members: dict[str, Member], skipped: dict[str, str], kept: list[str], choice: Choice, select: str
-) -> pd.DataFrame:
-    rows = [
-        {
-            "name": name,
-            "validation": choice.alone[name][select],
-            "seconds": member.seconds,
-            "outcome": "chosen" if name in kept else "dropped: no gain on validation",
-        }
-        for name, member in members.items()
-    ]
-    if choice.blend is not None:
-        rows.append(
-            {"name": BLEND_ROW, "validation": choice.together[select], "outcome": f"of {', '.join(kept)}"}
+    @property
+    def n_periods(self) -> int:
+        return len(self._periods)
+
+    @property
+    def periods_left(self) -> int:
+        """Those that the log has, and that there is room for."""
+        left, sizes = len(self._earlier) - self._n_earlier_used, [len(own.hits) for own in self._periods]
+        room = (_MOST_CANDIDATES - sum(sizes)) // max(1, *sizes[1:]) if sizes[1:] else left
+        return max(0, min(left, room))
+
+    @property
+    def periods_at_once(self) -> int:
+        is_small = len(self._settings.data.train) <= _EVENTS_TO_HOLD_TWICE
+        return 2 if is_small and self._settings.devices.mesh is None else 1
+
+    @property
+    def queries_of_a_period(self) -> int:
+        useful_share = self._periods[0].shares.sum()
+        return int(min(_USEFUL_QUERIES / max(useful_share, 1e-9), _MOST_QUERIES_OF_A_PERIOD))
+
+    def start(self, members: Mapping[str, Member]) -> None:
+        """With these members in closed form as the base."""
+        self.tried |= members
+        self._periods = [Examples.of(self._blend_of(list(members)), self.validation.held)]
+
+    def add_periods(self, count: int) -> None:
+        numbers = self._n_earlier_used + np.arange(min(count, self.periods_left))
+        self._n_earlier_used += len(numbers)
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.periods_at_once) as pool:
+            self._periods += filter(None, list(pool.map(self._examples_of_period, numbers)))
+
+    def choose_base(self, drops: bool) -> bool:
+        """Fit its ranker on the periods so far, and say whether that gave better lists."""
+        members, earlier = self._periods[0].members, self._base
+        base = choose(self._periods, self._goal, on_trial=members if drops else ())
+        if earlier is not None and not drops:
+            if base.by_period[: len(earlier.by_period)].sum() <= earlier.by_period.sum():
+                return False
+        self._periods = [own.of_members(np.isin(members, base.members)) for own in self._periods]
+        self._base = base if base.without_latest is not None else None
+        self._take(base)
+        return True
+
+    def may_lead(self, name: str, member: Member) -> bool:
+        """Whether it is better alone than every member so far. If not, it counts as tried."""
+        scores = self.validation.evaluate(member.scorer, self._goal.metrics)
+        if all(scores[self._goal.select] > own[self._goal.select] for own in self._alone.values()):
+            return True
+        self.tried[name], self._alone[name] = member, scores
+        return False
+
+    def join(self, members: Mapping[str, Member], are_newcomers: bool = True) -> bool:
+        """Try them beside those that are kept, on the latest period. Say whether any of them helps."""
+        self._periods = []
+        self.tried |= members
+        base, names = self._base, [*self._kept, *members]
+        spreads = () if base is None else base.ranker["spreads"]
+        examples = Examples.of(self._blend_of(names), self.validation.held, spreads)
+        on_trial = names if base is None else names[len(base.members) :]
+        newcomers = list(members) if are_newcomers else []
+        choice = choose([examples], self._goal, on_trial=on_trial, newcomers=newcomers, base=base)
+        self._alone |= choice.alone
+        helps = not self._kept or any(name in members for name in (*choice.members, choice.best_alone))
+        if helps:
+            self._take(choice)
+        return helps
+
+    @property
+    def chosen(self) -> list[str]:
+        return self.choice.members if self.choice.best_alone is None else [self.choice.best_alone]
+
+    def fit(self, skipped: Mapping[str, str]) -> Fit:
+        """The members that help under their ranker, or the best alone if that will do.
+
+        Args:
+            skipped: why each model that might have been a member is none.
+        """
+        choice, members, best = self.choice, self.tried, self.choice.best_alone
+        blend = replace(self._blend_of(choice.members), ranker=choice.ranker)
+        return Fit(
+            settings=replace(
+                self._settings, members={name: own.training.settings for name, own in members.items()}
+            ),
+            scorer=blend if best is None else members[best].scorer,
+            trainings=[members[name].training for name in self.chosen],
+            history=[{"member": name, **row} for name in members for row in members[name].fit.history],
+            best_epoch=max(member.fit.best_epoch for member in members.values()),
+            validation=choice.together if best is None else self._alone[best],
+            leaderboard=self._leaderboard(skipped),
+            weights=choice.weights if best is None else {best: 1.0},
         )
-    rows += [{"name": name, "outcome": f"skipped: {reason}"} for name, reason in skipped.items()]
-    table = pd.DataFrame(rows, columns=["name", "validation", "seconds", "outcome"]).set_index("name")
-    table = table.sort_values("validation", ascending=False, kind="stable")
-    return table.rename(columns={"validation": f"validation {select}"})
+
+    def _take(self, choice: Choice) -> None:
+        self.choice, self._kept = choice, choice.members
+        self._alone |= choice.alone
+
+    def _blend_of(self, names: list[str]) -> BlendScorer:
+        scorers = {name: self.tried[name].scorer for name in names}
+        return BlendScorer.of(scorers, self._signals, {}, self._settings.exclude_seen)
+
+    def _examples_of_period(self, number: int) -> Examples | None:
+        data, latest = self._earlier.split(number), self._periods[0]
+        try:
+            held = holdout(data, VALIDATION, data.train).sample(self.queries_of_a_period)
+            scorers = [
+                ModelScorer.untrained(self.tried[name].scorer.model, data.train, self._settings.devices)
+                for name in latest.members
+            ]
+        except HgrecError:  # nobody came back in it, or too little came before it
+            return None
+        blend = self._blend_of(latest.members).with_models(scorers, data.train)
+        return Examples.of(blend, held, list(latest.spreads))
+
+    def _leaderboard(self, skipped: Mapping[str, str]) -> pd.DataFrame:
+        select, kept = self._goal.select, self.chosen
+        rows = [
+            {
+                "name": name,
+                "validation": self._alone[name][select],
+                "seconds": member.seconds,
+                "outcome": "chosen" if name in kept else "dropped: no gain on validation",
+            }
+            for name, member in self.tried.items()
+        ]
+        if self.choice.best_alone is None:
+            periods = "" if self._base is None else f", with {len(self._base.by_period)} periods"
+            outcome = f"of {', '.join(kept)}{periods}"
+            rows.append({"name": BLEND_ROW, "validation": self.choice.together[select], "outcome": outcome})
+        rows += [{"name": name, "outcome": f"skipped: {reason}"} for name, reason in skipped.items()]
+        table = pd.DataFrame(rows, columns=["name", "validation", "seconds", "outcome"]).set_index("name")
+        table = table.sort_values("validation", ascending=False, kind="stable")
+        return table.rename(columns={"validation": f"validation {select}"})

@@ -1,34 +1,35 @@
-"""A blend that takes as many members as its time allows."""
+"""A blend that is good at once and better with time. Each better one is saved as soon as it is found."""
 
-import math
 import sys
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from hgrec_jax import models
 from hgrec_jax.blends.config import BlendSettings
-from hgrec_jax.blends.fitting import MOST_QUERIES, Member, blended, trained_member, validation_of
-from hgrec_jax.blends.tuning import climb
+from hgrec_jax.blends.fitting import MOST_QUERIES, Blending, Member, validation_of
+from hgrec_jax.blends.trials import NoTime, Trials, Tried
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import CannotResume, HgrecError, is_out_of_memory
-from hgrec_jax.models.stock import Candidate
+from hgrec_jax.models.contract import Model
+from hgrec_jax.models.stock import Candidate, Turn
 from hgrec_jax.training.config import Settings, resolve
-from hgrec_jax.training.loop import UNWATCHED, Fit, Watch
-from hgrec_jax.training.run import Stage
+from hgrec_jax.training.loop import Fit
+from hgrec_jax.training.stage import Stage
 
 _QUERIES_A_SECOND, _LEAST_QUERIES = 25, 2000  # of validation
-# As shares of the whole time: one model's tuning, and how far a training that has begun may overrun.
-_TUNING_SHARE, _SLACK = 0.05, 0.08
-_LEAST_SHARE_OF_EPOCHS = 0.25
-_PATIENCE = 5
-_SECONDS_TO_JUDGE = 2.0  # a training's speed
-# What each member adds to the compiling, and for each sampled query to the ranker's fits.
-_SECONDS_A_MEMBER, _SECONDS_A_MEMBER_AND_QUERY = 2.0, 8e-4
+# The first model takes the earlier periods that it can have by then, and two if they take so little.
+_FIRST_PERIODS_BY, _TWO_PERIODS_IN = 14.0, 8.0
+# As shares of the whole time: all earlier periods, and one model's tuning.
+_PERIODS_SHARE, _TUNING_SHARE = 0.5, 0.03
+_PERIODS_TO_DROP_BY = 6
+_LEAST_TUNING_GAIN = 1.03
+_TRAININGS_IN_VAIN = 2  # in a row, and it stops
+_SECONDS_AROUND, _SECONDS_AN_EVENT = 5.0, 1e-6  # Python's start, and the run's record
 
 
 class Plan(NamedTuple):
@@ -52,209 +53,233 @@ def candidates_for(train: Interactions, exclude_seen: bool) -> dict[str, Candida
 
 def fit_in_time(plan: Plan, settings: BlendSettings, stage: Stage) -> Fit:
     stage.on_start()
-    n_queries = int(np.clip(_QUERIES_A_SECOND * plan.seconds, _LEAST_QUERIES, MOST_QUERIES))
-    validation = validation_of(settings, n_queries)
-    queries_to_come = len(validation.held.histories) + len(stage.test.held.histories)
-    trials = _Trials(plan, settings, stage, n_queries // 4, queries_to_come)
-    skipped = {}
-    for name, candidate in plan.candidates.items():
-        cause = candidate.obstacle or trials.add(name, candidate)
-        if cause is not None:
-            skipped[name] = cause
-    print(f"Blending {', '.join(trials.members)}", file=sys.stderr)
-    return blended(settings, stage, validation, trials.members, skipped, plan.may_drop)
+    search = _Search(plan, settings, stage)
+    candidates = {name: own for name, own in plan.candidates.items() if own.obstacle is None}
+    first = {name: own for name, own in candidates.items() if own.turn == Turn.FIRST}
+    if first:
+        search.first_model(first)
+    search.baselines()
+    if first:
+        search.better_base()
+    if plan.may_drop:
+        search.in_turns(candidates)
+    else:
+        for name, candidate in candidates.items():
+            search.add(name, candidate)
+    search.join()
+    return search.fit()
 
 
-class _NoTime(HgrecError):
-    def __init__(self, epochs_that_fit: int = 0) -> None:
-        super().__init__("not enough time")
-        self.epochs_that_fit = epochs_that_fit
+class _Seconds(dict[str, float]):
+    """How long each kind of work took when it was last done."""
+
+    def __missing__(self, work: str) -> float:
+        return 0.0
+
+    @contextmanager
+    def of(self, work: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self[work] = time.perf_counter() - started
 
 
-class _Tried(NamedTuple):
-    """A member, with the seconds that one fit of it takes, and that its scoring to come will."""
+class _Search:
+    """All work is timed as it runs, so a faster machine gets more periods, members and epochs."""
 
-    member: Member
-    fitting: float
-    scoring: float
-
-
-class _Trials:
-    """The members so far. Each adds to the time that must be kept for the ranker, the test and the refit.
-
-    Training and scoring are timed as they run, so a faster device gets more members and more epochs.
-    """
-
-    def __init__(
-        self, plan: Plan, settings: BlendSettings, stage: Stage, n_sampled: int, queries_to_come: int
-    ) -> None:
-        self.members: dict[str, Member] = {}
-        self._plan = plan
-        self._settings = settings
-        self._checkpoint = stage.checkpoint
-        self._select = str(settings.select)
-        self._sample = validation_of(settings, n_sampled)
-        self._queries_to_come = queries_to_come
-        # Each member's tuned fields or its epochs, which a resumed run takes over.
-        self._choices = {} if stage.checkpoint is None else stage.checkpoint.choices
+    def __init__(self, plan: Plan, settings: BlendSettings, stage: Stage) -> None:
+        self._plan, self._settings, self._stage = plan, settings, stage
+        n_queries = int(np.clip(_QUERIES_A_SECOND * plan.seconds, _LEAST_QUERIES, MOST_QUERIES))
+        always = [name for name, own in plan.candidates.items() if own.ranks_new_items]
+        self._blending = Blending(settings, validation_of(settings, n_queries), plan.may_drop, always)
+        self._trials = Trials(settings, n_queries // 4, stage.checkpoint)
+        self._n_validated = len(self._blending.validation.held.histories)
+        self._n_tested = len(stage.test.held.histories)
         self._refit_ratio = len(settings.data.log) / len(settings.data.train) if settings.refit else 0.0
-        self._reserved = 3 + 2e-6 * len(settings.data.log)
-        self._first_scoring = 0.0
+        self._skipped = {name: own.obstacle for name, own in plan.candidates.items() if own.obstacle}
+        self._took = _Seconds()
+        self._a_query = 0.0  # the seconds of one, for the members that are kept
+        self._a_query_of: dict[str, float] = {}  # for each that came after the first
+        self._waiting: dict[str, Member] = {}  # to join
+        self._promised = 0.0  # the seconds that their refit and their scoring will take
 
-    def add(self, name: str, candidate: Candidate) -> str | None:
-        """Why it is no member, or None once it is."""
+    def first_model(self, candidates: Mapping[str, Candidate]) -> None:
+        blending, members = self._blending, {}
+        for name, candidate in candidates.items():
+            with self._or_skipped(name):
+                self._check_time(candidate, self._allowed() / 2)
+                members[name] = self._trials.fitted(name, self._settings_of(candidate.model))
+                self._promised += self._refit_ratio * members[name].seconds
+        with self._took.of("examples"):
+            blending.start(members)
+        self._a_query = self._took["examples"] / self._n_validated
+        fitting = sum(member.seconds for member in members.values())
+        self._took["periods"] = 1.5 * (fitting + self._a_query * blending.queries_of_a_period)
+        if self._took["periods"] < min(_TWO_PERIODS_IN, self._spare() / 3):
+            self._add_periods(blending.periods_at_once, np.inf)
+            self._add_periods(blending.periods_left, self._plan.started + _FIRST_PERIODS_BY)
+        with self._took.of("choice"):
+            blending.choose_base(drops=False)
+        self._offer()
+
+    def baselines(self) -> None:
+        """Score those of the table. Each is a candidate too, so that none is better than the saved model."""
+        members = {}
+        for name, model in self._settings.baselines.items() if self._plan.may_drop else ():
+            if name not in self._plan.candidates:
+                members[name] = self._trials.fitted(name, self._settings_of(model))
+        is_same_log = self._stage.test.known is self._settings.data.train
+        self._stage.baselines({name: own.scorer for name, own in members.items() if is_same_log})
+        self._waiting |= {name: own for name, own in members.items() if self._blending.may_lead(name, own)}
+
+    def better_base(self) -> None:
+        """Without the members that add nothing, and with twice the periods for as long as that gains."""
+        blending, first = self._blending, self._blending.choice
+        dropping = self._took["choice"] * (1 + len(first.members) / 2)
+        if self._plan.may_drop and self._spare() > dropping + self._took["saving"]:
+            self._add_periods(_PERIODS_TO_DROP_BY - blending.n_periods, self._last_start(2 * dropping))
+            blending.choose_base(drops=True)
+        while self._add_periods(blending.n_periods, self._last_start(3 * self._took["choice"])):
+            with self._took.of("choice"):
+                if not blending.choose_base(drops=False):
+                    break
+        if blending.choice is not first:
+            self._offer()
+
+    def in_turns(self, candidates: Mapping[str, Candidate]) -> None:
+        """Models in closed form join together, and trained ones one by one until they stop helping."""
+        in_vain = 0
+        for name, candidate in candidates.items():
+            is_trained = candidate.turn in (Turn.BEST_ON_SESSIONS, Turn.TRAINED)
+            if is_trained and in_vain == _TRAININGS_IN_VAIN:
+                self._skipped[name] = f"the last {in_vain} that were trained gained nothing"
+                continue
+            if is_trained:
+                self.join()
+            self.add(name, candidate)
+            if is_trained and self._waiting:
+                in_vain = 0 if self.join() else in_vain + 1
+
+    def add(self, name: str, candidate: Candidate) -> None:
+        """It waits to join. One of the first model's waits as a second member, if tuning makes it better."""
+        if candidate.turn != Turn.FIRST:
+            with self._or_skipped(name):
+                self._wait(name, self._tried(name, candidate), self._is_optional(candidate))
+        elif candidate.grid and name in self._blending.tried and self._allowed() > self._took["periods"]:
+            first = self._blending.tried[name]
+            with self._or_skipped(f"tuned {name}"):
+                tried = self._trials.tuned(name, first, candidate, self._end_of_tuning())
+                if tried.gain > _LEAST_TUNING_GAIN:
+                    self._wait(f"tuned {name}", tried, is_optional=True)
+
+    def join(self) -> bool:
+        """Whether any of those that wait makes the lists better."""
+        members, self._waiting = self._waiting, {}
+        if not members:
+            return False
+        with self._took.of("joining"):
+            helps = self._blending.join(members)
+        self._took["joining"] /= max(1, len(members) / 2)
+        self._promised = 0
+        self._a_query += sum(
+            self._a_query_of.get(name, 0) for name in members if name in self._blending.chosen
+        )
+        if helps:
+            self._offer()
+        return helps
+
+    def fit(self) -> Fit:
+        return self._blending.fit(self._skipped)
+
+    def _offer(self) -> None:
+        best = self.fit()
+        self._stage.keep_best(self._settings.data.train, best.scorer)
+        self._stage.keep_best(self._stage.served_on, self._stage.as_served(best).scorer)
+        self._promised = 0
+        with self._took.of("saving"):
+            file = self._stage.save_best()[1] if self._stage.folder is not None else None
+        select, seconds = str(self._settings.select), time.perf_counter() - self._plan.started
+        line = f"After {seconds:.0f} s: validation {select} {best.validation[select]:.4f}"
+        line += f" with {', '.join(self._blending.chosen)}" + ("" if file is None else f", saved in {file}")
+        print(line, file=sys.stderr)
+
+    def _add_periods(self, count: int, end: float) -> bool:
+        """As many of them as are done by the time `end`. It says whether there was one."""
+        blending, before = self._blending, self._blending.n_periods
+        for left in range(count, 0, -blending.periods_at_once):
+            if not blending.periods_left or time.perf_counter() + self._took["periods"] > end:
+                break
+            with self._took.of("periods"):
+                blending.add_periods(min(left, blending.periods_at_once))
+        return blending.n_periods > before
+
+    def _last_start(self, seconds: float) -> float:
+        """Of the choice that follows more periods, if it takes so long."""
+        latest = time.perf_counter() + self._spare() - self._took["saving"] - seconds
+        return min(latest, self._plan.started + _PERIODS_SHARE * self._plan.seconds)
+
+    def _tried(self, name: str, candidate: Candidate) -> Tried:
+        settings = self._settings_of(candidate.model)
+        self._check_time(candidate, self._allowed())
+        print(f"Trying {name}", file=sys.stderr)
+        if settings.losses:
+            # It has yet to be scored, which takes about as long as for all the others.
+            seconds = self._allowed() - self._a_query * (self._n_validated + self._n_tested) / 2
+            return self._trials.trained(name, settings, seconds, self._is_optional(candidate))
+        return self._trials.tuned(name, self._trials.fitted(name, settings), candidate, self._end_of_tuning())
+
+    def _wait(self, name: str, tried: Tried, is_optional: bool) -> None:
+        needed = self._refit_ratio * tried.fitting + tried.a_query * (self._n_validated + self._n_tested)
+        needed += self._took["choice"] / 2
+        if is_optional and needed > self._spare() - self._joining():
+            raise NoTime
+        self._waiting[name], self._a_query_of[name] = tried.member, tried.a_query
+        self._promised += needed
+
+    @contextmanager
+    def _or_skipped(self, name: str) -> Iterator[None]:
         try:
-            self._add(name, candidate)
+            yield
         except CannotResume:
             raise
         except HgrecError as error:
             cause = str(error).split(";")[0]  # its advice is for a run of that model alone
             if not self._plan.may_drop:
                 raise type(error)(f"cannot reuse {name}: {cause}; leave --reuse out") from error
-            return cause
+            self._skipped[name] = cause
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
-            if not (self._plan.may_drop and self.members and is_out_of_memory(error)):
+            if not (self._plan.may_drop and is_out_of_memory(error)):
                 raise
-            return "not enough memory"
-        return None
+            self._skipped[name] = "not enough memory"
 
-    def _add(self, name: str, candidate: Candidate) -> None:
-        """A needed candidate is taken whatever the time, and so is a reused one."""
+    def _settings_of(self, model: Model) -> Settings:
         shared = {key: x for key, x in vars(self._settings).items() if key not in ("members", "baselines")}
-        settings = resolve(shared | {"model": candidate.model})
-        is_optional = self._plan.may_drop and not candidate.is_needed
-        n_sampled = len(self._sample.held.histories)
-        overhead = _SECONDS_A_MEMBER + _SECONDS_A_MEMBER_AND_QUERY * n_sampled
-        allowed = (self._spare() - overhead - 2 * self._first_scoring) / (1 + self._refit_ratio)
-        # Those to come are scored once, and `allowed` is what is left once the refit has its share.
-        n_queries = n_sampled + int(self._queries_to_come / (1 + self._refit_ratio))
-        if is_optional and allowed < candidate.model.seconds_to_start(settings.data.train, n_queries):
-            raise _NoTime
-        print(f"Trying {name}", file=sys.stderr)
-        tried = (
-            self._trained_in(allowed, name, settings)
-            if settings.losses
-            else self._tuned(name, settings, candidate)
+        return resolve(shared | {"model": model})
+
+    def _is_optional(self, candidate: Candidate) -> bool:
+        return self._plan.may_drop and not candidate.is_needed
+
+    def _check_time(self, candidate: Candidate, allowed: float) -> None:
+        # Validation and the test are scored once, and `allowed` is what is left once the refit has its share.
+        n_queries = self._trials.n_queries + int(
+            (self._n_validated + self._n_tested) / (1 + self._refit_ratio)
         )
-        needed = self._refit_ratio * tried.fitting + tried.scoring + overhead
-        slack = _SLACK * self._plan.seconds if settings.losses else 0
-        if is_optional and needed > self._spare() + slack:
-            raise _NoTime
-        self._first_scoring = self._first_scoring or tried.scoring
-        self._reserved += needed
-        self.members[name] = tried.member
+        needed = candidate.model.seconds_to_start(self._settings.data.train, n_queries)
+        if self._is_optional(candidate) and allowed < needed:
+            raise NoTime
 
     def _spare(self) -> float:
-        return self._plan.started + self._plan.seconds - time.perf_counter() - self._reserved
+        """The seconds that are left, without those for the test, the last save and what has been promised."""
+        kept_back = _SECONDS_AROUND + _SECONDS_AN_EVENT * len(self._settings.data.log) + self._promised
+        kept_back += self._a_query * self._n_tested + self._took["saving"]
+        return self._plan.started + self._plan.seconds - time.perf_counter() - kept_back
 
-    def _trained(self, name: str, settings: Settings, watch: Watch = UNWATCHED) -> Member:
-        return trained_member(name, settings, self._sample, self._checkpoint, watch)
+    def _joining(self) -> float:
+        at_first = self._took["examples"] + self._took["choice"]
+        return max(at_first, self._took["joining"]) + self._took["saving"]
 
-    def _score(self, member: Member) -> float:
-        return self._sample.evaluate(member.scorer, [self._select])[self._select]
+    def _allowed(self) -> float:
+        """For one fit of a new member."""
+        return (self._spare() - self._joining()) / (1 + self._refit_ratio)
 
-    def _timed_score(self, member: Member) -> tuple[float, float]:
-        """Its score on the sample, and the time that it would take to score the queries still to come."""
-        self._sample.warm_up(member.scorer, [self._select])
-        started = time.perf_counter()
-        score = self._score(member)
-        return score, (time.perf_counter() - started) * self._queries_to_come / len(
-            self._sample.held.histories
-        )
-
-    def _keep(self, name: str, choice: dict[str, float]) -> None:
-        self._choices[name] = choice
-        if self._checkpoint is not None:
-            self._checkpoint.save()
-
-    def _tuned(self, name: str, settings: Settings, candidate: Candidate) -> _Tried:
-        """A model in closed form, at its best fields."""
-        started = time.perf_counter()
-        grid = candidate.grid
-        if name in self._choices:
-            settings = replace(settings, model=settings.model.clone(**self._choices[name]))
-            grid = {}
-        best = self._trained(name, settings)
-        fitting = best.seconds
-        best_score, scoring = self._timed_score(best)
-        trying = time.perf_counter() - started - fitting
-        spare = self._spare() - scoring - self._refit_ratio * fitting
-        stop = time.perf_counter() + min(_TUNING_SHARE * self._plan.seconds, spare / 4)
-
-        def is_better(fields: dict[str, Any]) -> bool:
-            nonlocal best, best_score
-            changed = {field for field in fields if fields[field] != getattr(best.scorer.model, field)}
-            needs_fit = not changed <= set(candidate.scoring_fields)
-            if time.perf_counter() + trying + fitting * needs_fit > stop:
-                return False
-            tried = replace(settings, model=settings.model.clone(**fields))
-            trial = self._trained(name, tried) if needs_fit else _with_settings(best, tried)
-            score = self._score(trial)
-            if score <= best_score:
-                return False
-            best, best_score = trial, score
-            return True
-
-        if grid:
-            self._keep(
-                name, climb({field: getattr(settings.model, field) for field in grid}, grid, is_better)
-            )
-        return _Tried(replace(best, seconds=time.perf_counter() - started), fitting, scoring)
-
-    def _trained_in(self, seconds: float, name: str, settings: Settings) -> _Tried:
-        """A learning rate falls over a set number of epochs, so a training that is too slow starts again."""
-        until = time.perf_counter() + seconds
-        least = max(1, math.ceil(_LEAST_SHARE_OF_EPOCHS * settings.epochs))
-        if name not in self._choices:
-            self._plan_epochs(name, settings.epochs)
-        settings = replace(settings, patience=_PATIENCE, epochs=self._choices[name]["epochs"])
-        watch = Watch(until=until + _SLACK * self._plan.seconds / 3 if self._plan.may_drop else math.inf)
-        try:
-            member = self._trained(
-                name, settings, watch._replace(on_progress=speed_watch(settings.epochs, until))
-            )
-        except _NoTime as late:
-            if late.epochs_that_fit < least and self._plan.may_drop:
-                raise
-            member = None
-            epochs = max(least, late.epochs_that_fit)
-        if member is None:  # outside the handler, whose traceback holds the first training's memory
-            self._plan_epochs(name, epochs)
-            member = self._trained(name, replace(settings, epochs=epochs), watch)
-        elapsed = [float(row["seconds"]) for row in member.fit.history]
-        fitting = member.seconds - elapsed[-1] + elapsed[member.fit.best_epoch - 1]
-        return _Tried(member, fitting, self._timed_score(member)[1])
-
-    def _plan_epochs(self, name: str, epochs: int) -> None:
-        if self._checkpoint is not None:
-            self._checkpoint.member_file(name).unlink(missing_ok=True)
-        self._keep(name, {"epochs": epochs})
-
-
-def _with_settings(member: Member, settings: Settings) -> Member:
-    """The same graphs under a model whose fields for scoring differ."""
-    scorer = replace(member.scorer, model=settings.model)
-    trainings = [member.training._replace(settings=settings)]
-    return replace(member, fit=replace(member.fit, settings=settings, scorer=scorer, trainings=trainings))
-
-
-def speed_watch(epochs: int, until: float) -> Callable[[float], None]:
-    """An `on_progress` that judges the speed once, and raises if the epochs would end too late."""
-    began = time.perf_counter()
-    first: tuple[float, float] | None = None
-    has_judged = False
-
-    def watch(done: float) -> None:
-        nonlocal first, has_judged
-        now = time.perf_counter()
-        first = first or (now, done)
-        first_time, first_done = first
-        if has_judged or now - first_time < _SECONDS_TO_JUDGE:
-            return
-        has_judged = True
-        an_epoch = (now - first_time) / (done - first_done)
-        if now + (epochs - done) * an_epoch > until:
-            # Starting again takes as long as starting did.
-            raise _NoTime(int((until - now - (first_time - began)) / an_epoch))
-
-    return watch
+    def _end_of_tuning(self) -> float:
+        return time.perf_counter() + min(_TUNING_SHARE * self._plan.seconds, self._allowed() / 4)

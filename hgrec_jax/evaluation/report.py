@@ -16,7 +16,8 @@ from hgrec_jax.models.contract import Model
 from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.splits.protocol import Metric
 
-OWN_MOST_BOUGHT = "own most-bought"
+RECENT_POPULARITY, OWN_MOST_BOUGHT = "recent popularity", "own most-bought"
+RULES = ("popularity", RECENT_POPULARITY, OWN_MOST_BOUGHT)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -53,7 +54,8 @@ class Report:
 
     def __repr__(self) -> str:
         def columns(metrics: Any, baselines: Any) -> pd.DataFrame:
-            others = {name: row for name, row in baselines.items() if name != self.model_name.lower()}
+            itself = self.model_name.lower(), metrics
+            others = {name: row for name, row in baselines.items() if (name, row) != itself}
             return pd.DataFrame({self.model_name: metrics} | others)
 
         table, metric = columns(self.metrics, self.baselines), headline(list(self.metrics))
@@ -73,27 +75,35 @@ def headline(metrics: Sequence[str]) -> str:
 
 
 def trivial_rules(test: Evaluator) -> dict[str, Model]:
-    """Popularity, and the user's own items if lists may hold them."""
+    """Popularity, recent popularity if there are times, and the user's own items if lists may hold them."""
     rules: dict[str, Model] = {"popularity": Popularity()}
+    if test.known.times is not None:
+        rules[RECENT_POPULARITY] = Popularity(recent=True)
     if not test.exclude_seen:
         rules[OWN_MOST_BOUGHT] = Repeat(fitted=False, history=max(1, int(test.held.histories.lengths.max())))
     return rules
 
 
 def baseline_scores(
-    others: Mapping[str, Model],
+    others: Mapping[str, Model | ModelScorer],
     train: Interactions,
     test: Evaluator,
     metrics: Sequence[Metric],
     devices: Devices,
 ) -> dict[str, Scores]:
-    """Of the trivial rules and the `others`."""
+    """Of the trivial rules and the `others`, which may be fitted already."""
+    check_baselines(others, train)
     scores = {}
-    for name, model in {**trivial_rules(test), **others}.items():
-        if model.examples(train) is not None:
-            raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
-        scores[name] = test.scores(ModelScorer.untrained(model, train, devices), metrics)
+    for name, own in {**trivial_rules(test), **others}.items():
+        scorer = own if isinstance(own, ModelScorer) else ModelScorer.untrained(own, train, devices)
+        scores[name] = test.scores(scorer, metrics)
     return scores
+
+
+def check_baselines(baselines: Mapping[str, Model | ModelScorer], train: Interactions) -> None:
+    for name, own in baselines.items():
+        if isinstance(own, Model) and own.examples(train) is not None:
+            raise HgrecError(f"baseline {name!r} needs training; give it a run of its own")
 
 
 def report_fields(model_name: str, own: Scores, baselines: Mapping[str, Scores]) -> dict[str, Any]:

@@ -1,78 +1,140 @@
-"""How popular each item has lately been: as a prior, as a model's input, and for a blend's ranker."""
+"""Counts that know the time: for a blend's ranker, for the models, and for the lists of unknown visitors.
 
-import jax
-import jax.numpy as jnp
+Every half-life is a multiple of the log's pace, which says how fast its items come and go.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from hgrec_jax.data.histories import Histories
-from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.periods import closed, equal_count, period_of
-from hgrec_jax.graphs.periods import ActivePart
-from hgrec_jax.graphs.product import row_sums
+from hgrec_jax.data.periods import period_of
 
-_HALF_LIFE = 0.05  # as a share of the training events
-_SMOOTHING = 0.3  # events
-FADES = (0.0, 0.5, 0.8, 1.0)  # the share of a count that is left a period later
-WINDOWS = (1, 4, 16, 64)  # in periods
-_MOST_COUNTS, _TRENDING = 2**23, 30
-_EVENTS_AT_ONCE = 2**20
+# In paces, for an item's events and for one user's events with one item.
+ITEM_HALF_LIVES = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0)
+PAIR_HALF_LIVES = (1 / 4, 1.0, 3.0)
+_MOST_HALVINGS = 40  # smaller numbers are slow to work with
+_EVENTS_AT_ONCE, _SAMPLE = 2**20, 2**17
+_LIFT_HALF_LIFE, _SMOOTHING = 1 / 4, 0.3
+# The trial of each half-life: so many periods of so many events, and lists of this length.
+_TRIALS, _TRIAL_SHARE, _TRIAL_EVENTS, _TRIAL_ITEMS = 6, 0.05, 30_000, 20
+_LEAST_EVENTS_LEFT, _AS_GOOD = 300, 0.99
 
-Trends = dict[str, np.ndarray]
+_Value = TypeVar("_Value")
 
 
-def lift_of(train: Interactions) -> np.ndarray:
+def _once_for_a_log(function: Callable[[Interactions], _Value]) -> Callable[[Interactions], _Value]:
+    known: WeakKeyDictionary[Interactions, _Value] = WeakKeyDictionary()
+
+    @wraps(function)
+    def remembered(log: Interactions) -> _Value:
+        if log not in known:
+            known[log] = function(log)
+        return known[log]
+
+    return remembered
+
+
+def in_parts(log: Interactions) -> Iterator[Interactions]:
+    for first in range(0, len(log), _EVENTS_AT_ONCE):
+        yield log.take(slice(first, first + _EVENTS_AT_ONCE))
+
+
+def sampled_times(log: Interactions) -> np.ndarray:
+    return log.require_times("a trend")[:: max(1, len(log) // _SAMPLE)]
+
+
+@_once_for_a_log
+def pace_of(log: Interactions) -> float:
+    """The median microseconds between an event and the mean time of its item's events.
+
+    That is a few hours for news, and a quarter of the log's span where items last.
+    """
+    if log.times is None or len(log) == 0:
+        return 1.0
+    end, some = log.times.max(), slice(None, None, max(1, len(log) // _SAMPLE))
+    mean_ages = sum(np.bincount(part.items, end - part.times, log.n_items) for part in in_parts(log))
+    mean_ages /= log.item_counts().clip(1)
+    ages = end - log.times[some]
+    # Where most items have one event, the first would be 0.
+    return float(max(np.median(abs(ages - mean_ages[log.items[some]])), np.median(ages) / 1000, 1))
+
+
+def faded(ages: np.ndarray, half_life: float) -> np.ndarray:
+    """What is left of an event at each age. Both are in one unit."""
+    halvings = ages.astype(np.float32, copy=False) / np.float32(half_life)
+    return np.exp2(-np.minimum(halvings, _MOST_HALVINGS))
+
+
+def faded_events(log: Interactions, paces: float) -> np.ndarray:
+    """What is left of each event at the log's end, with a half-life of so many `paces`."""
+    if log.times is None:
+        return np.ones(len(log), np.float32)
+    return faded(log.times.max(initial=0) - log.times, paces * pace_of(log))
+
+
+def faded_counts(log: Interactions, half_lives: Sequence[float], moments: np.ndarray) -> np.ndarray:
+    """`[half-lives, moments, items]`: what is left at each moment of the weight of the events before it.
+
+    The moments rise, and the last is after every event. All times are in microseconds.
+    """
+    counts = np.zeros((len(half_lives), len(moments), log.n_items), np.float32)
+    for part in in_parts(log):
+        times = part.require_times("a trend")
+        periods = period_of(times, moments).astype(np.int64)
+        cells, ages = periods * log.n_items + part.items, (moments[periods] - times).astype(np.float32)
+        weights = np.float32(1) if part.weights is None else part.weights
+        for own, half_life in zip(counts, half_lives, strict=True):
+            np.add.at(own.reshape(-1), cells, weights * faded(ages, half_life))
+    for own, half_life in zip(counts, half_lives, strict=True):
+        for period, left in enumerate(faded(np.diff(moments), half_life)):
+            own[period + 1] += left * own[period]
+    return counts
+
+
+def recent_counts(log: Interactions, paces: float) -> np.ndarray:
+    """Each item's faded weight at the log's end."""
+    if log.times is None or len(log) == 0:
+        return log.popularity()
+    return faded_counts(log, [paces * pace_of(log)], log.times.max(keepdims=True) + 1)[0, 0]
+
+
+def lift_of(log: Interactions) -> np.ndarray:
     """The log of how many recent events each item has, over how many its overall share would give it."""
-    if train.times is None:
-        return np.zeros(train.n_items)
-    _, moment, sizes = np.unique(train.times, return_inverse=True, return_counts=True)
-    share_later = 1 - np.cumsum(sizes)[moment] / len(train)
-    recency = 0.5 ** (share_later / _HALF_LIFE)
-    recent = np.bincount(train.items, recency, train.n_items)
-    expected = train.item_counts() * recency.mean()
+    recent, overall = recent_counts(log, _LIFT_HALF_LIFE), log.popularity()
+    expected = overall * (recent.sum() / max(overall.sum(), 1e-9))
     return np.log((recent + _SMOOTHING) / (expected + _SMOOTHING))
 
 
-def trends_before(parts: list[ActivePart]) -> jax.Array:
-    """`[periods + 1, items, 4]`: `log(1 + c)` for an item's users before each period, older ones faded."""
-    counts = [jnp.zeros((parts[0].shape[0], len(FADES)))]
-    for part in parts:
-        faded = (counts[-1] * np.array(FADES)).at[part.rows]
-        counts.append(faded.add(row_sums(part.matrix)[:, None], mode="drop", wrap_negative_indices=False))
-    return jnp.log1p(jnp.stack(counts))
+@_once_for_a_log
+def trending(log: Interactions) -> np.ndarray:
+    """`recent_counts` with the shortest half-life that foretold the log's last periods as well as any.
 
-
-def trends_of(train: Interactions) -> Trends:
-    """The log is cut into periods of equally many events. With no times it is one period.
-
-    `totals[p]` has each item's weight before period `p`, and `trending[p]` the items with the most of late.
+    In a small log that is no fading at all, since too few events would be left.
     """
-    starts = np.zeros(1, np.int64)
-    if train.times is not None:
-        count = int(np.clip(_MOST_COUNTS // train.n_items, WINDOWS[1], WINDOWS[-1]))
-        starts = closed(train.times, equal_count(train.times, count))
-    totals = np.zeros((len(starts) + 1, train.n_items), np.float32)
-    for first in range(0, len(train), _EVENTS_AT_ONCE):
-        part = train.take(slice(first, first + _EVENTS_AT_ONCE))
-        periods = np.zeros(len(part), int) if part.times is None else period_of(part.times, starts)
-        np.add.at(totals, (periods + 1, part.items), np.float32(1) if part.weights is None else part.weights)
-    np.cumsum(totals, axis=0, out=totals)
-    trending = np.empty((len(totals), min(_TRENDING, train.n_items)), np.int32)
-    for period, so_far in enumerate(totals):
-        recent = so_far - totals[max(period - WINDOWS[1], 0)]
-        best = np.argsort(-recent, kind="stable")[:_TRENDING]
-        trending[period] = np.where(recent[best] > 0, best, NONE)
-    return {"starts": starts, "totals": totals, "trending": trending}
+    if log.times is None or len(log) < _LEAST_EVENTS_LEFT:
+        return log.popularity()
+    share = min(_TRIAL_SHARE, _TRIAL_EVENTS / len(log))
+    cuts = np.quantile(sampled_times(log), 1 - share * np.arange(_TRIALS, 0, -1), method="lower")
+    half_lives = [*(pace_of(log) * np.array(ITEM_HALF_LIVES)), np.inf]
+    counts = faded_counts(log, half_lives, np.append(cuts, log.times.max() + 1))
+    overall, next_events = counts[-1, -1], np.diff(counts[-1], axis=0)
+
+    scores = np.array([sum(map(_list_score, own[:-1], next_events)) for own in counts])
+    is_possible = counts[:, -1].sum(axis=1) / overall.sum() * len(log) >= _LEAST_EVENTS_LEFT
+    is_possible[-1] = True
+    shortest = np.argmax(is_possible & (scores >= _AS_GOOD * scores[is_possible].max()))
+    if shortest == len(ITEM_HALF_LIVES):
+        return log.popularity()
+    # Items that have faded away go by their overall counts.
+    return counts[shortest, -1] + np.float32(1e-4) * overall / overall.max()
 
 
-def periods_past(starts: np.ndarray, histories: Histories) -> np.ndarray:
-    """For each query, how many periods had ended. No query sees its own period or a later one."""
-    if histories.at is None or len(starts) == 1:
-        return np.full(len(histories), len(starts), np.int32)
-    return period_of(histories.at, starts)
-
-
-def recent_popularity(totals: np.ndarray, past: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
-    """For each window, the log of the weight that each item has in it, when so many periods are `past`."""
-    so_far = totals[past, items]
-    return [np.log1p(so_far - totals[np.maximum(past - size, 0), items]) for size in WINDOWS]
+def _list_score(counts: np.ndarray, next_events: np.ndarray) -> float:
+    """The next events of the items with the highest counts, discounted by their ranks."""
+    best = np.argpartition(-counts, min(_TRIAL_ITEMS, len(counts) - 1))[:_TRIAL_ITEMS]
+    best = best[np.argsort(-counts[best])]
+    return float(next_events[best] @ (1 / np.log2(np.arange(len(best)) + 2)))

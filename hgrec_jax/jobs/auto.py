@@ -19,7 +19,7 @@ from hgrec_jax.jobs.defaults import MANY_REPEATS, as_sessions, baselines_for
 from hgrec_jax.jobs.inspection import check_for_lists
 from hgrec_jax.jobs.preparation import Preparation, prepared
 from hgrec_jax.models import Popularity
-from hgrec_jax.models.stock import Candidate, StockModel
+from hgrec_jax.models.stock import Candidate, StockModel, Turn
 from hgrec_jax.ranking.blend import BlendScorer
 from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.reading.opening import Table
@@ -37,7 +37,7 @@ MINUTES = 10
 
 
 class ReusedModel(NamedTuple):
-    members: dict[str, Candidate]
+    members: dict[str, StockModel]
     exclude_seen: bool
     events: KnownEvents
 
@@ -86,7 +86,7 @@ def run_auto(job: Job, minutes: float, reused: ReusedModel | None) -> Result:
         )
     data: Split = config["data"]
     choice = reused
-    if reused is not None and all(isinstance(own.model, Popularity) for own in reused.members.values()):
+    if reused is not None and all(isinstance(own, Popularity) for own in reused.members.values()):
         logger.warning(
             "the reused model is Popularity alone, which is no choice to keep, so this run makes one"
         )
@@ -97,7 +97,12 @@ def run_auto(job: Job, minutes: float, reused: ReusedModel | None) -> Result:
     settings = resolve_blend(
         {**defaults, **data.protocol} | config | {"members": {"popularity": {"model": Popularity()}}}
     )
-    candidates = candidates_for(data.train, settings.exclude_seen) if choice is None else choice.members
+    candidates = candidates_for(data.train, settings.exclude_seen)
+    if choice is not None:
+        turns = {name: own.turn for name, own in candidates.items()}
+        candidates = {
+            name: Candidate(own, turns.get(name, Turn.TRAINED)) for name, own in choice.members.items()
+        }
     plan = Plan(candidates, may_drop=choice is None, started=job.started, seconds=60 * minutes)
     return run(partial(fit_in_time, plan), settings, job)
 
@@ -118,5 +123,6 @@ def reused_model(reuse: str | PathLike[str] | None, workdir: Workdir) -> ReusedM
         return None
     scorer, events, exclude_seen = read_model(model_file(reuse), None)
     members = scorer.members if isinstance(scorer, BlendScorer) else {scorer.name.lower(): scorer}
-    candidates = {name: Candidate(cast(StockModel, own.model)) for name, own in members.items()}
-    return ReusedModel(candidates, exclude_seen, events)
+    return ReusedModel(
+        {name: cast(StockModel, own.model) for name, own in members.items()}, exclude_seen, events
+    )

@@ -10,7 +10,7 @@ from hgrec_jax import models
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.errors import HgrecError, unknown_name
-from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT
+from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT, RECENT_POPULARITY
 from hgrec_jax.models.contract import Model
 from hgrec_jax.models.stock import StockModel
 from hgrec_jax.splits.default import default_split, is_by_time
@@ -33,6 +33,7 @@ _BY_NAME = {name: kind.tuned for name, kind in MODELS.items()}
 _BY_NAME |= {f"{name}-paper": kind.paper for name, kind in _PAPERS.items()}
 MODEL_NAMES = ["auto", *sorted(_BY_NAME)]
 MANY_REPEATS = 0.2  # of the targets
+_FLAGS_OF_RULES = {OWN_MOST_BOUGHT: "repeat", RECENT_POPULARITY: "auto"}
 
 
 def named_model(name: str) -> StockModel | None:
@@ -126,7 +127,7 @@ def warn_if_beaten(result: Result) -> None:
             logger.warning(
                 "%s loses to %s on this log (%s %.4f against %.4f); try --model %s",
                 *(result.model_name, name, metric, result.metrics[metric], scores[metric]),
-                "repeat" if name == OWN_MOST_BOUGHT else name.lower().replace("-", ""),
+                _FLAGS_OF_RULES.get(name, name.lower().replace("-", "")),
             )
     repeats, targets = result.protocol["seen_targets"], result.protocol["targets"]
     if result.protocol["exclude_seen"] and repeats > MANY_REPEATS * targets:

@@ -23,7 +23,7 @@ from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.reading.logs import read_later
 from hgrec_jax.reading.opening import Table
 from hgrec_jax.serving.recommender import Recommender, load
-from hgrec_jax.splits.methods import TEST, TRAIN, Split
+from hgrec_jax.splits.methods import TEST, TRAIN, PartialSplit, Split
 from hgrec_jax.splits.protocol import Metric, Metrics, Protocol
 
 logger = logging.getLogger("hgrec_jax")
@@ -79,11 +79,6 @@ def evaluate(
     )
 
 
-class _LaterEvents(Split):
-    def __post_init__(self) -> None:
-        """Nothing is trained or chosen, so the other parts may be empty."""
-
-
 def _joined(past: Interactions, end: int | None, later: Interactions, each_event: bool) -> Split:
     """The later events, with the columns that the model's own have, as the test part of one log."""
     later = shuffled_in_baskets(later)
@@ -105,7 +100,7 @@ def _joined(past: Interactions, end: int | None, later: Interactions, each_event
     rule = "later events" + ("" if end is None else f"; the model's own end at {iso(end)}")
     rule += f"; every event is a query; {history_rule(later)}" if each_event else ""
     parts = np.where(rows < len(past), TRAIN, TEST)
-    return _LaterEvents(log=log, parts=parts, rule=rule, each_event=each_event, whole_baskets=each_event)
+    return PartialSplit(log=log, parts=parts, rule=rule, each_event=each_event, whole_baskets=each_event)
 
 
 def _nothing_known(kind: str, ids: np.ndarray, known: np.ndarray) -> HgrecError:

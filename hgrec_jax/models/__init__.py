@@ -6,6 +6,7 @@ from hgrec_jax.models.baselines.graph_filter import GraphFilter
 from hgrec_jax.models.baselines.gru4rec import GRU4Rec
 from hgrec_jax.models.baselines.item_knn import ItemKNN
 from hgrec_jax.models.baselines.lightgcn import LightGCN
+from hgrec_jax.models.baselines.low_rank import LowRank
 from hgrec_jax.models.baselines.matrix_factorization import MatrixFactorization
 from hgrec_jax.models.baselines.mhcn import MHCN
 from hgrec_jax.models.baselines.narm import NARM
@@ -44,6 +45,7 @@ __all__ = [
     "HyperRecPlus",
     "ItemKNN",
     "LightGCN",
+    "LowRank",
     "MatrixFactorization",
     "Popularity",
     "Repeat",
@@ -58,9 +60,10 @@ __all__ = [
 # What `auto` tries. Within a turn, those that gave the most for their time come first.
 FOR_AUTO: tuple[type[StockModel], ...] = (
     Popularity,
-    ItemKNN,
-    Transitions,
     Repeat,
+    ItemKNN,
+    LowRank,
+    Transitions,
     GraphFilter,
     EASE,
     SASRec,

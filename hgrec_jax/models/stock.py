@@ -21,10 +21,13 @@ Grid = Mapping[str, Sequence[float]]
 
 
 class Turn(IntEnum):
-    """When `auto` tries a model. A filter passes over the whole graph for each query, and sessions make a
-    query of every event, so there the best trained models go first.
+    """When `auto` tries a model. Those of the first turn are quick enough to be fitted at many earlier cuts.
+
+    A filter passes over the whole graph for each query, and sessions make a query of every event, so there
+    the best trained models go before it.
     """
 
+    FIRST = 0
     COUNTS = 1
     BEST_ON_SESSIONS = 2
     ALGEBRA = 3
@@ -39,6 +42,7 @@ class Candidate(NamedTuple):
         grid: the fields to tune, each with its values in order. The model's own is among them.
         scoring_fields: those on which its graphs do not depend, so that a new value needs no new fit.
         is_needed: it is tried whatever the time, since a result's table would show that it was missed.
+        ranks_new_items: it is never dropped, since validation has too few new items to show its use.
     """
 
     model: "StockModel"
@@ -47,6 +51,7 @@ class Candidate(NamedTuple):
     grid: Grid = {}
     scoring_fields: Collection[str] = ()
     is_needed: bool = False
+    ranks_new_items: bool = False
 
 
 class StockModel(Model):

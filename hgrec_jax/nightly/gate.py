@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import GateRefused, HgrecError
-from hgrec_jax.evaluation.report import headline
+from hgrec_jax.evaluation.report import RULES, headline
 from hgrec_jax.nightly import good_model, same_log
 from hgrec_jax.nightly.record import RUNS, Night
 from hgrec_jax.nightly.same_log import Sizes
@@ -17,6 +17,7 @@ from hgrec_jax.ranking.blend import TrainedScorer
 from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.storage.saved_model import MODEL_FILE, read_model
 from hgrec_jax.training.run import Tested
+from hgrec_jax.training.run_folder import holds_finished_model
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -67,7 +68,9 @@ class Gate:
         """Judge the model, before it is trained on all events."""
         metric = headline(list(tested.metrics))
         scores = {"score": tested.metrics[metric], "popularity": tested.baselines["popularity"][metric]}
-        self._night.note(model=tested.scorer.name, metric=metric, **scores)
+        rules = {name: own[metric] for name, own in tested.baselines.items() if name in RULES}
+        rule = max(rules, key=rules.__getitem__)
+        self._night.note(model=tested.scorer.name, metric=metric, **scores, rule=rule, rule_score=rules[rule])
         if not self.is_on:
             return
         self._refuse_any(good_model.loses_to_a_rule(tested))
@@ -108,6 +111,8 @@ class Gate:
 
 
 def _last_model(folder: Path) -> _LastModel | None:
+    if not holds_finished_model(folder):
+        return None
     try:
         scorer, events, _ = read_model(folder / MODEL_FILE, None)
     except HgrecError:  # there is no model to protect

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.ids import NONE, find_ids
-from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
@@ -24,13 +23,15 @@ METRIC = "ndcg@10"
 _MOST_QUERIES, _LEAST_USERS = 3000, 10
 # A model is clearly worse if it falls short of this share of a score by so many standard errors.
 _OF_A_RULE, _OF_THE_LAST_MODEL, _STANDARD_ERRORS = 0.95, 0.8, 2.5
-_RECENT_SHARE = 0.05  # of the events, over whose span an event's weight halves
 
 
 def loses_to_a_rule(tested: Tested) -> Iterator[str]:
     test = Evaluator(tested.protocol, TEST, tested.known, _MOST_QUERIES)
     own = _scores(test, tested.scorer.on(Devices()))
-    rules = _scores_of_rules(test)
+    rules = {
+        name: _scores(test, ModelScorer.untrained(rule, test.known))
+        for name, rule in trivial_rules(test).items()
+    }
     for name in sorted(rules, key=lambda name: -rules[name].mean()):
         if _is_clearly_below(own, _OF_A_RULE * rules[name], test):
             yield f"its {METRIC} is {own.mean():.4f}, and that of {name} is {rules[name].mean():.4f}"
@@ -49,7 +50,9 @@ def loses_to_the_last(tested: Tested, scorer: Scorer, events: KnownEvents) -> It
         return
     # The last model has trained up to its log's end, and the tested one only up to its cut. What popularity
     # loses by being that much older, the tested model may lose too.
-    stale, fresh = (_recent_popularity(log) for log in (tested.known, events.as_log()))
+    stale, fresh = (
+        ModelScorer.untrained(Popularity(recent=True), log) for log in (tested.known, events.as_log())
+    )
     with_stale, with_fresh = _scores(new, stale).mean(), _scores(last, fresh).mean()
     allowance = min(1, with_stale / with_fresh) if with_fresh else 1
     if _is_clearly_below(own, allowance * _OF_THE_LAST_MODEL * earlier, new):
@@ -68,21 +71,6 @@ def _new_to_both(tested: Tested, last: KnownEvents) -> Protocol:
     log = data.log.take(keep).with_catalogue(data.log.catalogue.with_listed(last.item_ids))
     parts = np.where(is_tested & ~is_target, VALIDATION, data.parts)[keep]
     return replace(tested.protocol, data=replace(data, log=log, parts=parts))
-
-
-def _scores_of_rules(test: Evaluator) -> dict[str, np.ndarray]:
-    scorers = {name: ModelScorer.untrained(rule, test.known) for name, rule in trivial_rules(test).items()}
-    if test.known.times is not None:
-        scorers["recent popularity"] = _recent_popularity(test.known)
-    return {name: _scores(test, scorer) for name, scorer in scorers.items()}
-
-
-def _recent_popularity(log: Interactions) -> ModelScorer:
-    if log.times is not None:
-        ages = log.times.max() - log.times
-        half_life = max(np.quantile(ages, _RECENT_SHARE), ages[ages > 0].min(initial=ages.max()), 1)
-        log = replace(log, weights=(0.5 ** (ages / half_life)).astype(np.float32))
-    return ModelScorer.untrained(Popularity(), log)
 
 
 def _scores(test: Evaluator, scorer: Scorer) -> np.ndarray:

@@ -12,18 +12,15 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.data.sort_keys import falling_in_rows
 from hgrec_jax.devices import Devices
-from hgrec_jax.graphs.trends import WINDOWS, Trends, periods_past, recent_popularity, trends_of
 from hgrec_jax.ranking.block_scores import MOST_ENTRIES, BlockScores
 from hgrec_jax.ranking.excluded import Excluded
 from hgrec_jax.ranking.scorers import ModelScorer, Scorer
+from hgrec_jax.ranking.signals import Signals
 from hgrec_jax.ranking.top_k import Best, Entries, Ties, best_of
 
 # A member's scores are measured from its DEPTH-th best, and its first NOMINEES items are candidates.
 DEPTH, NOMINEES = 100, 50
-_LEAST_HISTORY = 50
-# The ranker's inputs: three for each member, and then these.
-MEMBER_INPUTS = 3
-SIGNALS = {"recent popularity": len(WINDOWS), "repeats": 3, "history length": 1}
+MEMBER_INPUTS = 3  # the ranker has these for each member, and then the signals
 
 Ranker = dict[str, Any]
 BY_INPUT = ("mean", "scale", "linear", "hidden")  # its arrays that have a row for each input
@@ -39,7 +36,7 @@ class BlendScorer(Scorer):
     """
 
     members: dict[str, ModelScorer]
-    trends: Trends
+    signals: Signals
     ranker: Ranker
     exclude_seen: bool
 
@@ -48,16 +45,16 @@ class BlendScorer(Scorer):
 
     @classmethod
     def of(
-        cls, members: dict[str, ModelScorer], trends: Trends, ranker: Ranker, exclude_seen: bool
+        cls, members: dict[str, ModelScorer], signals: Signals, ranker: Ranker, exclude_seen: bool
     ) -> "BlendScorer":
         first = next(iter(members.values()))
         return cls(
             members=members,
-            trends=trends,
+            signals=signals,
             ranker=ranker,
             exclude_seen=exclude_seen,
             popularity=first.popularity,
-            history_length=max(_LEAST_HISTORY, *(member.history_length for member in members.values())),
+            history_length=max(signals.history, *(member.history_length for member in members.values())),
             devices=first.devices,
         )
 
@@ -94,12 +91,11 @@ class BlendScorer(Scorer):
 
     def is_whole(self) -> bool:
         """Whether its own arrays are finite, and fit its members and its items."""
-        trends, n_inputs = self.trends, MEMBER_INPUTS * len(self.members) + sum(SIGNALS.values())
+        if not self.signals.is_whole(self.n_items):
+            return False
+        n_inputs = MEMBER_INPUTS * len(self.members) + sum(self.signals.sizes.values())
         return (
-            all(np.isfinite(array).all() for array in (*trends.values(), *self.ranker.values()))
-            and trends["totals"].shape == (len(trends["starts"]) + 1, self.n_items)
-            and len(trends["trending"]) == len(trends["totals"])
-            and trends["trending"].max() < self.n_items
+            all(np.isfinite(array).all() for array in self.ranker.values())
             and self.ranker["spreads"].shape == (len(self.members),)
             and all(len(self.ranker[name]) == n_inputs for name in BY_INPUT)
             and self.ranker["hidden"].shape[1:] == self.ranker["bias"].shape == self.ranker["output"].shape
@@ -107,7 +103,13 @@ class BlendScorer(Scorer):
 
     def with_models(self, models: list[ModelScorer], train: Interactions) -> "BlendScorer":
         members = dict(zip(self.members, models, strict=True))
-        return self.of(members, trends_of(train), self.ranker, self.exclude_seen)
+        return self.of(members, self.signals.of_another(train), self.ranker, self.exclude_seen)
+
+    def with_wider_models(self, models: list[ModelScorer], numbers: np.ndarray) -> "BlendScorer":
+        members = dict(zip(self.members, models, strict=True))
+        return self.of(
+            members, self.signals.among(models[0].n_items, numbers), self.ranker, self.exclude_seen
+        )
 
     def on(self, devices: Devices) -> "BlendScorer":
         members = {name: member.on(devices) for name, member in self.members.items()}
@@ -128,9 +130,7 @@ class BlendScorer(Scorer):
     def scores(self, histories: Histories, length: int) -> BlockScores:
         found = self.candidates(histories, length)
         inputs = ranker_inputs(found.leads, found.ranks, found.signals, self.ranker["spreads"])
-        # In float32, a product's last digit would depend on a row's place, and equal inputs would not tie.
-        ranked = ranker_scores(self.ranker, inputs.astype(np.float64))
-        return _BlendScores(self, found, ranked.astype(np.float32))
+        return _BlendScores(self, found, ranker_scores(self.ranker, inputs))
 
     def candidates(self, histories: Histories, length: int) -> "Candidates":
         excluded = Excluded(histories.seen_cells(self.n_items, self.exclude_seen))
@@ -140,24 +140,18 @@ class BlendScorer(Scorer):
             tops.append(scores[-1].best(min(DEPTH, self.n_items), excluded, None))
         floors = np.array([_lowest_finite(top.scores) for top in tops])
 
-        past = periods_past(self.trends["starts"], histories)
         nominees = [
             np.where(top.scores > floor[:, None], top.items, NONE)[:, :NOMINEES]
             for top, floor in zip(tops, floors, strict=True)
         ]
-        table = np.hstack([*nominees, self.trends["trending"][past]])
+        table = np.hstack([*nominees, self.signals.trending[self.signals.periods(histories)]])
         rows, items = (table != NONE).nonzero()[0], table[table != NONE]
         is_open = ~excluded.seen.holds(rows, items)
         cells = Cells.of(rows[is_open], items[is_open], excluded.seen.shape)
 
         standings = [_standing(cells, *member) for member in zip(scores, tops, floors, strict=True)]
         leads, ranks = map(np.array, zip(*standings, strict=True))
-        rows, items = cells.rows_and_columns
-        signals = [
-            *recent_popularity(self.trends["totals"], past[rows], items),
-            *_history_signals(cells, histories, self.history_length),
-        ]
-        return Candidates(cells, scores, floors, leads.T, ranks.T, np.array(signals, np.float32).T)
+        return Candidates(cells, scores, floors, leads, ranks, self.signals.at(cells, histories))
 
 
 TrainedScorer = ModelScorer | BlendScorer
@@ -170,9 +164,9 @@ class Candidates:
     Attributes:
         scores: each member's, of all items.
         floors: `[members, queries]` each one's DEPTH-th score.
-        leads: `[cells, members]` a score above its floor.
-        ranks: `[cells, members]` from 1, where equal scores all take the last of their places.
-        signals: `[cells, signals]`.
+        leads: `[members, cells]` a score above its floor.
+        ranks: `[members, cells]` from 1, where equal scores all take the last of their places.
+        signals: `[signals, cells]`.
     """
 
     cells: Cells
@@ -203,31 +197,29 @@ def _standing(
     return leads, ranks
 
 
-def _history_signals(cells: Cells, histories: Histories, length: int) -> list[np.ndarray]:
-    """Whether, how often and how lately a candidate is in its query's history, and how long that is."""
-    rows, events, ages = histories.latest(length)
-    places, is_found = cells.find(rows, histories.items[events])
-    counts = np.bincount(places[is_found], minlength=len(cells)).astype(np.float32)
-    latest = np.zeros(len(cells))
-    np.maximum.at(latest, places[is_found], 1 / (1 + ages[is_found]))
-    lengths = np.log1p(np.minimum(histories.lengths, length))
-    return [counts > 0, np.log1p(counts), latest, lengths[cells.rows_and_columns[0]]]
-
-
 def ranker_inputs(
     leads: np.ndarray, ranks: np.ndarray, signals: np.ndarray, spreads: np.ndarray
 ) -> np.ndarray:
-    """`spreads` has the usual lead of each member's best item, so that all members' leads have one scale."""
-    leads = leads.T / spreads[:, None]
-    of_members = [np.log(DEPTH / ranks.T), np.log1p(10 * leads.clip(0)), leads.clip(-2, 0)]
-    return np.vstack([np.stack(of_members, axis=1).reshape(MEMBER_INPUTS * len(leads), -1), signals.T]).T
+    """`[inputs, cells]`. `spreads` has the usual lead of each member's best item, which sets its scale."""
+    leads = leads / spreads[:, None]
+    of_members = [np.log(DEPTH / ranks), np.log1p(10 * leads.clip(0)), leads.clip(-2, 0)]
+    return np.vstack([np.stack(of_members, axis=1).reshape(MEMBER_INPUTS * len(leads), -1), signals])
 
 
-def ranker_scores(ranker: Ranker, inputs: Any) -> Any:
-    """A weighted sum of the standardised inputs, plus one small hidden layer. In NumPy or in JAX."""
-    x = ((inputs - ranker["mean"]) * ranker["scale"]).clip(-10, 10)
-    hidden = x @ ranker["hidden"] + ranker["bias"]
-    return x @ ranker["linear"] + (hidden * (hidden > 0)) @ ranker["output"]
+def standardized(inputs: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    x = inputs - mean[:, None]
+    x *= scale[:, None]
+    return x.clip(-10, 10, out=x)
+
+
+def ranker_scores(ranker: Ranker, inputs: np.ndarray) -> np.ndarray:
+    """A weighted sum of the standardised inputs, plus one small hidden layer."""
+    used = np.flatnonzero(ranker["scale"])
+    x = standardized(inputs[used], ranker["mean"][used], ranker["scale"][used])
+    # In float32, a product's last digit would depend on a cell's place, and equal inputs would not tie.
+    sums = np.vstack([ranker["linear"][used], ranker["hidden"][used].T], dtype=float) @ x.astype(float)
+    hidden = np.maximum(sums[1:] + ranker["bias"][:, None], 0)
+    return (sums[0] + ranker["output"] @ hidden).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)

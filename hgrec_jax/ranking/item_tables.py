@@ -60,7 +60,7 @@ def with_table(
         )
         for own in scorer.models
     ]
-    scorer = scorer.with_models(wider, train)
+    scorer = scorer.with_wider_models(wider, find_ids(train.item_ids, events.item_ids))
     return scorer, replace(events.in_catalogue(train.item_ids), trained_on=train)
 
 

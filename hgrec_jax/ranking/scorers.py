@@ -17,7 +17,9 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices, is_accelerator
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.product import scratch_rows
+from hgrec_jax.graphs.trends import trending
 from hgrec_jax.layers.arrays import unit_length
+from hgrec_jax.models.baselines.popularity import Popularity
 from hgrec_jax.models.contract import CACHE, Graphs, Model, Variables
 from hgrec_jax.models.on_host import HostModel
 from hgrec_jax.models.transforms.priors import PRIOR, with_prior
@@ -33,7 +35,7 @@ _CANDIDATE_COST = 32
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scorer:
-    """`popularity` has each item's total weight, for the queries that a scorer knows nothing about."""
+    """`popularity` has each item's recent weight, for the queries that a scorer knows nothing about."""
 
     popularity: np.ndarray
     history_length: int = 1
@@ -167,7 +169,7 @@ class ModelScorer(Scorer):
             params={},
             graphs=graphs,
             period_starts=model.period_starts(train),
-            popularity=train.popularity(),
+            popularity=trending(train),
             history_length=_history_length(model, train),
         ).on(devices)
 
@@ -183,6 +185,16 @@ class ModelScorer(Scorer):
     def with_models(self, models: list["ModelScorer"], train: Interactions) -> "ModelScorer":
         """With others, trained on `train`, in the place of `models`."""
         return models[0]
+
+    def with_wider_models(self, models: list["ModelScorer"], numbers: np.ndarray) -> "ModelScorer":
+        """With the same models in a larger catalogue, where its own items have these `numbers`."""
+        return models[0]
+
+    @cached_property
+    def popular(self) -> PopularItems:
+        """Popularity itself gives everyone the same list."""
+        own = self.graphs["counts"] if type(self.model) is Popularity else self.popularity
+        return PopularItems(popularity=np.asarray(own))
 
     @property
     def no_evidence(self) -> float | None:

@@ -74,6 +74,11 @@ class Split:
         return self.log.select(self.parts == TEST)
 
 
+class PartialSplit(Split):
+    def __post_init__(self) -> None:
+        """Only one of its parts is scored, so the others may be empty."""
+
+
 def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> Split:
     """Split a log by "leave_last_out", "last_basket", "time", "random", "one_per_user", "given", "sessions"
     or "cutting_time". See docs/splits.md and docs/sessions.md for the options.

@@ -16,6 +16,8 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.models.baselines.neighbors import NeighborModel
 from hgrec_jax.models.contract import Model
+from hgrec_jax.ranking.blend import BY_INPUT
+from hgrec_jax.ranking.signals import OF_HISTORIES
 from hgrec_jax.reading.item_columns import typed
 from hgrec_jax.splits import default
 from hgrec_jax.splits.methods import Split, split
@@ -28,7 +30,8 @@ _GAINED: dict[str, Content] = {
     "GRU4Rec": _NO_PRIORS_OR_REPEATS,
     "SASRec": _NO_PRIORS_OR_REPEATS,
     "HyperRec": {"mixing_dropout": 0.0},
-    "ItemKNN": {"items_per_user": 1000, "to_power": 0.5, "user_power": 0.0},
+    "ItemKNN": {"items_per_user": 1000, "to_power": 0.5, "user_power": 0.0, "half_life": None},
+    "Popularity": {"recent": False},
     "LightGCN": {"own_embedding": True},
 }
 # The fields that went from a paper's model to its XPlus, likewise.
@@ -67,7 +70,8 @@ def migrated(content: Content, version: int) -> Content:
     stored = {"memory": _memory(content["memory"])}
     if "members" not in content:
         return _saved_model(content) | stored
-    return content | stored | {"members": {name: _saved_model(x) for name, x in content["members"].items()}}
+    members = {name: _saved_model(member) for name, member in content["members"].items()}
+    return content | stored | {"members": members} | _signals_and_ranker(content)
 
 
 # Models.
@@ -81,6 +85,24 @@ def _saved_model(saved: Content) -> Content:
     if saved["trained_as"] is not None:
         return saved | {"trained_as": _subclass_fields(saved["trained_as"])}
     return saved
+
+
+def _signals_and_ranker(blend: Content) -> Content:
+    """It had each item's total before each period, and its ranker reads none of the signals in time."""
+    starts, totals, trending = (blend["trends"][name] for name in ("starts", "totals", "trending"))
+    earlier = np.arange(len(totals))
+    windows = [np.log1p(totals - totals[(earlier - size).clip(0)]) for size in (1, 4, 16, 64)]
+    periods = slice(-1, None) if len(starts) == 1 else slice(None)  # one period was always past
+    signals = {
+        "starts": starts[:0] if len(starts) == 1 else starts,
+        "of_items": np.stack(windows, axis=-1)[periods],
+        "trending": trending[periods],
+        "pace": 1.0,
+        "history": max([50, *(member["history_length"] for member in blend["members"].values())]),
+    }
+    ranker, unread = blend["ranker"], OF_HISTORIES["repeats in time"] + OF_HISTORIES["activity"]
+    padded = {name: np.insert(ranker[name], [len(ranker[name])] * unread, 0, axis=0) for name in BY_INPUT}
+    return {"signals": signals, "ranker": ranker | padded}
 
 
 def history_length(model: Model) -> int:

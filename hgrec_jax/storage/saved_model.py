@@ -23,6 +23,7 @@ from hgrec_jax.models.contract import Graphs, Model, Variables
 from hgrec_jax.ranking.blend import BlendScorer, TrainedScorer
 from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.ranking.scorers import ModelScorer
+from hgrec_jax.ranking.signals import Signals
 from hgrec_jax.splits.digests import digest
 from hgrec_jax.storage import migrations
 from hgrec_jax.storage.archive import damaged, read_archive, write_archive
@@ -45,7 +46,8 @@ def write_model(
 def _stored(scorer: TrainedScorer) -> dict[str, Any]:
     if isinstance(scorer, BlendScorer):
         members = {name: _stored(member) for name, member in scorer.members.items()}
-        return {"model": scorer.name, "members": members, "trends": scorer.trends, "ranker": scorer.ranker}
+        signals = vars(scorer.signals)
+        return {"model": scorer.name, "members": members, "signals": signals, "ranker": scorer.ranker}
     is_ours = getattr(models, scorer.name, None) is type(scorer.model)
     return {
         "model": scorer.name,
@@ -142,7 +144,7 @@ def _restored_blend(file: Path, saved: dict[str, Any], given: Any, events: Known
     }
     if not members:
         raise damaged(file)
-    blend = BlendScorer.of(members, saved["trends"], saved["ranker"], saved["exclude_seen"])
+    blend = BlendScorer.of(members, Signals(**saved["signals"]), saved["ranker"], saved["exclude_seen"])
     if not blend.is_whole():
         raise damaged(file)
     return blend

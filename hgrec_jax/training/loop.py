@@ -51,6 +51,9 @@ class Training(NamedTuple):
     checkpoint: Checkpoint | None
 
 
+Refits = dict[Training, ModelScorer]  # on one log
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fit:
     """A model or a blend that has made its choices.
@@ -70,10 +73,14 @@ class Fit:
     leaderboard: pd.DataFrame | None = None
     weights: dict[str, float] | None = None
 
-    def refitted(self, log: Interactions) -> "Fit":
-        """With the same choices, trained from scratch on `log`."""
-        fits = [fit(own.settings, log, None, own.epochs, checkpoint=own.checkpoint) for own in self.trainings]
-        return replace(self, scorer=self.scorer.with_models([own.scorer.models[0] for own in fits], log))
+    def refitted(self, log: Interactions, done: Refits) -> "Fit":
+        """With the same choices, trained from scratch on `log`. What is `done` is taken, and added to."""
+        for own in self.trainings:
+            if own not in done:
+                done[own] = fit(own.settings, log, None, own.epochs, checkpoint=own.checkpoint).scorer.models[
+                    0
+                ]
+        return replace(self, scorer=self.scorer.with_models([done[own] for own in self.trainings], log))
 
 
 class Watch(NamedTuple):

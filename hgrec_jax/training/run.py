@@ -6,7 +6,7 @@ import time
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -19,7 +19,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices, warn_about_a_slow_jax
 from hgrec_jax.errors import GateRefused
 from hgrec_jax.evaluation.evaluator import Evaluator, Scores, describe
-from hgrec_jax.evaluation.report import baseline_scores, report_fields
+from hgrec_jax.evaluation.report import baseline_scores, check_baselines, report_fields
 from hgrec_jax.files import as_path
 from hgrec_jax.models.contract import Model
 from hgrec_jax.ranking.blend import TrainedScorer
@@ -35,6 +35,7 @@ from hgrec_jax.training.loop import Fit, Watch, fit
 from hgrec_jax.training.origin import origin_of
 from hgrec_jax.training.result import Result
 from hgrec_jax.training.run_key import stamp_of
+from hgrec_jax.training.stage import Stage
 from hgrec_jax.training.trainer import Diverged
 
 logger = logging.getLogger("hgrec_jax")
@@ -42,30 +43,12 @@ logger = logging.getLogger("hgrec_jax")
 Workdir = str | PathLike[str] | None
 
 
-@dataclass(kw_only=True)
-class Stage:
-    """What a run gives to whatever it fits.
-
-    Attributes:
-        test: for its size and its known events. The fit never scores it.
-        on_start: to be called once nothing is left that could refuse the job.
-        best: the best scorer so far and the events that it was trained on, for a run that is interrupted.
-    """
-
-    test: Evaluator
-    checkpoint: Checkpoint | None
-    on_start: Callable[[], None]
-    best: tuple[TrainedScorer, Interactions] | None = None
-
-    def keep_best(self, train: Interactions, scorer: TrainedScorer) -> None:
-        self.best = scorer, train
-
-
 Fitting = Callable[[Any, Stage], Fit]  # it takes its own kind of settings
 
 
 def fit_model(settings: Settings, stage: Stage) -> Fit:
     """With nothing to choose, it trains on all that the test allows at once."""
+    stage.baselines()
     train = stage.test.known if settings.select is None else settings.data.train
     validation = None if settings.select is None else Evaluator(settings, VALIDATION, train)
     watch = Watch(on_start=stage.on_start, on_best=partial(stage.keep_best, train))
@@ -125,15 +108,25 @@ def run(fitting: Fitting, settings: RunSettings, job: Job) -> Result:
         # All that can fail on the test part does so before training.
         test = Evaluator(settings, TEST, settings.known_at_test())
         facts = _facts(settings, test)
-        stage = Stage(test=test, checkpoint=checkpoint, on_start=partial(_announce, facts))
+        check_baselines(settings.baselines, test.known)
+        stage = Stage(
+            settings=settings,
+            test=test,
+            checkpoint=checkpoint,
+            on_start=partial(_announce, facts),
+            folder=own_folder,
+            is_gated=job.gate is not None and job.gate.is_on,
+        )
         try:
             chosen, result = _fitted_and_tested(fitting, settings, stage, facts, job.gate)
         except (Diverged, GateRefused):
             if folder is not None:
-                run_folder.remove_checkpoints(folder)
+                run_folder.remove_unfinished(folder)
             raise
         except KeyboardInterrupt as interrupt:
-            vars(interrupt)["recommender"] = _best_so_far(settings, stage, own_folder, job.gate)
+            vars(interrupt)["recommender"], file = stage.save_best()
+            if file is not None:
+                logger.warning("the best model so far is in %s; run the same command again to go on", file)
             raise
         result = replace(result, seconds=time.perf_counter() - job.started)
         if own_folder is not None:
@@ -145,24 +138,20 @@ def _fitted_and_tested(
     fitting: Fitting, settings: RunSettings, stage: Stage, facts: dict[str, Any], gate: Judge | None
 ) -> tuple[Fit, Result]:
     test = stage.test
-    baselines = baseline_scores(settings.baselines, test.known, test, settings.metrics, settings.devices)
-
     chosen = fitting(settings, stage)
     if settings.refit is True and settings.select is not None:
-        chosen = chosen.refitted(test.known)
+        chosen = stage.as_served(chosen)
 
     scoring = _scoring(settings, test, chosen.scorer)
-    fields = scoring(settings.metrics, baselines)
+    fields = scoring(settings.metrics, stage.baselines())
     if gate is not None:
         gate(
             Tested(_protocol_of(settings), test.known, chosen.scorer, fields["metrics"], fields["baselines"])
         )
 
-    served_on = test.known
     if settings.refit == "all":
-        served_on = settings.data.log
-        chosen = chosen.refitted(served_on)
-    return chosen, _result(settings, chosen, served_on, scoring, fields, facts)
+        chosen = stage.as_served(chosen)
+    return chosen, _result(settings, chosen, stage.served_on, scoring, fields, facts)
 
 
 def rescored(settings: RunSettings, folder: Path) -> Result | None:
@@ -241,17 +230,3 @@ def _result(
 
 def _protocol_of(settings: RunSettings) -> Protocol:
     return Protocol(**{key: getattr(settings, key) for key in PROTOCOL_KEYS})
-
-
-def _best_so_far(
-    settings: RunSettings, stage: Stage, folder: Path | None, gate: Judge | None
-) -> Recommender | None:
-    if stage.best is None:
-        return None
-    scorer, train = stage.best
-    recommender = Recommender.of(scorer, settings.data.log, train, settings.exclude_seen)
-    if folder is not None:
-        file = run_folder.file_for_interrupted(folder, is_gated=gate is not None and gate.is_on)
-        recommender._save(file)
-        logger.warning("the best model so far is in %s; run the same command again to go on", file)
-    return recommender

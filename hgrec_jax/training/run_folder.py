@@ -16,6 +16,7 @@ import jax
 from hgrec_jax import files
 from hgrec_jax.errors import FolderBusy, HgrecError
 from hgrec_jax.files import cannot_write, replacing
+from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.splits.digests import digest
 from hgrec_jax.storage.archive import check_replaceable, is_whole, read_archive
 from hgrec_jax.storage.saved_model import MODEL_FILE
@@ -24,6 +25,7 @@ from hgrec_jax.training.origin import installed_version, plain
 from hgrec_jax.training.result import Result
 
 CHECKPOINT, _INTERRUPTED = "checkpoint.npz", "interrupted.npz"
+_UNFINISHED = ".unfinished"  # it has the size of the model that it means
 _MEMBER_CHECKPOINTS = "member_*.checkpoint.npz"
 PREVIOUS, ROLLED_BACK = "previous", "rolled_back"  # folders with a model and its records
 _RECORDS = ("config.json", "history.csv", "metrics.json")  # they describe one model
@@ -87,9 +89,20 @@ def outputs(folder: Path) -> list[Path]:
     return [*kept, folder / CHECKPOINT, folder / _INTERRUPTED]
 
 
-def file_for_interrupted(folder: Path, is_gated: bool) -> Path:
-    """A half-trained model never takes the place of an earlier one, and never passes a gate."""
-    return folder / (_INTERRUPTED if is_gated or (folder / MODEL_FILE).exists() else MODEL_FILE)
+def holds_finished_model(folder: Path) -> bool:
+    """Whether its model is more than the best so far of a run that has not ended."""
+    file = folder / MODEL_FILE
+    return file.exists() and read_record(folder / _UNFINISHED).get("bytes") != file.stat().st_size
+
+
+def write_unfinished(folder: Path, recommender: Recommender, is_gated: bool) -> Path:
+    """The best model so far never takes the place of a finished one, and never passes a gate."""
+    file = folder / (_INTERRUPTED if is_gated or holds_finished_model(folder) else MODEL_FILE)
+    recommender._save(file)
+    if file.name == MODEL_FILE:
+        with replacing(folder / _UNFINISHED) as mark:
+            mark.write(json.dumps({"bytes": file.stat().st_size}).encode())
+    return file
 
 
 def write(folder: Path, settings: RunSettings, result: Result, stamp: str | None) -> None:
@@ -103,9 +116,10 @@ def write(folder: Path, settings: RunSettings, result: Result, stamp: str | None
     }
 
     def make_way() -> None:
-        if is_whole(folder / MODEL_FILE):
+        if holds_finished_model(folder) and is_whole(folder / MODEL_FILE):
             _copy_run(folder, folder / PREVIOUS)
         _remove_records(folder)
+        (folder / _UNFINISHED).unlink(missing_ok=True)
 
     # The model goes first, as the write most likely to fail. The old run's records are removed just before
     # the old model, so that a kill never leaves them beside the new one.
@@ -114,8 +128,7 @@ def write(folder: Path, settings: RunSettings, result: Result, stamp: str | None
         with replacing(folder / name) as file:
             file.write(text.encode())
     write_metrics(folder, result)
-    (folder / _INTERRUPTED).unlink(missing_ok=True)
-    remove_checkpoints(folder)
+    remove_unfinished(folder)
 
 
 def roll_back(folder: Path) -> None:
@@ -158,6 +171,6 @@ def member_checkpoint(folder: Path, name: str) -> Path:
     return folder / _MEMBER_CHECKPOINTS.replace("*", digest(name)[:12])
 
 
-def remove_checkpoints(folder: Path) -> None:
-    for file in (*folder.glob(_MEMBER_CHECKPOINTS), folder / CHECKPOINT):
+def remove_unfinished(folder: Path) -> None:
+    for file in (*folder.glob(_MEMBER_CHECKPOINTS), folder / CHECKPOINT, folder / _INTERRUPTED):
         file.unlink(missing_ok=True)

@@ -7,8 +7,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 from pydantic import Field
 
 from hgrec_jax.batching.queries import Queries
@@ -17,6 +15,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.fields import Count, Decay, Size, Weight
 from hgrec_jax.graphs.product import prepare, propagate, to_scipy
+from hgrec_jax.graphs.spectrum import top_singular_vectors
 from hgrec_jax.layers.arrays import lookup, scores_of_items
 from hgrec_jax.layers.fast_forms import latest_places
 from hgrec_jax.models.contract import Config, Graphs, recent_items, votes
@@ -28,7 +27,7 @@ _Numbers = Annotated[
     Field(min_length=2, max_length=64),
     "a tuple of 2 to 64 numbers, such as (0.5, -0.5)",
 ]
-_POWER_STEPS, _SPARE_VECTORS = 4, 64
+_SPARE_VECTORS = 64
 _ROUNDING = 1e-6
 ONE_HOP = (0.5, -0.5)  # P = R̃ᵀ R̃
 TWO_HOPS = (0.25, -0.5, 0.25)  # 2P² - P
@@ -83,7 +82,7 @@ class GraphFilter(HostModel):
         return {
             "normalized": prepare(normalized),
             "degrees": by_item,
-            "basis": _top_singular_vectors(normalized, self.rank),
+            "basis": top_singular_vectors(normalized, self.rank, _SPARE_VECTORS),
         }
 
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
@@ -150,19 +149,3 @@ class GraphFilter(HostModel):
             scores += low
         scores *= graphs["scale"][:, None]
         return scores.T
-
-
-def _top_singular_vectors(matrix: scipy.sparse.csr_array, count: int) -> np.ndarray:
-    """`[columns, count]`, by subspace iteration. A small matrix may have fewer.
-
-    A graph has the singular value 1 once for each of its components, which Lanczos methods are slow to find.
-    """
-    if count == 0:
-        return np.zeros((matrix.shape[1], 0), np.float32)
-    transposed, shape = matrix.T.tocsr(), (matrix.shape[1], min(count + _SPARE_VECTORS, matrix.shape[1]))
-    basis = np.random.default_rng(0).standard_normal(shape, np.float32)
-    for _ in range(_POWER_STEPS):
-        basis = transposed @ (matrix @ basis)
-        basis = scipy.linalg.qr(transposed @ (matrix @ basis), mode="economic", check_finite=False)[0]
-    squares, rotation = np.linalg.eigh(basis.T @ (transposed @ (matrix @ basis)))
-    return basis @ rotation[:, squares > 1e-5][:, ::-1][:, :count]

@@ -1,5 +1,6 @@
 """Item-kNN: items are alike when the same users, or sessions, hold them."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -7,15 +8,22 @@ import pandas as pd
 import scipy.sparse
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.fields import Rate, Size, Weight
+from hgrec_jax.fields import Positive, Rate, Size, Weight
+from hgrec_jax.graphs.trends import faded_events
 from hgrec_jax.models.baselines.neighbors import NeighborModel, Similarities
 from hgrec_jax.models.stock import Candidate, Turn, recency_fields, recency_grid
+
+_QUICK_PAIRS = 2e7
+_FADED_AWAY = 1 / 64
 
 
 class ItemKNN(NeighborModel):
     """`s(i, j) = c_ij / (c_i^(1 - to_power) c_j^to_power + shrink)`, which is the cosine by default.
 
     `c` counts the users that hold the items. In `c_ij`, a user with n items counts as `n^-user_power`.
+
+    Attributes:
+        half_life: in paces. With it, the events of `j` fade in `c_ij` and in `c_j`, which gains 1.
     """
 
     shrink: Weight = 0.0
@@ -23,16 +31,26 @@ class ItemKNN(NeighborModel):
     items_per_user: Size | None = 1000
     to_power: Rate = 0.5
     user_power: Weight = 0.0
+    half_life: Positive | None = None
 
     tuned_fields: ClassVar = {"decay": 0.7, "shrink": 20.0}
     untimed_fields: ClassVar = {"decay": 1.0, "history": 200}  # no event is more recent than another
 
     @classmethod
     def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
-        model = cls(**recency_fields(train), to_power=0.3, user_power=0.5)
+        quick = cls(**recency_fields(train), user_power=0.5, items_per_user=_quick_items_per_user(train))
         powers = {"to_power": (0.0, 0.15, 0.3, 0.45, 0.6), "user_power": (0.0, 0.25, 0.5, 0.75, 1.0)}
         grid = recency_grid(train) | powers
-        return {"itemknn": Candidate(model, Turn.COUNTS, grid=grid, scoring_fields={"decay"}, is_needed=True)}
+        # It says who prefers an item of the day, and leaves to the trend how many take it.
+        recent = quick.clone(half_life=0.5, to_power=0.8, decay=0.95, neighbors=400)
+        return {
+            "itemknn": Candidate(
+                quick.clone(to_power=0.3), Turn.FIRST, None, grid, {"decay"}, is_needed=True
+            ),
+            "recent neighbours": Candidate(
+                recent, Turn.FIRST, "the log has no times" if train.times is None else None
+            ),
+        }
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         sizes = np.minimum(np.diff(train.offsets), min(self.items_per_user or train.n_items, train.n_items))
@@ -42,9 +60,13 @@ class ItemKNN(NeighborModel):
     def similarities(self, train: Interactions) -> Similarities:
         held = _latest_items(train, self.items_per_user).weighted_matrix()
         holders, sizes = held.T.tocsr(), np.diff(held.indptr)
-        totals = holders.power(2).sum(axis=1)
-        left, right = totals ** (1 - self.to_power), totals**self.to_power
-        held.data *= np.repeat((sizes.clip(1) ** -float(self.user_power)).astype(np.float32), sizes)
+        totals = totals_to = holders.power(2).sum(axis=1)
+        if self.half_life is not None:
+            held = _faded_matrix(train, self.half_life, self.items_per_user)
+            totals_to = held.sum(axis=0) + 1
+        left, right = totals ** (1 - self.to_power), totals_to**self.to_power
+        lengths = np.diff(held.indptr)
+        held.data *= np.repeat((sizes.clip(1) ** -float(self.user_power)).astype(np.float32), lengths)
 
         def rows_of(items: slice) -> scipy.sparse.csr_array:
             shared = holders[items] @ held
@@ -54,8 +76,20 @@ class ItemKNN(NeighborModel):
             return shared
 
         return Similarities(
-            rows_of, np.minimum(holders @ sizes.astype(np.float32), train.n_items).astype(int)
+            rows_of, np.minimum(holders @ lengths.astype(np.float32), train.n_items).astype(int)
         )
+
+
+def _quick_items_per_user(train: Interactions) -> int:
+    sizes = np.diff(train.offsets).astype(float)
+    fitting = (most for most in (1000, 500, 200) if np.square(sizes.clip(max=most)).sum() <= _QUICK_PAIRS)
+    return next(fitting, 100)
+
+
+def _faded_matrix(train: Interactions, paces: float, most: int | None) -> scipy.sparse.csr_array:
+    left = faded_events(train, paces)
+    recent = replace(train, weights=left if train.weights is None else left * train.weights)
+    return _latest_items(recent.take(left > _FADED_AWAY), most).weighted_matrix()
 
 
 def _latest_items(train: Interactions, most: int | None) -> Interactions:

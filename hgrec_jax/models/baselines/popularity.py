@@ -8,6 +8,7 @@ import scipy.sparse
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.graphs.trends import trending
 from hgrec_jax.layers.arrays import lookup
 from hgrec_jax.models.contract import Graphs
 from hgrec_jax.models.on_host import HostModel
@@ -15,11 +16,21 @@ from hgrec_jax.models.stock import Candidate, Turn
 
 
 class Popularity(HostModel):
-    """An item's score is the total weight of its training events. `graphs` is `{"counts": [items]}`."""
+    """An item's score is the total weight of its training events. `graphs` is `{"counts": [items]}`.
+
+    Attributes:
+        recent: the events fade, at the half-life that suits the log. That is "recent popularity".
+    """
+
+    recent: bool = False
 
     @classmethod
     def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
-        return {"popularity": Candidate(cls(), Turn.COUNTS, is_needed=True)}
+        obstacle = "the log has no times" if train.times is None else None
+        return {
+            "popularity": Candidate(cls(), Turn.FIRST, is_needed=True),
+            "trending": Candidate(cls(recent=True), Turn.FIRST, obstacle, is_needed=True),
+        }
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         return 0.0
@@ -28,7 +39,7 @@ class Popularity(HostModel):
         return 1
 
     def graphs(self, train: Interactions) -> Graphs:
-        return {"counts": train.popularity()}
+        return {"counts": trending(train) if self.recent else train.popularity()}
 
     def score(self, encoded: Graphs, queries: Queries, items: jax.Array | None = None) -> jax.Array:
         counts = lookup(encoded["counts"], items)

@@ -17,14 +17,14 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.data.timestamps import DAY
 from hgrec_jax.fields import Positive, Size
+from hgrec_jax.graphs.trends import PAIR_HALF_LIVES, lift_of, pace_of
 from hgrec_jax.layers.arrays import scores_of_items, steps_back
 from hgrec_jax.layers.fast_forms import latest_places
 from hgrec_jax.models.contract import Graphs, recent_items
 from hgrec_jax.models.on_host import HostModel, by_rows
 from hgrec_jax.models.stock import Candidate, Turn, history_for
 
-# As shares of the log's span. For a year, they are 14, 66 and 193 days, and a month.
-_HALF_LIVES, _HORIZON = np.array([0.04, 0.18, 0.53], np.float32), 1 / 12
+_HORIZON = 1 / 2  # in paces, which is a month for a grocer's year
 _HALF_LIVES_IN_EVENTS = np.array([1, 3, 10], np.float32)
 _CUTS, _MOST_EVENTS_TO_FIT, _POSITIONS_AT_ONCE = 2, 2_000_000, 2**18
 
@@ -46,7 +46,10 @@ class Repeat(HostModel):
     def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
         obstacle = "lists leave out seen items" if exclude_seen else None
         model = cls(history=history_for(train, 5000))
-        return {"repeat": Candidate(model, Turn.COUNTS, obstacle, is_needed=True)}
+        return {
+            "own most-bought": Candidate(model.clone(fitted=False), Turn.FIRST, obstacle, is_needed=True),
+            "repeat": Candidate(model, Turn.COUNTS, obstacle),
+        }
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         return 1 + 1e-5 * min(len(train), 3_000_000)
@@ -59,18 +62,21 @@ class Repeat(HostModel):
         graphs = {"popularity": popularity / (2 * popularity.max())}
         if not self.fitted:
             return graphs
-        span = 0 if train.times is None or train.anonymous else int(np.ptp(train.times))
+        by_time = train.times is not None and not train.anonymous and bool(np.ptp(train.times))
+        pace = pace_of(train) if by_time else 0
         graphs |= {
-            "by_time": np.array(span > 0),
-            "half_lives": _HALF_LIVES * np.float32(span / DAY) if span else _HALF_LIVES_IN_EVENTS,
+            "by_time": np.array(by_time),
+            "half_lives": np.float32(pace / DAY) * np.array(PAIR_HALF_LIVES, np.float32)
+            if by_time
+            else _HALF_LIVES_IN_EVENTS,
         }
-        examples = [self._examples(graphs, span, *cut) for cut in _cuts(train, span)]
+        examples = [self._examples(graphs, *cut) for cut in _cuts(train, pace)]
         features, labels = map(np.concatenate, zip(*examples, strict=True))
-        return graphs | {"items": _item_features(train, span)} | _regression(features, labels, self.l2)
+        return graphs | {"items": _item_features(train)} | _regression(features, labels, self.l2)
 
-    def _examples(self, graphs: Graphs, span: int, train: Interactions, later: np.ndarray, cut: int) -> Any:
+    def _examples(self, graphs: Graphs, train: Interactions, later: np.ndarray, cut: int) -> Any:
         """A row for each earlier item of each user who came back, and whether they took it again."""
-        graphs = graphs | {"items": _item_features(train.take(~later), span)}
+        graphs = graphs | {"items": _item_features(train.take(~later))}
         lengths = np.bincount(train.users, ~later, train.n_users).astype(int)
         users = np.flatnonzero((lengths > 0) & (lengths < np.diff(train.offsets)))
         users = np.random.default_rng(0).permutation(users)
@@ -134,15 +140,15 @@ class Repeat(HostModel):
         return own / (1 + own.max(axis=1, keepdims=True)), is_latest
 
 
-def _cuts(train: Interactions, span: int) -> Iterator[tuple[Interactions, np.ndarray, int]]:
+def _cuts(train: Interactions, pace: float) -> Iterator[tuple[Interactions, np.ndarray, int]]:
     """Logs to fit on, each with flags for its latest events, which are the labels, and the time before them.
 
     There are several, since the latest weeks alone may be a holiday's.
     """
-    if not span:
+    if not pace:
         yield train, np.diff(train.users, append=-1) != 0, 0
         return
-    times, horizon = train.require_times("Repeat"), int(_HORIZON * span)
+    times, horizon = train.require_times("Repeat"), int(_HORIZON * pace)
     for end in times.max() - horizon * np.arange(_CUTS):
         yield train.take(times <= end), times[times <= end] > end - horizon, end - horizon
 
@@ -198,18 +204,11 @@ def _features(graphs: Graphs, queries: Queries) -> tuple[Any, Any]:
     return numpy.dstack([numpy.log1p(numpy.dstack(own).astype(np.float32)), of_items]), is_latest
 
 
-def _item_features(log: Interactions, span: int) -> np.ndarray:
+def _item_features(log: Interactions) -> np.ndarray:
     """The logs of each item's buyers, of its events a buyer, and of its recent share of its events."""
     events, buyers = log.item_counts(), log.matrix().sum(axis=0)
-    recent = events
-    if span:
-        times = log.require_times("Repeat")
-        recent = np.bincount(
-            log.items, 0.5 ** ((times.max(initial=0) - times) / (_HALF_LIVES[0] * span)), log.n_items
-        )
-    share = recent.sum() / max(1, len(log))
-    columns = [1 + buyers, (2 + events) / (2 + buyers), (recent + 1) / (share * events + 1)]
-    return np.log(np.column_stack(columns), dtype=np.float32)
+    columns = [np.log(1 + buyers), np.log((2 + events) / (2 + buyers)), lift_of(log)]
+    return np.stack(columns, axis=1, dtype=np.float32)
 
 
 def _standardized(features: Any, mean: Any, scale: Any) -> Any:

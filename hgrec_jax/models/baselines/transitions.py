@@ -31,7 +31,7 @@ class Transitions(NeighborModel):
     @classmethod
     def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
         grid = {"decay": (0.3, 0.5, 0.7, 0.9), "to_power": (0.0, 0.2, 0.4), "window": (2, 5, 10, 20)}
-        return {"transitions": Candidate(cls(), Turn.COUNTS, needs_order(train), grid, {"decay"})}
+        return {"transitions": Candidate(cls(), Turn.FIRST, needs_order(train), grid, {"decay"})}
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
         return 1e-7 * self.window * len(train)

@@ -11,9 +11,8 @@ from hgrec_jax.batching.batches import Batch
 from hgrec_jax.batching.queries import Queries
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.fields import Positive, Weight
-from hgrec_jax.graphs.periods import Timeline, active_part
-from hgrec_jax.graphs.product import Matrix, propagate
-from hgrec_jax.graphs.trends import FADES, trends_before
+from hgrec_jax.graphs.periods import ActivePart, Timeline, active_part
+from hgrec_jax.graphs.product import Matrix, propagate, row_sums
 from hgrec_jax.layers.arrays import cosine_scaled
 from hgrec_jax.layers.modules import Linear
 from hgrec_jax.models.contract import Config, Graphs, by_bucket
@@ -22,6 +21,7 @@ from hgrec_jax.models.stock import needs_order, needs_users
 from hgrec_jax.models.transforms.item_features import new_items
 
 # Trends are small in an item's vector and large in a query's, so that they hardly change item cosines.
+_FADES = (0.0, 0.5, 0.8, 1.0)  # the share of a count that is left a period later
 _TREND_SCALE = 0.05
 
 
@@ -61,13 +61,13 @@ class HyperRecPlus(HyperRec):
 
     def setup(self) -> None:
         super().setup()
-        self.trend_weights = Linear(len(FADES), kernel_init=nn.initializers.zeros)
+        self.trend_weights = Linear(len(_FADES), kernel_init=nn.initializers.zeros)
 
     def encode(self, graphs: Graphs) -> Any:
         encoded = super().encode(graphs)
         if not self.trend:
             return encoded
-        trends = trends_before([active_part(graph) for graph in graphs["periods"]])
+        trends = _trends_before([active_part(graph) for graph in graphs["periods"]])
         new = new_items(graphs)
         return EncodedWithTrends(*encoded, trends if new is None else jnp.where(new[:, None], 0, trends))
 
@@ -83,7 +83,7 @@ class HyperRecPlus(HyperRec):
     def query_vectors(self, encoded: Encoded, queries: Queries) -> jax.Array:
         """Training memorises rare targets, and so gives the trends too little weight."""
         vectors = self._trained_vectors(encoded, queries)
-        return vectors.at[:, self.dim :].add(self.trend_lift / len(FADES) / _TREND_SCALE)
+        return vectors.at[:, self.dim :].add(self.trend_lift / len(_FADES) / _TREND_SCALE)
 
     def batch_vectors(self, encoded: Encoded, batch: Batch) -> jax.Array:
         return by_bucket(partial(self._trained_vectors, encoded), batch)
@@ -98,3 +98,12 @@ class HyperRecPlus(HyperRec):
         if not self.trend:
             return vectors
         return jnp.concatenate([vectors, _TREND_SCALE * encoded.trends[period, items]], axis=-1)
+
+
+def _trends_before(parts: list[ActivePart]) -> jax.Array:
+    """`[periods + 1, items, 4]`: `log(1 + c)` for an item's users before each period, older ones faded."""
+    counts = [jnp.zeros((parts[0].shape[0], len(_FADES)))]
+    for part in parts:
+        faded = (counts[-1] * jnp.array(_FADES)).at[part.rows]
+        counts.append(faded.add(row_sums(part.matrix)[:, None], mode="drop", wrap_negative_indices=False))
+    return jnp.log1p(jnp.stack(counts))
