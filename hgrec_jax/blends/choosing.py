@@ -1,6 +1,6 @@
 """Choosing a blend's members, each time by lists from a ranker that was not fitted on them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from hgrec_jax.blends.ranker_fit import Lists, Weights, fitted, scores_of
 from hgrec_jax.ranking.blend import BY_INPUT, MEMBER_INPUTS, Ranker, standardized
 from hgrec_jax.ranking.signals import OF_HISTORIES, OF_ITEMS
 
-_TRIAL_STEPS, _LAST_STEPS = 200, 500
+_TRIAL_STEPS, _LAST_STEPS = 200, 600
 _LEAST_GAIN = 0.02  # a smaller gain over the best member may be gone in the next period
 _SAMPLE = 50_000  # candidates, for their means and deviations
 
@@ -54,7 +54,7 @@ def choose(
     goal: Goal,
     *,
     on_trial: Collection[str] = (),
-    newcomers: Collection[str] = (),
+    newcomers: Mapping[str, float] | None = None,
     base: Choice | None = None,
 ) -> Choice:
     """From the weakest member `on_trial` to the strongest, each goes unless the lists are worse without it.
@@ -62,24 +62,29 @@ def choose(
     Args:
         periods: the latest first. Each half of them is scored by a ranker that was fitted on the other half.
             With one period, the halves are of its users.
+        newcomers: those that must gain clearly, each with the share that it must gain beyond that.
         base: a choice on several periods, whose members come first. The new ranker adds to its ranker.
     """
+    newcomers = newcomers or {}
     # The two halves are fitted at once, on a core each.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(2) as pool:
         judge = _Judge(periods, goal, base, pool)
         names, own = judge.examples.members, judge.own
         kept = np.ones(len(names), bool)
         lists = judge.lists_of(kept)
+        best = judge.gains(lists)  # so that small losses cannot add up
         for member in np.argsort(own, kind="stable") if goal.may_drop else ():
             if names[member] not in on_trial or names[member] in goal.always or kept.sum() == 1:
                 continue
             fewer = kept & (np.arange(len(names)) != member)
             without = judge.lists_of(fewer)
-            gains = judge.gains(lists) - judge.gains(without)
-            # Any member would gain by luck half the time, so a weak or a new one must gain clearly.
-            standard_errors = 2 if own[member] < own.max() / 2 else int(names[member] in newcomers)
-            if gains.sum() <= standard_errors * np.linalg.norm(gains):
+            losses = best - judge.gains(without)
+            # Any member would gain by luck half the time, so a weak or a new one must gain a standard error.
+            standard_errors = int(own[member] < own.max() / 2) + (names[member] in newcomers)
+            least = standard_errors * np.linalg.norm(losses) + newcomers.get(names[member], 0) * best.sum()
+            if losses.sum() <= least:
                 kept, lists = fewer, without
+                best = best if losses.sum() > 0 else judge.gains(lists)
         return judge.choice(kept, lists)
 
 
@@ -162,11 +167,12 @@ class _Judge:
         return bool((kept == self._is_of_base).all())
 
     def _best_alone(self, together: float) -> str | None:
-        names, own = self.examples.members, self.own
+        names, own, margin = self.examples.members, self.own, _LEAST_GAIN
         if self._base is not None and self._base.best_alone is None:
-            own = np.where(self._is_of_base, -1, own)  # several periods have shown that they lose
+            # Several periods have shown that the base beats its members, and that its gain lasts.
+            own, margin = np.where(self._is_of_base, -1, own), 0
         may_stand_alone = len(names) == 1 or (self._goal.may_drop and not {*self._goal.always} & {*names})
-        return names[own.argmax()] if may_stand_alone and together <= (1 + _LEAST_GAIN) * own.max() else None
+        return names[own.argmax()] if may_stand_alone and together <= (1 + margin) * own.max() else None
 
     def _fitted(self, kept: np.ndarray, queries: np.ndarray, most_steps: int) -> Weights:
         examples = self.examples

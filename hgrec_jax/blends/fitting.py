@@ -16,6 +16,7 @@ from hgrec_jax.blends.periods import Periods
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.graphs.trends import pace_of
+from hgrec_jax.models import Popularity
 from hgrec_jax.ranking.blend import BlendScorer
 from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.ranking.signals import Signals
@@ -28,6 +29,8 @@ from hgrec_jax.training.stage import Stage
 
 MOST_QUERIES = 20_000  # more would hardly change the ranker
 _PERIODS_OF_A_BLEND = 4
+_AS_GOOD = 0.995  # a ranker on more periods is the safer one, unless it is worse than this
+_GAIN_UNDER_TRENDS = 0.05
 _USEFUL_QUERIES, _MOST_QUERIES_OF_A_PERIOD = 1000, 4000  # useful ones have a target among their candidates
 _MOST_CANDIDATES = 4_000_000  # of all periods, which then take about 2 GB
 _EVENTS_TO_HOLD_TWICE = 5_000_000
@@ -62,7 +65,7 @@ def fit_blend(settings: BlendSettings, stage: Stage) -> Fit:
         blending.add_periods(_PERIODS_OF_A_BLEND)
         blending.choose_base(drops=True)
     if others := {name: member for name, member in members.items() if name not in blending.tried}:
-        blending.join(others, are_newcomers=False)
+        blending.join(others)
     chosen = blending.fit({})
     stage.keep_best(settings.data.train, chosen.scorer)
     return chosen
@@ -160,13 +163,14 @@ class Blending:
         """Fit its ranker on the periods so far, and say whether that gave better lists."""
         members, earlier = self._periods[0].members, self._base
         base = choose(self._periods, self._goal, on_trial=members if drops else ())
-        if earlier is not None and not drops:
-            if base.by_period[: len(earlier.by_period)].sum() <= earlier.by_period.sum():
-                return False
+        before = np.zeros(0) if earlier is None or drops else earlier.by_period
+        gain = base.by_period[: len(before)].sum() / before.sum() if before.sum() else np.inf
+        if gain < _AS_GOOD:
+            return False
         self._periods = [own.of_members(np.isin(members, base.members)) for own in self._periods]
         self._base = base if base.without_latest is not None else None
         self._take(base)
-        return True
+        return bool(gain > 1)
 
     def may_lead(self, name: str, member: Member) -> bool:
         """Whether it is better alone than every member so far. If not, it counts as tried."""
@@ -176,15 +180,20 @@ class Blending:
         self.tried[name], self._alone[name] = member, scores
         return False
 
-    def join(self, members: Mapping[str, Member], are_newcomers: bool = True) -> bool:
-        """Try them beside those that are kept, on the latest period. Say whether any of them helps."""
+    def join(self, members: Mapping[str, Member], prices: Mapping[str, float] | None = None) -> bool:
+        """Try them beside those that are kept, on the latest period. Say whether any of them helps.
+
+        Args:
+            prices: for those that must gain clearly, the share that they must gain for their time.
+        """
         self._periods = []
         self.tried |= members
         base, names = self._base, [*self._kept, *members]
         spreads = () if base is None else base.ranker["spreads"]
         examples = Examples.of(self._blend_of(names), self.validation.held, spreads)
         on_trial = names if base is None else names[len(base.members) :]
-        newcomers = list(members) if are_newcomers else []
+        luck = _GAIN_UNDER_TRENDS * self._share_of_trends() if prices and base is not None else 0
+        newcomers = {name: price + luck for name, price in (prices or {}).items()}
         choice = choose([examples], self._goal, on_trial=on_trial, newcomers=newcomers, base=base)
         self._alone |= choice.alone
         helps = not self._kept or any(name in members for name in (*choice.members, choice.best_alone))
@@ -216,6 +225,20 @@ class Blending:
             leaderboard=self._leaderboard(skipped),
             weights=choice.weights if best is None else {best: 1.0},
         )
+
+    def _share_of_trends(self) -> float:
+        """How much of the blend's score recent popularity gets beyond popularity.
+
+        Where that is most, a few items decide a period, and a member that is lucky with them seems to gain.
+        """
+        select, train = self._goal.select, self._settings.data.train
+        overall, recent = (
+            self.validation.evaluate(ModelScorer.untrained(Popularity(recent=recent), train), [select])[
+                select
+            ]
+            for recent in (False, True)
+        )
+        return float(np.clip((recent - overall) / max(self.choice.together[select], 1e-9), 0, 1))
 
     def _take(self, choice: Choice) -> None:
         self.choice, self._kept = choice, choice.members

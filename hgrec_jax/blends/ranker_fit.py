@@ -1,6 +1,6 @@
 """Fitting a ranker: a softmax over each query's candidates.
 
-It is in NumPy, since a blend fits dozens of rankers of different shapes, each sooner than JAX could compile it.
+It is in NumPy, since a blend fits dozens of rankers, each sooner than JAX could compile its shape.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from hgrec_jax.data.item_sets import spans
 
 Weights = dict[str, np.ndarray]
 
-_HIDDEN, _BATCH, _PASSES, _LEAST_STEPS = 16, 96, 30, 50
+_HIDDEN, _BATCH, _PASSES, _LEAST_STEPS = 16, 48, 20, 50
 _LEARNING_RATE, _PENALTY = 0.02, 5.0
 _FIRST_MOMENT, _SECOND_MOMENT = 0.9, 0.99
 

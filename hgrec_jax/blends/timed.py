@@ -21,13 +21,14 @@ from hgrec_jax.training.config import Settings, resolve
 from hgrec_jax.training.loop import Fit
 from hgrec_jax.training.stage import Stage
 
-_QUERIES_A_SECOND, _LEAST_QUERIES = 25, 2000  # of validation
+_QUERIES_A_SECOND, _LEAST_QUERIES = 25, 3000  # of validation
 # The first model takes the earlier periods that it can have by then, and two if they take so little.
-_FIRST_PERIODS_BY, _TWO_PERIODS_IN = 14.0, 8.0
+_FIRST_PERIODS_BY, _TWO_PERIODS_IN = 16.0, 8.0
 # As shares of the whole time: all earlier periods, and one model's tuning.
-_PERIODS_SHARE, _TUNING_SHARE = 0.5, 0.03
+_PERIODS_SHARE, _TUNING_SHARE = 0.8, 0.03
 _PERIODS_TO_DROP_BY = 6
 _LEAST_TUNING_GAIN = 1.03
+_PRICE, _SLOW_QUERY = 0.02, 1e-3
 _TRAININGS_IN_VAIN = 2  # in a row, and it stops
 _SECONDS_AROUND, _SECONDS_AN_EVENT = 5.0, 1e-6  # Python's start, and the run's record
 
@@ -177,7 +178,7 @@ class _Search:
         if not members:
             return False
         with self._took.of("joining"):
-            helps = self._blending.join(members)
+            helps = self._blending.join(members, {name: self._price(name) for name in members})
         self._took["joining"] /= max(1, len(members) / 2)
         self._promised = 0
         self._a_query += sum(
@@ -189,6 +190,10 @@ class _Search:
 
     def fit(self) -> Fit:
         return self._blending.fit(self._skipped)
+
+    def _price(self, name: str) -> float:
+        """The share that a member must gain, for making every list slower."""
+        return _PRICE * min(1, self._a_query_of.get(name, 0) / _SLOW_QUERY)
 
     def _offer(self) -> None:
         best = self.fit()

@@ -14,10 +14,15 @@ def top_singular_vectors(matrix: scipy.sparse.csr_array, count: int, spare: int)
     """
     if count == 0:
         return np.zeros((matrix.shape[1], 0), np.float32)
-    transposed, shape = matrix.T.tocsr(), (matrix.shape[1], min(count + spare, matrix.shape[1]))
+    # A product is several times faster if it goes through the longer side in order.
+    matrix = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.tocsc()
+
+    def hop(vectors: np.ndarray) -> np.ndarray:
+        return matrix.T @ (matrix @ vectors)
+
+    shape = matrix.shape[1], min(count + spare, matrix.shape[1])
     basis = np.random.default_rng(0).standard_normal(shape, np.float32)
     for _ in range(_POWER_STEPS):
-        basis = transposed @ (matrix @ basis)
-        basis = scipy.linalg.qr(transposed @ (matrix @ basis), mode="economic", check_finite=False)[0]
-    squares, rotation = np.linalg.eigh(basis.T @ (transposed @ (matrix @ basis)))
+        basis = scipy.linalg.qr(hop(hop(basis)), mode="economic", check_finite=False)[0]
+    squares, rotation = np.linalg.eigh(basis.T @ hop(basis))
     return basis @ rotation[:, squares > 1e-5][:, ::-1][:, :count]

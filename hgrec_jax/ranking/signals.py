@@ -114,7 +114,7 @@ def _trends(train: Interactions, pace: float, moments: np.ndarray) -> tuple[list
     totals = np.sum(recent, axis=2, keepdims=True).clip(1e-9)
     heat = np.max([own / total for own, total in zip(recent, totals, strict=True)][_TRENDING_HALF_LIVES], 0)
 
-    # An item's count is scaled as if the log were as busy as usual, since a ranker must hold by day and night.
+    # Counts are scaled as if the log were as busy as usual, since a ranker must hold by day and night.
     first_quarter, last_quarter = np.quantile(sampled_times(train), [0.25, 0.75])
     a_microsecond = overall[-1].sum() / 2 / max(1, last_quarter - first_quarter)
     usual = np.minimum(a_microsecond * half_lives / np.log(2), overall[-1].sum())
