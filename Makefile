@@ -19,7 +19,7 @@ BY_HAND := $(basename $(notdir $(shell grep -l 'fetched by hand' experiments/*.p
 TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: help exp demo cuda cuda12 card-hint check-device quick test test-lowest lint bench
+.PHONY: help exp demo cuda cuda12 card-hint check-device quick test test-lowest lint bench bench-in-time
 
 help:
 	@echo 'make demo    train SelfGNN on a generated log and print recommendations'
@@ -28,6 +28,7 @@ help:
 	@echo 'make cuda    install JAX for an NVIDIA card; make cuda12 is for older cards and drivers'
 	@echo 'make check-device    check each model on the accelerator against the CPU'
 	@echo 'make bench [ROWS="lists steps/SHT"]    time training and lists, and rewrite docs/performance.md'
+	@echo 'make bench-in-time    score auto on blind cuts of four logs, beside its peers'
 	@echo 'make quick   run the tests that are not slow'
 	@echo 'make test    run all the tests'
 	@echo 'make test-lowest    run the quick tests on the lowest versions that pyproject.toml allows'
@@ -73,6 +74,12 @@ test-lowest:
 
 bench: $(READY) .venv/rectools/.ready card-hint
 	$(BIN)/python benchmarks/speed.py $(foreach row,$(ROWS),$(call quote,$(row)))
+
+bench-in-time: $(READY) .venv/rectools/.torch
+	$(BIN)/python benchmarks/in_time.py
+
+.venv/rectools/.torch: .venv/rectools/.ready
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'rectools[torch]==0.19.0' pyarrow==17 && touch $@
 
 # A peer that needs an older NumPy than ours.
 .venv/rectools/.ready: | $(READY)

@@ -2,6 +2,7 @@
 
 import json
 
+import in_time_tables
 import numpy as np
 import paper_rows
 import paper_tables
@@ -19,7 +20,10 @@ def markdown(table: str) -> str:
     others = {
         "ablations": _ablations,
         "changes": _changes,
+        "in_time": in_time_tables.scores,
+        "in_time_ratios": in_time_tables.ratios,
         "new_items": _new_items,
+        "item_text": _item_text,
         "papers": lambda: paper_tables.beside_the_papers(paper_rows.PAPERS),
         "hyperrec_steps": lambda: paper_tables.beside_the_papers(paper_rows.HYPERREC_STEPS),
         "their_baselines": lambda: paper_tables.beside_the_papers(paper_rows.BASELINES),
@@ -115,6 +119,13 @@ def _new_items() -> list[list[str]]:
                 ratios = [f"{run['new'] / run[rule]:.1f}" for rule in ("chance", "similarity")]
                 change = f"{run['others'] / run['others_without_table'] - 1:+z.1%}"
                 lines.append([data, model, f"{run['new']:.4f}", *ratios, f"{run['others']:.4f}", change])
+    return lines
+
+
+def _item_text() -> list[list[str]]:
+    lines = [["Features", "ndcg@20 among new products"]]
+    for run in saved("new_items/text"):
+        lines += [[name, _with_interval("{:.4f}", np.array(draws))] for name, draws in run["ndcg"].items()]
     return lines
 
 

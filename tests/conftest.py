@@ -1,5 +1,7 @@
 import gc
 import os
+import sys
+from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
@@ -160,3 +162,18 @@ def refusal(capsys):
         return message
 
     return call
+
+
+@pytest.fixture
+def sentence_model(monkeypatch):
+    """In the place of sentence-transformers. To it, a text means what its first letter says."""
+
+    class Model:
+        def __init__(self, name):
+            if name == "absent":
+                raise OSError(name)
+
+        def encode(self, texts, **_):
+            return [[float(text[:1].lower() == letter) for letter in "cmpt"] for text in texts]
+
+    monkeypatch.setitem(sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=Model))

@@ -214,7 +214,7 @@ class _Judge:
         return ranker | {name: np.insert(ranker[name], np.array(places, int), 0, axis=0) for name in BY_INPUT}
 
     def _scores(self, ranker: Ranker) -> np.ndarray:
-        return scores_of(ranker | {"offset": np.float32(0)}, self._lists)[0]
+        return scores_of(ranker | {"offset": np.zeros((), np.float32)}, self._lists)[0]
 
     def _latest_scores(self, lists: np.ndarray) -> dict[str, float]:
         is_latest = self._periods == 0

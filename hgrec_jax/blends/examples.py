@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -76,7 +76,9 @@ class Examples:
         if len(periods) == 1:
             return periods[0]
         names = "sizes", "n_targets", "users", "shares", "hits", "nominated", "inputs"
-        columns = {name: np.concatenate([getattr(own, name) for own in periods]) for name in names}
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(own, name) for own in periods]) for name in names
+        }
         alone = {name: np.concatenate([own.alone[name] for own in periods]) for name in periods[0].members}
         return replace(periods[0], **columns, alone=alone)
 
@@ -147,7 +149,8 @@ def _found(blend: BlendScorer, held: Holdout, block: Block) -> _Part:
     found = blend.candidates(histories, block.length)
     rows, items = found.cells.rows_and_columns
     n_queries = len(np.unique(block.rows))  # a block ends in repeats
-    hits = Cells.of(*held.answers[block.rows].nonzero(), found.cells.shape).holds(rows, items)
+    owners, targets = held.answers[block.rows].nonzero()
+    hits = Cells.of(owners, targets, found.cells.shape).holds(rows, items)
     has_hit = np.bincount(rows[hits], minlength=len(block.rows)) > 0
     has_hit[n_queries:] = False
     best_leads = np.zeros(found.floors.shape, np.float32)

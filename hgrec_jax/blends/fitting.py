@@ -196,7 +196,8 @@ class Blending:
         newcomers = {name: price + luck for name, price in (prices or {}).items()}
         choice = choose([examples], self._goal, on_trial=on_trial, newcomers=newcomers, base=base)
         self._alone |= choice.alone
-        helps = not self._kept or any(name in members for name in (*choice.members, choice.best_alone))
+        has_new = any(name in members for name in (*choice.members, choice.best_alone))
+        helps = not self._kept or (has_new and self._score(choice) > self._score(self.choice))
         if helps:
             self._take(choice)
         return helps
@@ -221,7 +222,7 @@ class Blending:
             trainings=[members[name].training for name in self.chosen],
             history=[{"member": name, **row} for name in members for row in members[name].fit.history],
             best_epoch=max(member.fit.best_epoch for member in members.values()),
-            validation=choice.together if best is None else self._alone[best],
+            validation=self._validation_scores(choice),
             leaderboard=self._leaderboard(skipped),
             weights=choice.weights if best is None else {best: 1.0},
         )
@@ -239,6 +240,12 @@ class Blending:
             for recent in (False, True)
         )
         return float(np.clip((recent - overall) / max(self.choice.together[select], 1e-9), 0, 1))
+
+    def _score(self, choice: Choice) -> float:
+        return self._validation_scores(choice)[self._goal.select]
+
+    def _validation_scores(self, choice: Choice) -> dict[str, float]:
+        return choice.together if choice.best_alone is None else self._alone[choice.best_alone]
 
     def _take(self, choice: Choice) -> None:
         self.choice, self._kept = choice, choice.members

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.splits.methods import TEST, TRAIN, VALIDATION, PartialSplit, Split
+from hgrec_jax.splits.methods import TRAIN, VALIDATION, PartialSplit, Split, parts_of
 
 _LEAST_SHARE = 1 / 3  # of the training events, which must come before a period
 _SAMPLE = 2**20
@@ -36,7 +36,7 @@ class Periods:
         """Its validation part is that period, and its training part all that came before."""
         data, (stop, start) = self._data, self._bounds[number : number + 2]
         times = _times_of_cuts(data.train)
-        parts = np.select([times >= stop, times >= start], np.int8([TEST, VALIDATION]), np.int8(TRAIN))
+        parts = parts_of(test=times >= stop, validation=times >= start)
         return PartialSplit(
             log=data.train,
             parts=parts,

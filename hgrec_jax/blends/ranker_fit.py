@@ -94,7 +94,7 @@ def fitted(
     if not n_hits.any():
         return priors
     chances = chances * (n_hits > 0)
-    n_queries = np.count_nonzero(n_hits)
+    n_queries = int(np.count_nonzero(n_hits))
     steps = int(np.clip(_PASSES * n_queries // _BATCH, _LEAST_STEPS, most_steps))
     batches = rng.choice(len(chances), (steps, min(_BATCH, n_queries)), p=chances / chances.sum())
 

@@ -15,7 +15,7 @@ from hgrec_jax.training.checkpoint import Checkpoint
 from hgrec_jax.training.config import Settings
 from hgrec_jax.training.loop import UNWATCHED, Watch
 
-_LEAST_SHARE_OF_EPOCHS = 0.25
+_LEAST_SHARE_OF_EPOCHS = 0.2
 _PATIENCE = 5
 _SECONDS_TO_JUDGE = 2.0  # a training's speed
 _SHARE_FOR_STEPS = 0.9  # of a training's time. Validation takes the rest

@@ -8,6 +8,7 @@ from typing import Any
 
 from hgrec_jax.files import as_path
 from hgrec_jax.jobs.preparation import SIDE_FILES, Preparation
+from hgrec_jax.reading.meanings import EMBEDDER
 from hgrec_jax.reading.options import OPTIONS, ROLES
 
 
@@ -92,6 +93,10 @@ def add_log(command: ArgumentParser) -> None:
     add_file(command, "categories", "rows of item and category")
     add_file(command, "related-items", "rows of item and item")
     add_items(command)
+    about = "a column of text in --items, which a sentence-embedding model reads too"
+    command.add_argument("--items-embed", metavar="COLUMN", help=about)
+    about = f"that model's name on Hugging Face, or its folder (default: {EMBEDDER})"
+    command.add_argument("--items-embedder", metavar="MODEL", help=about)
 
 
 def preparation(args: Namespace) -> Preparation:
@@ -99,7 +104,7 @@ def preparation(args: Namespace) -> Preparation:
     filters = given(args, "first_visits", "min_user_events", "min_item_events", "max_user_events")
     return Preparation(
         **filters,
-        **given(args, "item_id", "items_decimal"),
+        **given(args, "item_id", "items_decimal", "items_embed", "items_embedder"),
         session_gap=getattr(args, "session_gap", None),
         files={name: str(file) for name, file in given(args, *SIDE_FILES).items()},
         encodings={name: own for name in SIDE_FILES if (own := getattr(args, f"{name}_encoding"))},

@@ -48,12 +48,19 @@ class ItemTable:
 
     Attributes:
         id_column, decimal: how it was read, for a later table to be read in the same way.
+        embed, embedder: the column whose text a sentence model has turned into vectors, and that model.
     """
 
     ids: np.ndarray
     columns: dict[str, ItemColumn]
     id_column: str | None = None
     decimal: str | None = None
+    embed: str | None = None
+    embedder: str | None = None
+
+    @property
+    def column_of_meanings(self) -> str | None:
+        return None if self.embed is None else f"{self.embed} (meaning)"
 
     def rows_of(self, ids: np.ndarray) -> "ItemTable":
         """The rows of these sorted ids, which are blank for an id that it lacks."""

@@ -21,7 +21,7 @@ _EVENTS_AT_ONCE, _SAMPLE = 2**20, 2**17
 _LIFT_HALF_LIFE, _SMOOTHING = 1 / 4, 0.3
 # The trial of each half-life: so many periods of so many events, and lists of this length.
 _TRIALS, _TRIAL_SHARE, _TRIAL_EVENTS, _TRIAL_ITEMS = 6, 0.05, 30_000, 20
-_LEAST_EVENTS_LEFT, _AS_GOOD = 300, 0.99
+_LEAST_EVENTS, _LEAST_EVENTS_LEFT, _AS_GOOD = 300, 40, 0.99
 
 _Value = TypeVar("_Value")
 
@@ -115,7 +115,7 @@ def trending(log: Interactions) -> np.ndarray:
 
     In a small log that is no fading at all, since too few events would be left.
     """
-    if log.times is None or len(log) < _LEAST_EVENTS_LEFT:
+    if log.times is None or len(log) < _LEAST_EVENTS:
         return log.popularity()
     share = min(_TRIAL_SHARE, _TRIAL_EVENTS / len(log))
     cuts = np.quantile(sampled_times(log), 1 - share * np.arange(_TRIALS, 0, -1), method="lower")

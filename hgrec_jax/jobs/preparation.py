@@ -18,6 +18,7 @@ from hgrec_jax.ranking.known_events import KnownEvents
 from hgrec_jax.reading.item_columns import Decimal
 from hgrec_jax.reading.items import check_matches, read_items, with_table
 from hgrec_jax.reading.logs import read_log
+from hgrec_jax.reading.meanings import with_meanings
 from hgrec_jax.reading.options import Remembered
 from hgrec_jax.reading.relations import with_relations
 from hgrec_jax.reading.rows import Reading
@@ -42,6 +43,8 @@ class Preparation:
     session_gap: str | None = None
     item_id: str | None = None
     items_decimal: Decimal | None = None
+    items_embed: str | None = None
+    items_embedder: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)
     encodings: Mapping[str, str] = field(default_factory=dict)
 
@@ -106,11 +109,13 @@ def _with_side_files(
             earlier=None if earlier is None else earlier.table,
         )
         check_matches(items, log.item_ids)
-        return with_table(log, items)
+        return with_table(log, with_meanings(items, preparation.items_embed, preparation.items_embedder))
     if log.catalogue.table is None and earlier is not None and (kept := _table_of(earlier)) is not None:
         check_matches(kept, log.item_ids)
         logger.warning("the item table is the one that the reused model holds; --items gives a newer one")
         return with_table(log, kept)
+    if preparation.items_embed is not None:
+        raise HgrecError("--items-embed names a column of an item table; give that with --items FILE")
     return log
 
 

@@ -119,12 +119,37 @@ class TransformerBlock(nn.Module):
         return x + dropout(self, linear(dim, name="output")(hidden), self.dropout)
 
 
+class GatedBlock(nn.Module):
+    """HSTU's block (Zhai et al., 2024): `X += (norm(A V) ⊙ U) W2`, with no softmax and no hidden layer.
+
+    `U, V, Q, K = SiLU(norm(X) W1)`, and `A_ij = SiLU(q_i · k_j + b_(i - j)) / reach` where it is `allowed`.
+    """
+
+    reach: int
+    dropout: float = 0.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array, allowed: jax.Array) -> jax.Array:
+        start, (length, dim) = nn.initializers.normal(0.02), x.shape[-2:]
+        projected = Linear(4 * dim, use_bias=False, kernel_init=start, name="input")(
+            nn.LayerNorm(name="norm")(x)
+        )
+        gates, values, queries, keys = jnp.split(nn.silu(projected), 4, axis=-1)
+        distances = (jnp.arange(length)[:, None] - jnp.arange(length)).clip(0, self.reach - 1)
+        biases = self.param("distances", start, (self.reach,))[distances]
+        weights = expose(
+            self, "attention", (nn.silu(queries @ keys.mT + biases) * allowed / self.reach)[:, None]
+        )
+        attended = nn.LayerNorm(name="attended_norm")(weights[:, 0] @ values)
+        return x + Linear(dim, name="output")(dropout(self, gates * attended, self.dropout))
+
+
 def with_positions(positions: jax.Array, x: jax.Array, segments: jax.Array) -> jax.Array:
     """`[lines, length, d]` plus each event's position, counted from the start of its sequence."""
     return x + lookup(positions, so_far(segments).sum(axis=-1) - 1)
 
 
-def causal_states(blocks: Sequence[TransformerBlock], x: jax.Array, segments: jax.Array) -> jax.Array:
+def causal_states(blocks: Sequence[nn.Module], x: jax.Array, segments: jax.Array) -> jax.Array:
     allowed = so_far(segments)
     for block in blocks:
         x = block(x, allowed)

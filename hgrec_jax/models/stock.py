@@ -73,7 +73,12 @@ class StockModel(Model):
         obstacle = next(filter(None, (need(train) for need in (*cls.needs, _needs_enough_events))), None)
         goes_early = cls.leads_on_sessions and train.anonymous
         turn = Turn.BEST_ON_SESSIONS if goes_early else Turn.TRAINED
-        return {cls.__name__.lower(): Candidate(cls.tuned(), turn, obstacle)}
+        return {cls.__name__.lower(): Candidate(cls.tuned(**cls.fields_for(train)), turn, obstacle)}
+
+    @classmethod
+    def fields_for(cls, train: Interactions) -> dict[str, Any]:
+        """What `auto` changes in `tuned()` to suit the log."""
+        return {}
 
     @nn.nowrap
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
@@ -135,10 +140,10 @@ def history_for(train: Interactions, most: int) -> int:
     return min(max(50, longest), most)
 
 
-def recency_fields(train: Interactions) -> dict[str, Any]:
+def recency_fields(train: Interactions, decay: float = 0.7) -> dict[str, Any]:
     """Where a model starts whose history's items vote, each with `decay` for each later event."""
     if is_ordered(train):
-        return {"decay": 0.7, "history": history_for(train, 200)}
+        return {"decay": decay, "history": history_for(train, 200)}
     return {"decay": 1.0, "history": history_for(train, 1000)}
 
 

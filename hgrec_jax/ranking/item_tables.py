@@ -16,6 +16,7 @@ from hgrec_jax.ranking.new_items import widening
 from hgrec_jax.ranking.requests import as_list
 from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.reading.items import check_matches
+from hgrec_jax.reading.meanings import with_meanings
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -36,13 +37,13 @@ def with_table(
         if (numbers == NONE).any():
             logger.warning(
                 "%d items of the table are new, and this %s cannot rank them; "
-                "train a model that learns vectors, with the item table (--items)",
+                "train auto, or a model that has vectors, with the item table (--items)",
                 *((numbers == NONE).sum(), scorer.name),
             )
         return scorer, events
 
     features, untrained = train.catalogue.table, table.ids[np.append(train.item_counts(), 0)[numbers] == 0]
-    missing = [name for name in features.columns if name not in table.columns]
+    missing = [name for name in features.columns if name not in (*table.columns, features.column_of_meanings)]
     if missing and (numbers == NONE).any():
         raise HgrecError(
             f"the item table has new items and no column {missing[0]!r}; the model was trained with the "
@@ -50,9 +51,10 @@ def with_table(
         )
     if len(untrained) == 0:
         return scorer, events
-    catalogue = replace(
-        train.catalogue.with_listed(untrained), table=features.with_rows(table.rows_of(untrained))
-    )
+    arrivals = table.rows_of(untrained)
+    if features.embed in arrivals.columns:
+        arrivals = with_meanings(arrivals, features.embed, features.embedder)
+    catalogue = replace(train.catalogue.with_listed(untrained), table=features.with_rows(arrivals))
     train = train.with_catalogue(catalogue)
     wider = [
         widening(ModelScorer.untrained(own.model, train, own.devices), train.item_ids, events.item_ids)(

@@ -16,6 +16,7 @@ from hgrec_jax.fields import check_value
 from hgrec_jax.reading.columns import Asked, plain_name, position_of
 from hgrec_jax.reading.ids import PLACEHOLDERS, TOTALS, refuse_rounded_ids
 from hgrec_jax.reading.item_columns import Decimal, typed
+from hgrec_jax.reading.meanings import with_meanings
 from hgrec_jax.reading.opening import Table, opened
 from hgrec_jax.reading.relations import Data, log_of
 from hgrec_jax.reading.side_tables import skip_blank_rows
@@ -37,6 +38,8 @@ def with_items(
     id: str | None = None,
     decimal: Decimal | None = None,
     encoding: str | None = None,
+    embed: str | None = None,
+    embedder: str | None = None,
 ) -> Data:
     """A copy of a log or a split whose catalogue also has the items of `table`, even those with no events.
 
@@ -46,11 +49,14 @@ def with_items(
         id: the column with the log's item ids. The default is the first, or one with a usual name.
         decimal: "." or ",", for numbers such as 1.299 where no other cell shows which marks decimals.
         encoding: that of a text file. The default is UTF-8.
+        embed: a column of text, such as the product's name, that is also read by a sentence-embedding model.
+            It needs the `text` extra.
+        embedder: that model's name on Hugging Face, or its folder. The default is all-MiniLM-L6-v2.
     """
     log = log_of(data, "with_items")
     items = read_items(table, log.item_ids, id=id, decimal=decimal, encoding=encoding)
     check_matches(items, log.item_ids)
-    return with_table(data, items)
+    return with_table(data, with_meanings(items, embed, embedder))
 
 
 def with_table(data: Data, table: ItemTable) -> Data:

@@ -137,7 +137,9 @@ def _last_groups(
         users = np.random.default_rng(seed).choice(users, max_users, replace=False)
         rule += f"; {max_users:,} users drawn with seed {seed}"
     chosen = np.isin(log.users, users)
-    return Split(log=log, parts=_parts(chosen & (later_groups == 0), chosen & (later_groups == 1)), rule=rule)
+    return Split(
+        log=log, parts=parts_of(chosen & (later_groups == 0), chosen & (later_groups == 1)), rule=rule
+    )
 
 
 def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1, each_event: bool = False) -> Split:
@@ -155,7 +157,7 @@ def by_time(log: Interactions, *, validation: Any = 0.1, test: Any = 0.1, each_e
         "events at a cut go to the later part"
     )
     rule += "; every later event is a query" if each_event else ""
-    parts = _parts(times >= test_start, times >= validation_start)
+    parts = parts_of(times >= test_start, times >= validation_start)
     data = Split(log=log, parts=parts, rule=rule, each_event=each_event)
     return with_whole_baskets(data) if each_event or log.baskets is not None else data
 
@@ -177,11 +179,11 @@ def at_random(log: Interactions, *, validation: float = 0.1, test: float = 0.2, 
     if log.anonymous:
         places = np.random.default_rng(seed).permutation(log.n_users)[log.users] / log.n_users
         rule = f"random whole sessions: {validation:g} validation, {test:g} test, seed {seed}"
-        parts = _parts(places < _share(test), places < test + _share(validation))
+        parts = parts_of(places < _share(test), places < test + _share(validation))
         rule += "; every event after a session's first is a query"
         data = Split(log=log, parts=parts, rule=rule, each_event=True)
         return data if log.baskets is None else with_whole_baskets(data)
-    parts = _parts(*random_pairs(log, seed, _share(test), _share(validation)))
+    parts = parts_of(*random_pairs(log, seed, _share(test), _share(validation)))
     rule = f"random pairs: {validation:g} validation, {test:g} test, seed {seed}; time is ignored"
     return Split(log=log, parts=parts, rule=rule)
 
@@ -192,7 +194,7 @@ def one_per_user(log: Interactions, *, prune: bool = False, seed: int = 0) -> Sp
     log, test = pruned_around_test(log, rng) if prune else (log, spare_items(log, everything, rng))
     rule = f"one random item of each user tests and one validates, both known to training, seed {seed}"
     rule += "; users and items are pruned as in HGCL" if prune else ""
-    return Split(log=log, parts=_parts(test, spare_items(log, ~test, rng)), rule=rule)
+    return Split(log=log, parts=parts_of(test, spare_items(log, ~test, rng)), rule=rule)
 
 
 def given(
@@ -209,7 +211,7 @@ def given(
         logs, parts = [log, validation], [np.full(len(log), TRAIN), np.full(len(validation), VALIDATION)]
         rule = "given by the user"
     else:
-        logs, parts = [log], [_parts(*random_pairs(log, seed, 0.0, _share(validation)))]
+        logs, parts = [log], [parts_of(*random_pairs(log, seed, 0.0, _share(validation)))]
         rule = f"given test part; validation is a random {validation:g} of the training pairs, seed {seed}"
     logs, parts = [*logs, test], [*parts, np.full(len(test), TEST)]
     whole, source_rows = concatenate(logs)
@@ -252,7 +254,7 @@ def by_sessions(
         share_rule = f"only the latest {train_share:g} of the examples before the test part are kept; "
     kept[earlier] = True
     validation_start = _start_of_latest_sessions(ends[earlier], validation, "validation")
-    parts = _parts(ends >= test_start, ends >= validation_start)
+    parts = parts_of(ends >= test_start, ends >= validation_start)
     rule = (
         f"whole sessions by their last event: validation from {iso(validation_start)}, "
         f"test from {iso(test_start)}; {share_rule}every event after a session's first is a query; "
@@ -343,5 +345,5 @@ def _share(value: Any) -> float:
     return value
 
 
-def _parts(test: np.ndarray, validation: np.ndarray) -> np.ndarray:
+def parts_of(test: np.ndarray, validation: np.ndarray) -> np.ndarray:
     return np.select([test, validation], np.array([TEST, VALIDATION], np.int8), np.int8(TRAIN))

@@ -28,7 +28,7 @@ _NO_PRIORS_OR_REPEATS = {"popularity_prior": 0.0, "trend_prior": 0.0, "repeats":
 # The fields that a file of format 1 may lack, each with the value that changes nothing.
 _GAINED: dict[str, Content] = {
     "GRU4Rec": _NO_PRIORS_OR_REPEATS,
-    "SASRec": _NO_PRIORS_OR_REPEATS,
+    "SASRec": _NO_PRIORS_OR_REPEATS | {"gated": False},
     "HyperRec": {"mixing_dropout": 0.0},
     "ItemKNN": {"items_per_user": 1000, "to_power": 0.5, "user_power": 0.0, "half_life": None},
     "Popularity": {"recent": False},

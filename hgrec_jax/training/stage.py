@@ -7,6 +7,7 @@ from pathlib import Path
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.evaluation.evaluator import Evaluator, Scores
 from hgrec_jax.evaluation.report import baseline_scores
+from hgrec_jax.models.contract import Model
 from hgrec_jax.ranking.blend import TrainedScorer
 from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.serving.recommender import Recommender
@@ -44,8 +45,9 @@ class Stage:
     def baselines(self, fitted: Mapping[str, ModelScorer] | None = None) -> dict[str, Scores]:
         """Their test scores, which are worked out once. Some may be `fitted` on the test's known events."""
         if self._baselines is None:
-            own, others = self.settings, {**self.settings.baselines, **(fitted or {})}
-            self._baselines = baseline_scores(others, self.test.known, self.test, own.metrics, own.devices)
+            settings, test = self.settings, self.test
+            others: dict[str, Model | ModelScorer] = {**settings.baselines, **(fitted or {})}
+            self._baselines = baseline_scores(others, test.known, test, settings.metrics, settings.devices)
         return self._baselines
 
     def as_served(self, chosen: Fit) -> Fit:

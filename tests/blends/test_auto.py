@@ -11,7 +11,7 @@ from small_models import SMALL
 from two_habits import two_habits
 
 import hgrec_jax as hg
-from hgrec_jax.blends import fitting, timed
+from hgrec_jax.blends import fitting, trials
 from hgrec_jax.blends.timed import candidates_for
 from hgrec_jax.blends.tuning import climb
 from hgrec_jax.models.stock import Candidate
@@ -68,8 +68,8 @@ def test_climbing_goes_either_way_and_stops_at_the_top():
 def test_the_speed_of_the_first_steps_says_how_many_epochs_fit(monkeypatch, until, epochs_that_fit):
     """Starting takes 5 s, and each of 10 epochs takes 10 s."""
     clock = iter([0, 5, 6, 8, 1000])
-    monkeypatch.setattr(timed, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    watch, found = timed.speed_watch(10, until), None
+    monkeypatch.setattr(trials, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    watch, found = trials.speed_watch(10, until), None
     try:
         for done in (0.0, 0.1, 0.3, 0.4):
             watch(done)
@@ -82,7 +82,9 @@ def test_the_speed_of_the_first_steps_says_how_many_epochs_fit(monkeypatch, unti
 def test_with_no_time_there_is_still_a_model_and_repeats_are_kept():
     result = hg.auto(small_frame(events=400), minutes=1e-6)
     assert result.leaderboard.loc["transitions", "outcome"] == "skipped: not enough time"
-    assert result.leaderboard.loc[["itemknn", "repeat"]].iloc[:, 0].notna().all()  # the table has their like
+    assert (
+        result.leaderboard.loc[["itemknn", "own most-bought", "item-kNN"]].iloc[:, 0].notna().all()
+    )  # the table has their like
     assert not result.protocol["exclude_seen"] and len(result.recommender.recommend(["1"], k=3)) == 3
 
 
@@ -98,7 +100,7 @@ def test_the_default_command_on_200_events_and_the_next_night(hgrec, tmp_path, m
     assert lists["item"].tolist() == ["6"]
 
     chosen = json.loads((tmp_path / "model/metrics.json").read_text())
-    monkeypatch.setattr(timed, "climb", lambda *_: pytest.fail("it tunes again"))
+    monkeypatch.setattr(trials, "climb", lambda *_: pytest.fail("it tunes again"))
     again = json.loads(hgrec("train events.csv --out model --reuse model --json --minutes 0.000001").out)
     assert again["metrics"] == chosen["metrics"] and again["weights"].keys() == chosen["weights"].keys()
     assert not any("skipped" in row["outcome"] for row in again["leaderboard"].values())
@@ -117,25 +119,27 @@ def test_a_slow_training_gets_fewer_epochs_and_a_killed_run_goes_on(tmp_path, mo
     def too_slow(planned, until):
         def watch(done):
             if planned > 2:
-                raise timed._NoTime(2)
+                raise trials.NoTime(2)
 
         return watch
 
-    def killed(*_):
+    def killed():
         raise SystemExit
 
     monkeypatch.setattr("hgrec_jax.jobs.auto.candidates_for", lambda *_: candidates)
-    monkeypatch.setattr(timed, "speed_watch", too_slow)
-    monkeypatch.setattr(timed, "_LEAST_SHARE_OF_EPOCHS", 0)
+    monkeypatch.setattr(trials, "speed_watch", too_slow)
+    monkeypatch.setattr(trials, "_LEAST_SHARE_OF_EPOCHS", 0)
     monkeypatch.setattr(Trainer, "train_epoch", lambda *given: epochs.append(given[1]) or train_epoch(*given))
-    monkeypatch.setattr(fitting, "choose", killed)
+    monkeypatch.setattr(
+        fitting, "choose", lambda *given, **named: killed() if epochs else choose(*given, **named)
+    )
     data = hg.split(hg.read_interactions(two_habits()))
     with pytest.raises(SystemExit):
         hg.auto(data, 60, tmp_path, refit=False)
     assert epochs == [1, 1, 2]
 
     monkeypatch.setattr(fitting, "choose", choose)
-    monkeypatch.setattr(timed, "climb", lambda *_: pytest.fail("it tunes again"))
+    monkeypatch.setattr(trials, "climb", lambda *_: pytest.fail("it tunes again"))
     with pytest.raises(hg.HgrecError, match="unfinished run with other seed"):
         hg.auto(data, 60, tmp_path, refit=False, seed=1)
     result = hg.auto(data, 60, tmp_path, refit=False)

@@ -13,7 +13,7 @@ from two_habits import N_ITEMS, Noise, members, two_habits
 import hgrec_jax as hg
 from hgrec_jax.blends.config import resolve_blend
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.graphs.trends import periods_past, recent_popularity, trends_of
+from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.ranking.blend import ranker_inputs
 from hgrec_jax.splits.methods import TEST
 from hgrec_jax.storage.archive import read_archive, write_archive
@@ -67,9 +67,10 @@ def test_scores_match_the_equations(result, exclude_seen):
     blend, known = result.recommender._scorer, result.recommender._events
     history = known.item_numbers(np.array(raw := ["61", "5", "6", "5"], object))
     query = Histories(users=np.array([-1]), starts=np.array([0]), stops=np.array([4]), items=history)
+    asked = replace(query, times=np.full(4, known.end), at=np.array([known.end + 1]))
     allowed = ~np.isin(np.arange(N_ITEMS), history if exclude_seen else [])
-    ranker, totals = blend.ranker, blend.trends["totals"]
-    columns, nominated = [], np.isin(np.arange(N_ITEMS), blend.trends["trending"][-1])
+    ranker = blend.ranker
+    columns, nominated = [], np.isin(np.arange(N_ITEMS), blend.signals.trending[-1])
     for member, spread in zip(blend.models, ranker["spreads"], strict=True):
         scores = member.scores(query, 4).at(np.zeros(1, int), np.arange(N_ITEMS)).astype(float)
         best = np.sort(scores[allowed])[::-1][:100]
@@ -77,10 +78,7 @@ def test_scores_match_the_equations(result, exclude_seen):
         rank = np.where(lead > 0, (best >= scores[:, None]).sum(1).clip(1), 100)
         nominated |= rank <= 50
         columns += [np.log(100 / rank), np.log1p(10 * lead.clip(0)), lead.clip(-2, 0)]
-    columns += [np.log1p(totals[-1] - totals[max(0, len(totals) - 1 - size)]) for size in (1, 4, 16, 64)]
-    count, latest = np.bincount(history, minlength=N_ITEMS), np.zeros(N_ITEMS)
-    latest[history[:3]] = 1 / 4, 1, 1 / 2
-    columns += [count > 0, np.log1p(count), latest, np.full(N_ITEMS, np.log(5))]
+    columns += list(blend.signals.at(Cells(np.arange(N_ITEMS), (1, N_ITEMS)), asked))
     x = ((np.column_stack(columns) - ranker["mean"]) * ranker["scale"]).clip(-10, 10)
     expected = x @ ranker["linear"] + (x @ ranker["hidden"] + ranker["bias"]).clip(0) @ ranker["output"]
 
@@ -95,16 +93,6 @@ def test_a_seen_item_that_outscores_all_others_leaves_the_inputs_finite(result):
     query = Histories(users=np.array([-1]), starts=np.array([0]), stops=np.array([1]), items=last)
     found = blend.candidates(query, 50)
     assert np.isfinite(ranker_inputs(found.leads, found.ranks, found.signals, blend.ranker["spreads"])).all()
-
-
-def test_recent_popularity_counts_no_event_from_the_querys_time_on():
-    train = DATA.train
-    trends, at = trends_of(train), np.quantile(train.times, [0, 0.3, 0.9]).astype(int)
-    queries = Histories(users=np.zeros(3), starts=np.zeros(3), stops=np.zeros(3), items=np.zeros(0), at=at)
-    past, items = periods_past(trends["starts"], queries), np.tile(np.arange(N_ITEMS), (3, 1))
-    counted = np.expm1(recent_popularity(trends["totals"], past[:, None], items)[-1]).round()
-    before = np.array([np.bincount(train.items[train.times < time], minlength=N_ITEMS) for time in at])
-    assert (counted <= before).all() and (before - counted).sum(1).max() <= len(train) / 64 + 2
 
 
 def test_the_saved_file_gives_the_same_lists(result, folder):
@@ -133,7 +121,7 @@ def test_a_filter_leaves_the_order_of_the_other_items(result):
     [
         ("ranker", "linear", lambda x: x * np.nan),
         ("ranker", "hidden", lambda x: x[1:]),
-        ("trends", "totals", lambda x: x[:, 1:]),
+        ("signals", "of_items", lambda x: x[:, 1:]),
     ],
 )
 def test_a_damaged_blend_is_refused(result, folder, tmp_path, part, name, change):

@@ -25,6 +25,7 @@ SMALL = {
     "ItemKNN": hg.models.ItemKNN.tuned(history=5),
     "Transitions": hg.models.Transitions(history=5),
     "GraphFilter": hg.models.GraphFilter.tuned(history=5, rank=4),
+    "LowRank": hg.models.LowRank(history=5, rank=4),
     "Repeat": hg.models.Repeat(history=5),
     "Popularity": hg.models.Popularity(),
 }

@@ -15,14 +15,14 @@ def prior_of(frame, **fields):
     return hg.models.SASRec(**fields).graphs(hg.read_interactions(frame))[PRIOR]
 
 
-def test_an_event_counts_half_for_each_twentieth_of_the_log_that_is_later():
-    # 18 events tie on the first day, with a tenth of the log after them. Then come one for b and one for c.
-    days = pd.to_datetime(["2024-01-01"] * 18 + ["2024-01-02", "2024-03-01"])
-    frame = pd.DataFrame({"user": range(20), "item": ["a"] * 16 + list("bbbc"), "time": days})
-    recent, counts = np.array([16 / 4, 2 / 4 + 1 / 2, 1]), np.array([16, 3, 1])
-    trend = np.log((recent + 0.3) / (counts * 6 / 20 + 0.3))
+def test_an_event_counts_half_for_each_quarter_of_a_pace():
+    # Every event is four days from the mean time of its item's, so an event halves each day.
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 8, 0, 8, 2, 10], "D")
+    frame = pd.DataFrame({"user": range(6), "item": list("aaaabb"), "time": days})
+    recent, counts = np.array([2 / 1024 + 2 / 4, 1 / 256 + 1]), np.array([4, 2])
+    trend = np.log((recent + 0.3) / (counts * recent.sum() / 6 + 0.3))
     expected = 2 * trend + 0.5 * np.log(1 + counts)
-    np.testing.assert_allclose(prior_of(frame, trend_prior=2, popularity_prior=0.5), expected, 1e-6)
+    np.testing.assert_allclose(prior_of(frame, trend_prior=2, popularity_prior=0.5), expected, 1e-5)
 
 
 @pytest.mark.parametrize("times", [{}, {"time": pd.Timestamp("2024-01-01")}])

@@ -15,7 +15,8 @@ def test_scores_match_the_features_written_out():
     graphs = model.graphs(log)
     history, ages = np.array([3, 5, 3, 7]), np.array([90.0, 40, 10, 2])
     weights, days = np.array([1.0, 2, 1, 0.5]), (log.times.max() - log.times) / 86400e6
-    half_lives = np.array([0.04, 0.18, 0.53]) * days.max()
+    pace = np.median(abs(days - pd.Series(days).groupby(log.items).transform("mean")))
+    half_lives = np.array([0.25, 1, 3]) * pace
     expected = np.bincount(log.items) / (2 * np.bincount(log.items).max()) - 1
     for item in set(history):
         own, recent = history == item, 0.5 ** (days / half_lives[0])
@@ -27,7 +28,7 @@ def test_scores_match_the_features_written_out():
             *(10 * weights[own] @ 0.5 ** (ages[own] / half_life) for half_life in half_lives),
             *(4, 3, (0.5 ** (ages / half_lives[1])).sum(), buyers),
         ]
-        trend = (recent[log.items == item].sum() + 1) / (recent.mean() * events + 1)
+        trend = (recent[log.items == item].sum() + 0.3) / (recent.mean() * events + 0.3)
         features = np.append(np.log1p(counted), np.log([(2 + events) / (2 + buyers), trend]))
         x = np.append(1, ((features - graphs["mean"]) / graphs["scale"]).clip(-6, 6))
         expected[item] = 1 / (1 + np.exp(-x @ graphs["coefficients"] @ x))

@@ -30,10 +30,49 @@ def test_item_knn_sums_cosines_with_recency_weights(shrink, monkeypatch):
     np.testing.assert_allclose(nearest[nearest > 0], cosines[nearest > 0], 1e-6)
 
 
+def test_only_the_neighbours_side_of_item_knn_fades():
+    log = small_log()
+    days = (log.times.max() - log.times) / 86400e6
+    left = 0.5 ** (days / np.median(abs(days - pd.Series(days).groupby(log.items).transform("mean"))))
+    holders, faded = np.zeros((2, log.n_items, log.n_users))
+    holders[log.items, log.users] = 1
+    np.maximum.at(faded, (log.items, log.users), left * (left > 1 / 64))
+    expected = holders @ faded.T / np.outer(holders.sum(1) ** 0.2, (faded.sum(1) + 1) ** 0.8)
+    found = neighbor_matrix(hg.models.ItemKNN(half_life=1.0, to_power=0.8).graphs(log))
+    np.testing.assert_allclose(found, expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("length", "n_items", "expected"),
+    [
+        (10, 10, {"history": 20, "dropout": 0.4, "dim": 64, "gated": False}),
+        (50, 500, {"history": 64, "dropout": 0.4, "dim": 64, "gated": True}),
+        (300, 50, {"history": 128, "dropout": 0.1, "dim": 96, "gated": True}),
+    ],
+)
+def test_autos_sasrec_is_sized_by_the_log(length, n_items, expected):
+    users, steps = np.divmod(np.arange(100 * length), length)
+    frame = pd.DataFrame({"user": users, "item": (users * length + steps) % n_items, "step": steps})
+    model = hg.models.SASRec.candidates(hg.read_interactions(frame, order="step"), True)["sasrec"].model
+    assert {name: getattr(model, name) for name in expected} == expected
+
+
 def sasrec(p, items):
     states = items + p["positions"][: len(items)]
     for block in range(2):
         states = transformer_block(p[f"transformer_{block}"], states, heads=2)
+    return layer_norm(p["norm"], states[-1])
+
+
+def gated(p, items):
+    states = items + p["positions"][: len(items)]
+    steps = np.arange(len(items))
+    for block in (p["transformer_0"], p["transformer_1"]):
+        projected = linear(block["input"], layer_norm(block["norm"], states))
+        u, v, q, k = np.split(projected * sigmoid(projected), 4, axis=1)
+        logits = q @ k.T + block["distances"][steps[:, None] - steps]
+        attended = np.tril(logits * sigmoid(logits)) / 5 @ v
+        states = states + linear(block["output"], u * layer_norm(block["attended_norm"], attended))
     return layer_norm(p["norm"], states[-1])
 
 
@@ -48,8 +87,12 @@ def gru4rec(p, items):
 
 @pytest.mark.parametrize(
     ("model", "reference"),
-    [(hg.models.SASRec(dim=6, heads=2, history=5), sasrec), (hg.models.GRU4Rec(dim=6, history=5), gru4rec)],
-    ids=["SASRec", "GRU4Rec"],
+    [
+        (hg.models.SASRec(dim=6, heads=2, history=5), sasrec),
+        (hg.models.GRU4Rec(dim=6, history=5), gru4rec),
+        (hg.models.SASRec(dim=6, history=5, gated=True), gated),
+    ],
+    ids=["SASRec", "GRU4Rec", "gated"],
 )
 @pytest.mark.slow
 def test_one_pass_scores_each_prefix_as_if_it_stood_alone(model, reference):

@@ -8,6 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from fitted import small_frame, small_log
@@ -73,6 +74,49 @@ def bench(tmp_path, monkeypatch):
     for name in MODULES:
         sys.modules.pop(name, None)
     sys.modules.update(others)
+
+
+def invoices(bench):
+    """A small log in the place of Online Retail."""
+    frame = small_frame(users=60, items=50, events=1500)
+    columns = {"CustomerID": frame["user"], "StockCode": frame["item"].astype(str), "Quantity": 1}
+    columns["InvoiceDate"] = pd.Timestamp("2011-05-01") + pd.to_timedelta(frame.index * 3, "h")
+    columns["Description"] = "cup " + (frame["item"].astype(int) % 5).astype(str)
+    (folder := bench.root / "data/online_retail").mkdir(parents=True)
+    pd.DataFrame(columns).to_parquet(folder / "invoices.parquet")
+
+
+def test_in_time(bench):
+    invoices(bench)
+    bench.forget("in_time/*")
+    sides = "Popularity", "Best trend", "Own most-bought", "implicit", "auto, 10 min"
+    bench.run("in_time", "online_retail", "--dates", 0, "--sides", *sides)
+    runs = [read(file) for file in bench.root.glob("benchmarks/results/in_time/*")]
+    assert len(runs) == 6 and all(0 < run["ndcg"] < 1 for run in runs)  # with the first model
+
+
+def test_in_time_peers(bench):
+    """Its program is RecTools' side, which needs PyTorch. The rules and the score are worked by hand."""
+    peers, cuts = map(importlib.import_module, ("in_time_peers", "blind_cuts"))
+    past = pd.DataFrame({"user": list("aabbc"), "item": list("xxxyz"), "time": pd.to_datetime(range(5))})
+    future = pd.DataFrame({"user": list("aacd"), "item": list("xwyx")})
+    second = 1 / np.log2(3)
+    with_repeats = cuts.Cut(past, future, repeats=True)
+    assert with_repeats.ndcg(*peers.popularity(with_repeats)) == pytest.approx(
+        (1 / (1 + second) + second) / 2
+    )
+    assert with_repeats.ndcg(*peers.own_most_bought(with_repeats)) == pytest.approx(
+        (1 / (1 + second) + 0.5) / 2
+    )
+    without = cuts.Cut(past, future, repeats=False)
+    assert without.ndcg(*peers.popularity(without)) == pytest.approx(second / 2)
+
+
+def test_item_text(bench, sentence_model):
+    invoices(bench)
+    file = bench.forget("new_items/text*")
+    bench.run("item_text")
+    assert [len(draws) for draws in read(file)["ndcg"].values()] == [5, 5, 5]
 
 
 def read(file):

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from hgrec_jax.batching.batches import Batch
 from hgrec_jax.batching.queries import Queries
@@ -14,10 +15,27 @@ from hgrec_jax.layers.arrays import cosine_scaled, emphasized, latest, lookup
 from hgrec_jax.models.baselines.sequential import SequentialModel
 from hgrec_jax.models.recipes import softmax_recipe
 
+_SHORT_HISTORY, _LONGEST_HISTORY = 20, 128
+_FEW_EVENTS, _MANY_EVENTS = 20, 200  # of an item, on average
+
 
 class CausalModel(SequentialModel):
     dropout: Rate = 0.2
     cosine: Positive | None = None
+
+    @classmethod
+    def fields_for(cls, train: Interactions) -> dict[str, Any]:
+        """Where most histories are long, it reads more. With more events an item, it may learn more."""
+        usual = np.median(np.diff(train.offsets))
+        if usual <= _SHORT_HISTORY:
+            return {}
+        plenty = np.interp(np.log(len(train) / train.n_items), np.log([_FEW_EVENTS, _MANY_EVENTS]), [0, 1])
+        return {
+            "history": int(min(2 ** np.ceil(np.log2(usual)), _LONGEST_HISTORY)),
+            "dropout": round(float(0.4 - 0.3 * plenty), 2),
+            "dim": 96 if plenty == 1 else 64,
+            "cosine": round(float(12 + 8 * plenty), 0),
+        }
 
     def states(self, items: jax.Array, segments: jax.Array) -> jax.Array:
         """From `[lines, length, d]` to the same shape. Each run of equal `segments` is a sequence."""

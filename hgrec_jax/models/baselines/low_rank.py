@@ -47,7 +47,7 @@ class LowRank(HostModel):
     def candidates(cls, train: Interactions, exclude_seen: bool) -> dict[str, Candidate]:
         has_table = train.catalogue.table is not None
         is_large = train.n_items > _MOST_ITEMS_FOR_AUTO and not has_table
-        fields = recency_fields(train) | ({"decay": 0.85} if recency_grid(train) else {})
+        fields = recency_fields(train, decay=0.85)
         grid = {"sharpness": (4.0, 8.0, 16.0, 32.0), **recency_grid(train), "rank": (32, 64, 128, 256)}
         candidate = Candidate(
             cls(**fields),
