@@ -18,14 +18,16 @@ from result_tables import PAGE, markdown
 from saved_runs import summary_file
 
 import hgrec_jax as hg
+from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.datasets.downloads import data_folder
 from hgrec_jax.ranking.scorers import ModelScorer
+from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.training.origin import commit_of
 
 DRAWS, HIDDEN_SHARE = 5, 1 / 7
 
 
-def scores(cut: Cut, logs: dict[str, hg.Interactions], seed: int) -> dict[str, float]:
+def scores(cut: Cut, logs: dict[str, Interactions], seed: int) -> dict[str, float]:
     rng, ids = np.random.default_rng(seed), next(iter(logs.values())).item_ids
     hidden = ids[rng.random(len(ids)) < HIDDEN_SHARE]
     task = replace(cut, future=cut.future[cut.future["item"].isin(set(hidden))])
@@ -34,7 +36,7 @@ def scores(cut: Cut, logs: dict[str, hg.Interactions], seed: int) -> dict[str, f
     for name, log in logs.items():
         train = log.take(~np.isin(ids, hidden)[log.items])
         scorer = ModelScorer.untrained(hg.models.LowRank(decay=1.0, history=1000), train)
-        lists = hg.Recommender.of(scorer, train, train, False).recommend(task.users, k=K, allow=hidden)
+        lists = Recommender.of(scorer, train, train, False).recommend(task.users, k=K, allow=hidden)
         found[name] = task.ndcg(lists.rename(columns={"query": "user"}))
     return found
 

@@ -18,7 +18,8 @@ ITEM_HALF_LIVES = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1.0, 4.0)
 PAIR_HALF_LIVES = (1 / 4, 1.0, 3.0)
 _MOST_HALVINGS = 40  # smaller numbers are slow to work with
 _EVENTS_AT_ONCE, _SAMPLE = 2**20, 2**17
-_LIFT_HALF_LIFE, _SMOOTHING = 1 / 4, 0.3
+_LIFT_HALF_LIFE = 1 / 4  # where the log shows none
+_SMOOTHING = 0.3  # events
 # The trial of each half-life: so many periods of so many events, and lists of this length.
 _TRIALS, _TRIAL_SHARE, _TRIAL_EVENTS, _TRIAL_ITEMS = 6, 0.05, 30_000, 20
 _LEAST_EVENTS, _LEAST_EVENTS_LEFT, _AS_GOOD = 300, 40, 0.99
@@ -104,19 +105,25 @@ def recent_counts(log: Interactions, paces: float) -> np.ndarray:
 
 def lift_of(log: Interactions) -> np.ndarray:
     """The log of how many recent events each item has, over how many its overall share would give it."""
-    recent, overall = recent_counts(log, _LIFT_HALF_LIFE), log.popularity()
+    recent, overall = recent_counts(log, _half_life_of(log) or _LIFT_HALF_LIFE), log.popularity()
     expected = overall * (recent.sum() / max(overall.sum(), 1e-9))
     return np.log((recent + _SMOOTHING) / (expected + _SMOOTHING))
 
 
 @_once_for_a_log
 def trending(log: Interactions) -> np.ndarray:
-    """`recent_counts` with the shortest half-life that foretold the log's last periods as well as any.
+    """`recent_counts` at the half-life that suits the log. Items that have faded away go by all events."""
+    overall, paces = log.popularity(), _half_life_of(log)
+    return (
+        overall if paces is None else recent_counts(log, paces) + np.float32(1e-4) * overall / overall.max()
+    )
 
-    In a small log that is no fading at all, since too few events would be left.
-    """
+
+@_once_for_a_log
+def _half_life_of(log: Interactions) -> float | None:
+    """The shortest that foretold the log's last periods as well as any, or None if no fading did best."""
     if log.times is None or len(log) < _LEAST_EVENTS:
-        return log.popularity()
+        return None
     share = min(_TRIAL_SHARE, _TRIAL_EVENTS / len(log))
     cuts = np.quantile(sampled_times(log), 1 - share * np.arange(_TRIALS, 0, -1), method="lower")
     half_lives = [*(pace_of(log) * np.array(ITEM_HALF_LIVES)), np.inf]
@@ -127,10 +134,7 @@ def trending(log: Interactions) -> np.ndarray:
     is_possible = counts[:, -1].sum(axis=1) / overall.sum() * len(log) >= _LEAST_EVENTS_LEFT
     is_possible[-1] = True
     shortest = np.argmax(is_possible & (scores >= _AS_GOOD * scores[is_possible].max()))
-    if shortest == len(ITEM_HALF_LIVES):
-        return log.popularity()
-    # Items that have faded away go by their overall counts.
-    return counts[shortest, -1] + np.float32(1e-4) * overall / overall.max()
+    return (*ITEM_HALF_LIVES, None)[shortest]
 
 
 def _list_score(counts: np.ndarray, next_events: np.ndarray) -> float:

@@ -31,11 +31,17 @@ def lists(name):
 
 
 @pytest.mark.slow
-def test_train_reports_two_baselines_and_warns_once_when_it_loses(hgrec):
+def test_train_reports_its_baselines_and_warns_once_when_it_loses(hgrec):
     output = hgrec(
         "train events.csv --model matrixfactorization --out model --set epochs=1 --set learning_rate=1e-9"
     )
-    assert output.out.splitlines()[1].split() == ["MatrixFactorization", "popularity", "item-kNN"]
+    assert output.out.splitlines()[1].split() == [
+        "MatrixFactorization",
+        "popularity",
+        "recent",
+        "popularity",
+        "item-kNN",
+    ]
     assert output.err.count("loses to item-kNN") == 1
     assert "loses" not in hgrec("train events.csv --model itemknn --out model").err
 

@@ -101,5 +101,5 @@ def test_the_command_prints_metrics_and_baselines(knn, hgrec, refusal, tmp_path)
     command = f"evaluate {tmp_path} {tmp_path}/later.csv --user who"
     printed = json.loads(hgrec(f"{command} --metrics ndcg@5 --json").out)
     assert printed["metrics"]["ndcg@5"] == pytest.approx(from_lists(knn, LATER))
-    assert list(printed["baselines"]) == ["popularity"]
+    assert list(printed["baselines"]) == ["popularity", "recent popularity"]
     assert "ndcg" in refusal(f"{command} --metrics ndgc@5")

@@ -88,7 +88,7 @@ def invoices(bench):
 
 def test_in_time(bench):
     invoices(bench)
-    bench.forget("in_time/*")
+    shutil.rmtree(bench.root / "benchmarks/results/in_time", ignore_errors=True)
     sides = "Popularity", "Best trend", "Own most-bought", "implicit", "auto, 10 min"
     bench.run("in_time", "online_retail", "--dates", 0, "--sides", *sides)
     runs = [read(file) for file in bench.root.glob("benchmarks/results/in_time/*")]

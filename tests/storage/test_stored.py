@@ -181,6 +181,12 @@ UNFINISHED = {
 }
 
 
+def lift_of_then(train):
+    """An event halved for each twentieth of the log that was later."""
+    recency = 0.5 ** (20 * (train.times > train.times[:, None]).mean(axis=1))
+    return np.log((np.bincount(train.items, recency) + 0.3) / (train.item_counts() * recency.mean() + 0.3))
+
+
 def config_of_then(model):
     friends = pd.DataFrame({"user": [0, 1, 1, 2], "friend": [1, 2, 3, 5]})
     log = hg.with_relations(hg.read_interactions(STORED / "format_1/events.csv"), friends=friends)
@@ -189,7 +195,10 @@ def config_of_then(model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("run", UNFINISHED)
-def test_an_unfinished_run_of_tuned_goes_on_as_its_variant_to_its_releases_lists(run, tmp_path, caplog):
+def test_an_unfinished_run_of_tuned_goes_on_as_its_variant_to_its_releases_lists(
+    run, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr("hgrec_jax.models.transforms.priors.lift_of", lift_of_then)  # training never sees it
     shutil.copy(RELEASES / run / "checkpoint.npz", tmp_path)
     model = UNFINISHED[run]()
     with pytest.raises(hg.HgrecError, match="with other model;"):

@@ -16,11 +16,11 @@ from hgrec_jax import devices, testing
 from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.devices import Devices
-from hgrec_jax.graphs.trends import trends_of
 from hgrec_jax.models.transforms.priors import PRIOR
 from hgrec_jax.ranking import scorers
 from hgrec_jax.ranking.blend import BlendScorer
 from hgrec_jax.ranking.device_scores import leaders
+from hgrec_jax.ranking.signals import Signals
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.training.step import State, Step, several_steps
 
@@ -113,12 +113,14 @@ def test_a_blend_and_its_rules_give_the_same_lists_with_scores_left_on_the_devic
     scorers_of = {
         name: scorers.ModelScorer.untrained(own["model"], data.train) for name, own in members.items()
     }
-    ranker = {"mean": np.zeros(17), "scale": np.ones(17), "linear": np.ones(17), "spreads": np.ones(3)}
-    ranker |= {"hidden": np.zeros((17, 1)), "bias": np.zeros(1), "output": np.zeros(1)}
+    signals = Signals.of(data.train, pace=1e12, history=50, by_period=False)
+    ones = np.ones(9 + sum(signals.sizes.values()))
+    ranker = {"mean": 0 * ones, "scale": ones, "linear": ones, "spreads": np.ones(3)}
+    ranker |= {"hidden": 0 * ones[:, None], "bias": np.zeros(1), "output": np.zeros(1)}
 
     def lists():
         fresh = {name: replace(own) for name, own in scorers_of.items()}
-        blend = BlendScorer.of(fresh, trends_of(data.train), ranker, exclude_seen=True)
+        blend = BlendScorer.of(fresh, signals, ranker, exclude_seen=True)
         recommender = Recommender.of(blend, data.log, data.train, exclude_seen=True)
         return blend, recommender.recommend(recommender.users[:20], k=60, allow=recommender.items[::2])
 

@@ -16,6 +16,7 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.ranking import scorers
 from hgrec_jax.ranking.blend import BlendScorer
 from hgrec_jax.ranking.device_scores import leaders
+from hgrec_jax.ranking.signals import Signals
 
 pytestmark = pytest.mark.slow
 SHARE_FOR_JAX, QUERIES = 0.75, 20_000
@@ -95,7 +96,8 @@ def test_two_blocks_of_a_model_leave_half_the_card(name, memory):
 
 def test_two_blocks_of_a_large_blend_leave_half_the_card(memory):
     names = ["ItemKNN", "GraphFilter", *["SASRec"] * 6, *["LightGCN"] * 6]
-    blend = BlendScorer.of({str(at): planned(name) for at, name in enumerate(names)}, {}, {}, True)
+    signals = Signals.of(small_log(), pace=1.0, history=50, by_period=False)
+    blend = BlendScorer.of({str(at): planned(name) for at, name in enumerate(names)}, signals, {}, True)
     (n_queries,) = {len(block.rows) for block in blend.blocks(long_histories())}
     scratch, scores = zip(*(scratch_and_scores(name, n_queries) for name in names[1:]), strict=True)
     assert 2 * (max(scratch) + sum(scores)) < memory / 2

@@ -197,7 +197,7 @@ def test_the_test_part_is_scored_once_and_last(run, monkeypatch):
 
     monkeypatch.setattr("hgrec_jax.training.run.Evaluator", Spy)
     run()
-    assert scored == [(TEST, "Popularity"), *[(VALIDATION, "Dot")] * 3, (TEST, "Dot")]
+    assert scored == [*[(TEST, "Popularity")] * 2, *[(VALIDATION, "Dot")] * 3, (TEST, "Dot")]
 
 
 def test_test_events_change_no_parameter(run, ring_config, ring_result):
