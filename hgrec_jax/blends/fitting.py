@@ -29,11 +29,11 @@ from hgrec_jax.training.stage import Stage
 
 MOST_QUERIES = 20_000  # more would hardly change the ranker
 _PERIODS_OF_A_BLEND = 4
-_AS_GOOD = 0.995  # a ranker on more periods is the safer one, unless it is worse than this
-_GAIN_UNDER_TRENDS = 0.05
+_AS_GOOD = 0.98  # a ranker on more periods is the safer one, unless it is worse than this
+_SHARE_OF_TRENDS = 0.25
 _USEFUL_QUERIES, _MOST_QUERIES_OF_A_PERIOD = 1000, 4000  # useful ones have a target among their candidates
 _MOST_CANDIDATES = 4_000_000  # of all periods, which then take about 2 GB
-_EVENTS_TO_HOLD_TWICE = 5_000_000
+LARGE_LOG = 5_000_000  # events, of which no more copies are held than must be
 _HISTORY, _HISTORY_WITH_REPEATS = 200, 5000
 
 
@@ -49,6 +49,10 @@ class Member:
     @property
     def training(self) -> Training:
         return self.fit.trainings[0]
+
+    def released(self) -> "Member":
+        """Its record, without the arrays that it scores with."""
+        return replace(self, fit=replace(self.fit, scorer=replace(self.scorer, graphs={}, params={})))
 
 
 def fit_blend(settings: BlendSettings, stage: Stage) -> Fit:
@@ -140,13 +144,25 @@ class Blending:
 
     @property
     def periods_at_once(self) -> int:
-        is_small = len(self._settings.data.train) <= _EVENTS_TO_HOLD_TWICE
+        is_small = len(self._settings.data.train) <= LARGE_LOG
         return 2 if is_small and self._settings.devices.mesh is None else 1
 
     @property
     def queries_of_a_period(self) -> int:
         useful_share = self._periods[0].shares.sum()
         return int(min(_USEFUL_QUERIES / max(useful_share, 1e-9), _MOST_QUERIES_OF_A_PERIOD))
+
+    def is_decided_by_trends(self) -> bool:
+        """Whether recent popularity, beyond popularity, gets much of the score of a base on several periods.
+
+        A few items then decide a period, and a ranker that is fitted on one learns only their luck.
+        """
+        if self._base is None:
+            return False
+        select, train = self._goal.select, self._settings.data.train
+        rules = (ModelScorer.untrained(rule, train) for rule in (Popularity(), Popularity(recent=True)))
+        overall, recent = (self.validation.evaluate(rule, [select])[select] for rule in rules)
+        return recent - overall > _SHARE_OF_TRENDS * self._score(self.choice)
 
     def start(self, members: Mapping[str, Member]) -> None:
         """With these members in closed form as the base."""
@@ -172,13 +188,15 @@ class Blending:
         self._take(base)
         return bool(gain > 1)
 
-    def may_lead(self, name: str, member: Member) -> bool:
-        """Whether it is better alone than every member so far. If not, it counts as tried."""
-        scores = self.validation.evaluate(member.scorer, self._goal.metrics)
-        if all(scores[self._goal.select] > own[self._goal.select] for own in self._alone.values()):
-            return True
-        self.tried[name], self._alone[name] = member, scores
-        return False
+    def set_aside(self, name: str, member: Member) -> None:
+        """It gets a row of the leaderboard, and is no member."""
+        self._alone[name] = self.validation.evaluate(member.scorer, self._goal.metrics)
+        self.tried[name] = member.released()
+
+    def leads(self, name: str) -> bool:
+        """Whether it is better alone than all others so far."""
+        scores = {other: own[self._goal.select] for other, own in self._alone.items()}
+        return scores.pop(name) > max(scores.values(), default=-1)
 
     def join(self, members: Mapping[str, Member], prices: Mapping[str, float] | None = None) -> bool:
         """Try them beside those that are kept, on the latest period. Say whether any of them helps.
@@ -192,14 +210,15 @@ class Blending:
         spreads = () if base is None else base.ranker["spreads"]
         examples = Examples.of(self._blend_of(names), self.validation.held, spreads)
         on_trial = names if base is None else names[len(base.members) :]
-        luck = _GAIN_UNDER_TRENDS * self._share_of_trends() if prices and base is not None else 0
-        newcomers = {name: price + luck for name, price in (prices or {}).items()}
-        choice = choose([examples], self._goal, on_trial=on_trial, newcomers=newcomers, base=base)
+        choice = choose([examples], self._goal, on_trial=on_trial, newcomers=prices, base=base)
         self._alone |= choice.alone
         has_new = any(name in members for name in (*choice.members, choice.best_alone))
         helps = not self._kept or (has_new and self._score(choice) > self._score(self.choice))
         if helps:
             self._take(choice)
+        self.tried |= {
+            name: own.released() for name, own in members.items() if name not in (*self._kept, *self.chosen)
+        }
         return helps
 
     @property
@@ -226,20 +245,6 @@ class Blending:
             leaderboard=self._leaderboard(skipped),
             weights=choice.weights if best is None else {best: 1.0},
         )
-
-    def _share_of_trends(self) -> float:
-        """How much of the blend's score recent popularity gets beyond popularity.
-
-        Where that is most, a few items decide a period, and a member that is lucky with them seems to gain.
-        """
-        select, train = self._goal.select, self._settings.data.train
-        overall, recent = (
-            self.validation.evaluate(ModelScorer.untrained(Popularity(recent=recent), train), [select])[
-                select
-            ]
-            for recent in (False, True)
-        )
-        return float(np.clip((recent - overall) / max(self.choice.together[select], 1e-9), 0, 1))
 
     def _score(self, choice: Choice) -> float:
         return self._validation_scores(choice)[self._goal.select]

@@ -11,7 +11,7 @@ import numpy as np
 
 from hgrec_jax import models
 from hgrec_jax.blends.config import BlendSettings
-from hgrec_jax.blends.fitting import MOST_QUERIES, Blending, Member, validation_of
+from hgrec_jax.blends.fitting import LARGE_LOG, MOST_QUERIES, Blending, Member, validation_of
 from hgrec_jax.blends.trials import NoTime, Trials, Tried
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.errors import CannotResume, HgrecError, is_out_of_memory
@@ -24,8 +24,9 @@ from hgrec_jax.training.stage import Stage
 _QUERIES_A_SECOND, _LEAST_QUERIES = 25, 3000  # of validation
 # The first model takes the earlier periods that it can have by then, and two if they take so little.
 _FIRST_PERIODS_BY, _TWO_PERIODS_IN = 16.0, 8.0
-# As shares of the whole time: all earlier periods, and one model's tuning.
-_PERIODS_SHARE, _TUNING_SHARE = 0.8, 0.03
+# As shares of the whole time: one earlier period, all of them, and one model's tuning.
+_PERIOD_SHARE, _PERIODS_SHARE, _TUNING_SHARE = 0.05, 0.8, 0.03
+_FIRST_TUNING = 1.2  # seconds, for each member
 _PERIODS_TO_DROP_BY = 6
 _LEAST_TUNING_GAIN = 1.03
 _PRICE, _SLOW_QUERY = 0.02, 1e-3
@@ -57,6 +58,8 @@ def fit_in_time(plan: Plan, settings: BlendSettings, stage: Stage) -> Fit:
     search = _Search(plan, settings, stage)
     candidates = {name: own for name, own in plan.candidates.items() if own.obstacle is None}
     first = {name: own for name, own in candidates.items() if own.turn == Turn.FIRST}
+    if len(settings.data.log) > LARGE_LOG:  # there is no room for them beside the first model and its refit
+        search.baselines()
     if first:
         search.first_model(first)
     search.baselines()
@@ -97,6 +100,9 @@ class _Search:
         self._n_tested = len(stage.test.held.histories)
         self._refit_ratio = len(settings.data.log) / len(settings.data.train) if settings.refit else 0.0
         self._skipped = {name: own.obstacle for name, own in plan.candidates.items() if own.obstacle}
+        rivals = settings.baselines if plan.may_drop else {}
+        self._rivals = {name: model for name, model in rivals.items() if name not in plan.candidates}
+        self._is_under_trends = False
         self._took = _Seconds()
         self._a_query = 0.0  # the seconds of one, for the members that are kept
         self._a_query_of: dict[str, float] = {}  # for each that came after the first
@@ -104,16 +110,18 @@ class _Search:
         self._promised = 0.0  # the seconds that their refit and their scoring will take
 
     def first_model(self, candidates: Mapping[str, Candidate]) -> None:
-        blending, members = self._blending, {}
+        blending, fitting = self._blending, 0.0
+        members = {}
         for name, candidate in candidates.items():
             with self._or_skipped(name):
                 self._check_time(candidate, self._allowed() / 2)
-                members[name] = self._trials.fitted(name, self._settings_of(candidate.model))
-                self._promised += self._refit_ratio * members[name].seconds
+                member = self._trials.fitted(name, self._settings_of(candidate.model))
+                members[name] = self._with_best_decay(name, member, candidate)
+                fitting += member.seconds
+                self._promised += self._refit_ratio * member.seconds
         with self._took.of("examples"):
             blending.start(members)
         self._a_query = self._took["examples"] / self._n_validated
-        fitting = sum(member.seconds for member in members.values())
         self._took["periods"] = 1.5 * (fitting + self._a_query * blending.queries_of_a_period)
         if self._took["periods"] < min(_TWO_PERIODS_IN, self._spare() / 3):
             self._add_periods(blending.periods_at_once, np.inf)
@@ -123,31 +131,47 @@ class _Search:
         self._offer()
 
     def baselines(self) -> None:
-        """Score those of the table. Each is a candidate too, so that none is better than the saved model."""
-        members = {}
-        for name, model in self._settings.baselines.items() if self._plan.may_drop else ():
-            if name not in self._plan.candidates:
-                members[name] = self._trials.fitted(name, self._settings_of(model))
+        """Score those of the table, on validation too."""
+        members = {
+            name: self._trials.fitted(name, self._settings_of(model))
+            for name, model in self._rivals.items()
+            if name not in self._blending.tried
+        }
         is_same_log = self._stage.test.known is self._settings.data.train
         self._stage.baselines({name: own.scorer for name, own in members.items() if is_same_log})
-        self._waiting |= {name: own for name, own in members.items() if self._blending.may_lead(name, own)}
+        for name, member in members.items():
+            self._blending.set_aside(name, member)
 
     def better_base(self) -> None:
-        """Without the members that add nothing, and with twice the periods for as long as that gains."""
+        """Without the members that add nothing, and with twice the periods for as long as that gains.
+
+        Under trends, that gain is too noisy to stop by, and nothing else is left to try.
+        """
         blending, first = self._blending, self._blending.choice
         dropping = self._took["choice"] * (1 + len(first.members) / 2)
         if self._plan.may_drop and self._spare() > dropping + self._took["saving"]:
             self._add_periods(_PERIODS_TO_DROP_BY - blending.n_periods, self._last_start(2 * dropping))
             blending.choose_base(drops=True)
+        self._is_under_trends = blending.is_decided_by_trends()
         while self._add_periods(blending.n_periods, self._last_start(3 * self._took["choice"])):
             with self._took.of("choice"):
-                if not blending.choose_base(drops=False):
+                if not blending.choose_base(drops=False) and not self._is_under_trends:
                     break
-        if blending.choice is not first:
+        if blending.choice is not first and (
+            first.best_alone is None or blending.chosen != [first.best_alone]
+        ):
             self._offer()
 
     def in_turns(self, candidates: Mapping[str, Candidate]) -> None:
         """Models in closed form join together, and trained ones one by one until they stop helping."""
+        for name in filter(self._blending.leads, self._rivals):  # or it would beat the saved model
+            self._waiting[name] = self._trials.fitted(name, self._settings_of(self._rivals[name]))
+        if self._is_under_trends:
+            untried = [name for name in candidates if name not in self._blending.tried]
+            self._skipped |= (
+                dict.fromkeys(untried, "trends decide, so one period cannot judge it") | self._skipped
+            )
+            return
         in_vain = 0
         for name, candidate in candidates.items():
             is_trained = candidate.turn in (Turn.BEST_ON_SESSIONS, Turn.TRAINED)
@@ -168,7 +192,7 @@ class _Search:
         elif candidate.grid and name in self._blending.tried and self._allowed() > self._took["periods"]:
             first = self._blending.tried[name]
             with self._or_skipped(f"tuned {name}"):
-                tried = self._trials.tuned(name, first, candidate, self._end_of_tuning())
+                tried = self._trials.tuned(f"tuned {name}", first, candidate, self._end_of_tuning())
                 if tried.gain > _LEAST_TUNING_GAIN:
                     self._wait(f"tuned {name}", tried, is_optional=True)
 
@@ -191,6 +215,14 @@ class _Search:
     def fit(self) -> Fit:
         return self._blending.fit(self._skipped)
 
+    def _with_best_decay(self, name: str, member: Member, candidate: Candidate) -> Member:
+        """Of all fields it matters most, and a new value needs no new fit."""
+        if "decay" not in candidate.grid:
+            return member
+        stop = time.perf_counter() + max(_FIRST_TUNING, member.seconds / 3)
+        only_decay = candidate._replace(grid={"decay": candidate.grid["decay"]})
+        return self._trials.tuned(name, member, only_decay, stop).member
+
     def _price(self, name: str) -> float:
         """The share that a member must gain, for making every list slower."""
         return _PRICE * min(1, self._a_query_of.get(name, 0) / _SLOW_QUERY)
@@ -210,6 +242,8 @@ class _Search:
     def _add_periods(self, count: int, end: float) -> bool:
         """As many of them as are done by the time `end`. It says whether there was one."""
         blending, before = self._blending, self._blending.n_periods
+        if self._took["periods"] > max(_TWO_PERIODS_IN, _PERIOD_SHARE * self._plan.seconds):
+            return False
         for left in range(count, 0, -blending.periods_at_once):
             if not blending.periods_left or time.perf_counter() + self._took["periods"] > end:
                 break

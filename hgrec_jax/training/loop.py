@@ -75,6 +75,8 @@ class Fit:
 
     def refitted(self, log: Interactions, done: Refits) -> "Fit":
         """With the same choices, trained from scratch on `log`. What is `done` is taken, and added to."""
+        for unused in [own for own in done if not own.epochs and own not in self.trainings]:
+            del done[unused]  # a model in closed form may be large, and is soon made again
         for own in self.trainings:
             if own not in done:
                 done[own] = fit(own.settings, log, None, own.epochs, checkpoint=own.checkpoint).scorer.models[

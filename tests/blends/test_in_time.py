@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from news import news
-from two_habits import Noise, two_habits
+from two_habits import Noise, members, two_habits
 
 import hgrec_jax as hg
 from hgrec_jax.blends import timed
@@ -17,6 +17,7 @@ from hgrec_jax.splits.methods import TEST
 from hgrec_jax.training.stage import Stage
 
 DATA = hg.split(hg.read_interactions(news()), "time", validation=0.04, test=0.04)
+HABITS = hg.split(hg.read_interactions(two_habits(users=2000)), "time")
 TRAIN = "train events.csv --out model --validation 0.03 --test 0.03"
 
 
@@ -50,28 +51,29 @@ def test_a_session_is_never_cut():
 
 @pytest.mark.slow
 def test_a_blend_beats_the_trend_and_the_test_part_changes_nothing():
-    members = {
+    given = {
         "recent": {"model": hg.models.ItemKNN(half_life=0.5, to_power=0.8)},
         "noise": {"model": Noise()},
     }
-    result = hg.blend(members, data=DATA)
+    result = hg.blend(given, data=DATA)
     assert result.metrics["ndcg@10"] > 1.3 * result.baselines["recent popularity"]["ndcg@10"]
     assert result.leaderboard.loc["(blend)", "outcome"] == "of recent, with 5 periods"
     items = np.where(DATA.parts == TEST, np.roll(DATA.log.items, 7), DATA.log.items)
-    other = hg.blend(members, data=replace(DATA, log=replace(DATA.log, items=items)))
+    other = hg.blend(given, data=replace(DATA, log=replace(DATA.log, items=items)))
     assert (other.weights, other.validation) == (result.weights, result.validation)
 
 
 @pytest.mark.slow
 def test_a_later_member_adds_to_the_base(monkeypatch, tmp_path):
     candidates = {
-        "trending": Candidate(hg.models.Popularity(recent=True), Turn.FIRST),
-        "later": Candidate(hg.models.ItemKNN(half_life=0.5, to_power=0.8), Turn.COUNTS),
+        "next": Candidate(members()["next"]["model"], Turn.FIRST),
+        "later": Candidate(members()["alike"]["model"], Turn.COUNTS),
     }
     monkeypatch.setattr("hgrec_jax.jobs.auto.candidates_for", lambda *_: candidates)
-    result = hg.auto(DATA, 60, tmp_path)
-    assert result.leaderboard.loc["later", "outcome"] == "chosen"
-    assert result.metrics["ndcg@10"] > 1.3 * result.baselines["recent popularity"]["ndcg@10"]
+    result = hg.auto(HABITS, 60, tmp_path)
+    assert result.leaderboard.loc["(blend)", "outcome"].startswith("of next, later, with")
+    alone = [hg.train_and_eval({"data": HABITS, "refit": True} | own) for own in members().values()]
+    assert result.metrics["ndcg@10"] > 0.03 + max(own.metrics["ndcg@10"] for own in alone)
     assert hg.load(tmp_path).recommend(["1"]).equals(result.recommender.recommend(["1"]))
 
 
@@ -109,13 +111,16 @@ def test_with_no_time_the_tables_baseline_is_still_a_candidate(monkeypatch):
 
 
 @pytest.mark.slow
-def test_it_stops_after_two_trainings_in_vain(monkeypatch):
-    useless = hg.models.Transitions(neighbors=1, history=1, window=1, to_power=9.0)
+@pytest.mark.parametrize(
+    ("data", "expected"), [(HABITS, ["dropped", "dropped", "skipped"]), (DATA, ["skipped"] * 3)]
+)
+def test_it_stops_after_two_trainings_in_vain_and_under_trends_tries_none(monkeypatch, data, expected):
+    useless = hg.models.Popularity()
     candidates = {"knn": Candidate(hg.models.ItemKNN(half_life=0.5, to_power=0.8), Turn.FIRST)}
     candidates |= {name: Candidate(useless, Turn.TRAINED) for name in "abc"}
     monkeypatch.setattr("hgrec_jax.jobs.auto.candidates_for", lambda *_: candidates)
-    outcomes = hg.auto(DATA, 60).leaderboard["outcome"]
-    assert outcomes[list("abc")].str.split(":").str[0].tolist() == ["dropped", "dropped", "skipped"]
+    outcomes = hg.auto(data, 60, baselines={}).leaderboard["outcome"]
+    assert outcomes[list("abc")].str.split(":").str[0].tolist() == expected
 
 
 @pytest.mark.slow

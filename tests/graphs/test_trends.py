@@ -40,6 +40,11 @@ def test_an_unknown_visitor_gets_what_is_trending_and_the_table_shows_that_rule(
     result = hg.train_and_eval({"data": data, "model": hg.models.ItemKNN(), "refit": "all"})
     lists = result.recommender.recommend(["stranger"], k=5)
     assert set(lists["source"]) == {"popular"} and (lists["item"].astype(int) > 2 * (HOURS - 10)).all()
-    assert result.baselines["recent popularity"]["hit@10"] > 0.5 > result.baselines["popularity"]["hit@10"]
+    assert (
+        result.baselines["recent popularity"]["hit@10"]
+        > 0.3
+        > 0.05
+        > result.baselines["popularity"]["hit@10"]
+    )
     overall = hg.train_and_eval({"data": data, "model": hg.models.Popularity()}).recommender
     assert overall.recommend(["stranger"], k=1)["item"].tolist() == ["old best seller"]

@@ -14,7 +14,7 @@ from hgrec_jax.models.baselines.neighbors import NeighborModel, Similarities
 from hgrec_jax.models.stock import Candidate, Turn, recency_fields, recency_grid
 
 _QUICK_PAIRS = 2e7
-_FADED_AWAY = 1 / 64
+_HALF_LIFE, _FADED_AWAY, _MOST_RECENT_EVENTS = 0.5, 1 / 64, 3_000_000
 
 
 class ItemKNN(NeighborModel):
@@ -42,14 +42,12 @@ class ItemKNN(NeighborModel):
         powers = {"to_power": (0.0, 0.15, 0.3, 0.45, 0.6), "user_power": (0.0, 0.25, 0.5, 0.75, 1.0)}
         grid = recency_grid(train) | powers
         # It says who prefers an item of the day, and leaves to the trend how many take it.
-        recent = quick.clone(half_life=0.5, to_power=0.8, decay=0.95, neighbors=400)
+        recent = quick.clone(half_life=_HALF_LIFE, to_power=0.8, decay=0.95, neighbors=400)
         return {
             "itemknn": Candidate(
                 quick.clone(to_power=0.3), Turn.FIRST, None, grid, {"decay"}, is_needed=True
             ),
-            "recent neighbours": Candidate(
-                recent, Turn.FIRST, "the log has no times" if train.times is None else None
-            ),
+            "recent neighbours": Candidate(recent, Turn.FIRST, _obstacle_to_fading(train)),
         }
 
     def seconds_to_start(self, train: Interactions, n_queries: int) -> float:
@@ -78,6 +76,13 @@ class ItemKNN(NeighborModel):
         return Similarities(
             rows_of, np.minimum(holders @ lengths.astype(np.float32), train.n_items).astype(int)
         )
+
+
+def _obstacle_to_fading(train: Interactions) -> str | None:
+    if train.times is None:
+        return "the log has no times"
+    is_large = np.count_nonzero(faded_events(train, _HALF_LIFE) > _FADED_AWAY) > _MOST_RECENT_EVENTS
+    return "too many recent events for a second set of neighbours" if is_large else None
 
 
 def _quick_items_per_user(train: Interactions) -> int:
