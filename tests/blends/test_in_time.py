@@ -70,7 +70,7 @@ def test_a_later_member_adds_to_the_base(monkeypatch, tmp_path):
         "later": Candidate(members()["alike"]["model"], Turn.COUNTS),
     }
     monkeypatch.setattr("hgrec_jax.jobs.auto.candidates_for", lambda *_: candidates)
-    result = hg.auto(HABITS, 60, tmp_path)
+    result = hg.auto(HABITS, 60, tmp_path, baselines={})
     assert result.leaderboard.loc["(blend)", "outcome"].startswith("of next, later, with")
     alone = [hg.train_and_eval({"data": HABITS, "refit": True} | own) for own in members().values()]
     assert result.metrics["ndcg@10"] > 0.03 + max(own.metrics["ndcg@10"] for own in alone)
