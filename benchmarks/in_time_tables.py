@@ -43,7 +43,7 @@ def scores() -> list[list[str]]:
 
 def ratios() -> list[list[str]]:
     """Each is of the means on the dates that both sides have."""
-    lines = [["Log", "Auto", "Seconds", "÷ the best trivial rule", f"÷ {RELEASE}"]]
+    lines = [["Log", "Auto", "Most seconds", "÷ the best trivial rule", f"÷ {RELEASE}"]]
     for name, log in LOGS.items():
         rule = max((stored(name, side) for side in RULES), key=lambda runs: _mean(runs, "ndcg"))
         for side in OURS:
@@ -51,7 +51,7 @@ def ratios() -> list[list[str]]:
                 seconds = [run["seconds"] for run in own.values()]
                 cells = [_ratio(own, other) for other in (rule, stored(name, RELEASE))]
                 label = side.removeprefix("auto, ")
-                lines.append([log.title, label, f"{min(seconds):.0f} to {max(seconds):.0f}", *cells])
+                lines.append([log.title, label, f"{max(seconds):.0f}", *cells])
     return lines
 
 
@@ -81,7 +81,8 @@ def draw(file: Path) -> None:
             axes.plot(*points.get(side, (np.nan, np.nan)), marker, label=side)
         rule = max((points[side][1] for side in RULES if side in points), default=np.nan)
         axes.axhline(rule, color="grey", linestyle=":", label="best trivial rule")
-        axes.set(title=log.title, xlabel="seconds", xlim=(0.1, 1000), xscale="log", ylim=(0, None))
+        highest = max((score for _, score in points.values()), default=1)
+        axes.set(title=log.title, xlabel="seconds", xlim=(0.1, 1000), xscale="log", ylim=(0, 1.1 * highest))
     figure.axes[0].set_ylabel("NDCG@20")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(file, dpi=100)

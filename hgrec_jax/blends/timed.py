@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from hgrec_jax import models
+from hgrec_jax.blends.budget import Budget
 from hgrec_jax.blends.config import BlendSettings
 from hgrec_jax.blends.fitting import LARGE_LOG, MOST_QUERIES, Blending, Member, validation_of
 from hgrec_jax.blends.trials import NoTime, Trials, Tried
@@ -24,14 +25,13 @@ from hgrec_jax.training.stage import Stage
 _QUERIES_A_SECOND, _LEAST_QUERIES = 25, 3000  # of validation
 # The first model takes the earlier periods that it can have by then, and two if they take so little.
 _FIRST_PERIODS_BY, _TWO_PERIODS_IN = 16.0, 8.0
-# As shares of the whole time: one earlier period, all of them, and one model's tuning.
-_PERIOD_SHARE, _PERIODS_SHARE, _TUNING_SHARE = 0.05, 0.8, 0.03
+# As shares of the whole time: one earlier period, and all of them.
+_PERIOD_SHARE, _PERIODS_SHARE = 0.05, 0.8
 _FIRST_TUNING = 1.2  # seconds, for each member
 _PERIODS_TO_DROP_BY = 6
 _LEAST_TUNING_GAIN = 1.03
 _PRICE, _SLOW_QUERY = 0.02, 1e-3
 _TRAININGS_IN_VAIN = 2  # in a row, and it stops
-_SECONDS_AROUND, _SECONDS_AN_EVENT = 5.0, 1e-6  # Python's start, and the run's record
 
 
 class Plan(NamedTuple):
@@ -74,21 +74,8 @@ def fit_in_time(plan: Plan, settings: BlendSettings, stage: Stage) -> Fit:
     return search.fit()
 
 
-class _Seconds(dict[str, float]):
-    """How long each kind of work took when it was last done."""
-
-    def __missing__(self, work: str) -> float:
-        return 0.0
-
-    @contextmanager
-    def of(self, work: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self[work] = time.perf_counter() - started
-
-
 class _Search:
-    """All work is timed as it runs, so a faster machine gets more periods, members and epochs."""
+    """The steps of one run. A faster machine gets more periods, members and epochs."""
 
     def __init__(self, plan: Plan, settings: BlendSettings, stage: Stage) -> None:
         self._plan, self._settings, self._stage = plan, settings, stage
@@ -96,34 +83,31 @@ class _Search:
         always = [name for name, own in plan.candidates.items() if own.ranks_new_items]
         self._blending = Blending(settings, validation_of(settings, n_queries), plan.may_drop, always)
         self._trials = Trials(settings, n_queries // 4, stage.checkpoint)
-        self._n_validated = len(self._blending.validation.held.histories)
-        self._n_tested = len(stage.test.held.histories)
-        self._refit_ratio = len(settings.data.log) / len(settings.data.train) if settings.refit else 0.0
+        sizes = (len(own.held.histories) for own in (self._blending.validation, stage.test))
+        self._budget = Budget(plan.started, plan.seconds, settings, *sizes)
+        self._took = self._budget.took
         self._skipped = {name: own.obstacle for name, own in plan.candidates.items() if own.obstacle}
         rivals = settings.baselines if plan.may_drop else {}
         self._rivals = {name: model for name, model in rivals.items() if name not in plan.candidates}
         self._is_under_trends = False
-        self._took = _Seconds()
-        self._a_query = 0.0  # the seconds of one, for the members that are kept
-        self._a_query_of: dict[str, float] = {}  # for each that came after the first
+        self._a_query_of: dict[str, float] = {}  # the seconds of one, for each later member
         self._waiting: dict[str, Member] = {}  # to join
-        self._promised = 0.0  # the seconds that their refit and their scoring will take
 
     def first_model(self, candidates: Mapping[str, Candidate]) -> None:
         blending, fitting = self._blending, 0.0
         members = {}
         for name, candidate in candidates.items():
             with self._or_skipped(name):
-                self._check_time(candidate, self._allowed() / 2)
+                self._check_time(candidate, self._budget.for_one_fit() / 2)
                 member = self._trials.fitted(name, self._settings_of(candidate.model))
                 members[name] = self._with_best_decay(name, member, candidate)
                 fitting += member.seconds
-                self._promised += self._refit_ratio * member.seconds
+                self._budget.promised += self._budget.refit_ratio * member.seconds
         with self._took.of("examples"):
             blending.start(members)
-        self._a_query = self._took["examples"] / self._n_validated
-        self._took["periods"] = 1.5 * (fitting + self._a_query * blending.queries_of_a_period)
-        if self._took["periods"] < min(_TWO_PERIODS_IN, self._spare() / 3):
+        self._budget.a_query = self._took["examples"] / self._budget.n_validated
+        self._took["periods"] = 1.5 * (fitting + self._budget.a_query * blending.queries_of_a_period)
+        if self._took["periods"] < min(_TWO_PERIODS_IN, self._budget.spare() / 3):
             self._add_periods(blending.periods_at_once, np.inf)
             self._add_periods(blending.periods_left, self._plan.started + _FIRST_PERIODS_BY)
         with self._took.of("choice"):
@@ -149,7 +133,7 @@ class _Search:
         """
         blending, first = self._blending, self._blending.choice
         dropping = self._took["choice"] * (1 + len(first.members) / 2)
-        if self._plan.may_drop and self._spare() > dropping + self._took["saving"]:
+        if self._plan.may_drop and self._budget.spare() > dropping + self._took["saving"]:
             self._add_periods(_PERIODS_TO_DROP_BY - blending.n_periods, self._last_start(2 * dropping))
             blending.choose_base(drops=True)
         self._is_under_trends = blending.is_decided_by_trends()
@@ -157,9 +141,8 @@ class _Search:
             with self._took.of("choice"):
                 if not blending.choose_base(drops=False) and not self._is_under_trends:
                     break
-        if blending.choice is not first and (
-            first.best_alone is None or blending.chosen != [first.best_alone]
-        ):
+        is_the_same_member = first.best_alone is not None and blending.choice.best_alone == first.best_alone
+        if blending.choice is not first and not is_the_same_member:
             self._offer()
 
     def in_turns(self, candidates: Mapping[str, Candidate]) -> None:
@@ -167,10 +150,8 @@ class _Search:
         for name in filter(self._blending.leads, self._rivals):  # or it would beat the saved model
             self._waiting[name] = self._trials.fitted(name, self._settings_of(self._rivals[name]))
         if self._is_under_trends:
-            untried = [name for name in candidates if name not in self._blending.tried]
-            self._skipped |= (
-                dict.fromkeys(untried, "trends decide, so one period cannot judge it") | self._skipped
-            )
+            untried = [name for name, own in candidates.items() if own.turn != Turn.FIRST]
+            self._skipped |= dict.fromkeys(untried, "trends decide, so one period cannot judge it")
             return
         in_vain = 0
         for name, candidate in candidates.items():
@@ -189,10 +170,14 @@ class _Search:
         if candidate.turn != Turn.FIRST:
             with self._or_skipped(name):
                 self._wait(name, self._tried(name, candidate), self._is_optional(candidate))
-        elif candidate.grid and name in self._blending.tried and self._allowed() > self._took["periods"]:
+        elif (
+            candidate.grid
+            and name in self._blending.tried
+            and self._budget.for_one_fit() > self._took["periods"]
+        ):
             first = self._blending.tried[name]
             with self._or_skipped(f"tuned {name}"):
-                tried = self._trials.tuned(f"tuned {name}", first, candidate, self._end_of_tuning())
+                tried = self._trials.tuned(f"tuned {name}", first, candidate, self._budget.end_of_tuning())
                 if tried.gain > _LEAST_TUNING_GAIN:
                     self._wait(f"tuned {name}", tried, is_optional=True)
 
@@ -204,10 +189,9 @@ class _Search:
         with self._took.of("joining"):
             helps = self._blending.join(members, {name: self._price(name) for name in members})
         self._took["joining"] /= max(1, len(members) / 2)
-        self._promised = 0
-        self._a_query += sum(
-            self._a_query_of.get(name, 0) for name in members if name in self._blending.chosen
-        )
+        self._budget.promised = 0
+        for name in members.keys() & self._blending.chosen:
+            self._budget.a_query += self._a_query_of.get(name, 0)
         if helps:
             self._offer()
         return helps
@@ -231,7 +215,7 @@ class _Search:
         best = self.fit()
         self._stage.keep_best(self._settings.data.train, best.scorer)
         self._stage.keep_best(self._stage.served_on, self._stage.as_served(best).scorer)
-        self._promised = 0
+        self._budget.promised = 0
         with self._took.of("saving"):
             file = self._stage.save_best()[1] if self._stage.folder is not None else None
         select, seconds = str(self._settings.select), time.perf_counter() - self._plan.started
@@ -253,26 +237,28 @@ class _Search:
 
     def _last_start(self, seconds: float) -> float:
         """Of the choice that follows more periods, if it takes so long."""
-        latest = time.perf_counter() + self._spare() - self._took["saving"] - seconds
+        latest = time.perf_counter() + self._budget.spare() - self._took["saving"] - seconds
         return min(latest, self._plan.started + _PERIODS_SHARE * self._plan.seconds)
 
     def _tried(self, name: str, candidate: Candidate) -> Tried:
         settings = self._settings_of(candidate.model)
-        self._check_time(candidate, self._allowed())
+        self._check_time(candidate, self._budget.for_one_fit())
         print(f"Trying {name}", file=sys.stderr)
         if settings.losses:
             # It has yet to be scored, which takes about as long as for all the others.
-            seconds = self._allowed() - self._a_query * (self._n_validated + self._n_tested) / 2
+            seconds = self._budget.for_one_fit() - self._budget.a_query * self._budget.n_queries / 2
             return self._trials.trained(name, settings, seconds, self._is_optional(candidate))
-        return self._trials.tuned(name, self._trials.fitted(name, settings), candidate, self._end_of_tuning())
+        return self._trials.tuned(
+            name, self._trials.fitted(name, settings), candidate, self._budget.end_of_tuning()
+        )
 
     def _wait(self, name: str, tried: Tried, is_optional: bool) -> None:
-        needed = self._refit_ratio * tried.fitting + tried.a_query * (self._n_validated + self._n_tested)
+        needed = self._budget.refit_ratio * tried.fitting + tried.a_query * self._budget.n_queries
         needed += self._took["choice"] / 2
-        if is_optional and needed > self._spare() - self._joining():
+        if is_optional and needed > self._budget.spare_after_joining():
             raise NoTime
         self._waiting[name], self._a_query_of[name] = tried.member, tried.a_query
-        self._promised += needed
+        self._budget.promised += needed
 
     @contextmanager
     def _or_skipped(self, name: str) -> Iterator[None]:
@@ -299,26 +285,7 @@ class _Search:
 
     def _check_time(self, candidate: Candidate, allowed: float) -> None:
         # Validation and the test are scored once, and `allowed` is what is left once the refit has its share.
-        n_queries = self._trials.n_queries + int(
-            (self._n_validated + self._n_tested) / (1 + self._refit_ratio)
-        )
+        n_queries = self._trials.n_queries + int(self._budget.n_queries / (1 + self._budget.refit_ratio))
         needed = candidate.model.seconds_to_start(self._settings.data.train, n_queries)
         if self._is_optional(candidate) and allowed < needed:
             raise NoTime
-
-    def _spare(self) -> float:
-        """The seconds that are left, without those for the test, the last save and what has been promised."""
-        kept_back = _SECONDS_AROUND + _SECONDS_AN_EVENT * len(self._settings.data.log) + self._promised
-        kept_back += self._a_query * self._n_tested + self._took["saving"]
-        return self._plan.started + self._plan.seconds - time.perf_counter() - kept_back
-
-    def _joining(self) -> float:
-        at_first = self._took["examples"] + self._took["choice"]
-        return max(at_first, self._took["joining"]) + self._took["saving"]
-
-    def _allowed(self) -> float:
-        """For one fit of a new member."""
-        return (self._spare() - self._joining()) / (1 + self._refit_ratio)
-
-    def _end_of_tuning(self) -> float:
-        return time.perf_counter() + min(_TUNING_SHARE * self._plan.seconds, self._allowed() / 4)

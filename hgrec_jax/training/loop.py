@@ -79,9 +79,8 @@ class Fit:
             del done[unused]  # a model in closed form may be large, and is soon made again
         for own in self.trainings:
             if own not in done:
-                done[own] = fit(own.settings, log, None, own.epochs, checkpoint=own.checkpoint).scorer.models[
-                    0
-                ]
+                again = fit(own.settings, log, None, own.epochs, checkpoint=own.checkpoint)
+                done[own] = again.scorer.models[0]
         return replace(self, scorer=self.scorer.with_models([done[own] for own in self.trainings], log))
 
 
