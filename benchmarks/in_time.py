@@ -1,6 +1,6 @@
 """Cut four logs at three dates each, train blind, and score the lists on what known users did next.
 
-    make bench-in-time                                     # every run that is not stored yet: three to four hours
+    make bench-in-time                                     # all that is not stored yet: three to four hours
     python benchmarks/in_time.py yelp --sides "auto, 1 min" --dates 0 1 --again
 
 It rewrites the table and the plot of docs/results.md. The logs are in $HGREC_DATA, as that page says.
