@@ -54,7 +54,8 @@ class Examples:
         leads = np.hstack([part.leads for part in parts])
         inputs = np.empty((len(hits), MEMBER_INPUTS * len(leads) + len(parts[0].signals)), np.float16)
         for part, stop in zip(parts, np.cumsum([len(part.hits) for part in parts]), strict=True):
-            inputs[stop - len(part.hits) : stop] = ranker_inputs(*part[-3:], own_spreads).T
+            own = ranker_inputs(part.leads, part.ranks, part.signals, own_spreads)
+            inputs[stop - len(part.hits) : stop] = own.T
         examples = cls(
             members=list(blend.members),
             spreads=own_spreads,
@@ -111,10 +112,10 @@ class Examples:
         """Flags for those of the kept members and of the trend."""
         return np.logical_or.reduce(self.nominated.T[np.append(kept, True)])
 
-    def inputs_of(self, kept: np.ndarray, signals: bool = True) -> np.ndarray:
+    def inputs_of(self, kept: np.ndarray) -> np.ndarray:
         """Flags for the inputs of the kept members, and for the signals."""
         of_members = np.repeat(kept, MEMBER_INPUTS)
-        return np.append(of_members, np.full(self.inputs.shape[1] - len(of_members), signals))
+        return np.append(of_members, np.ones(self.inputs.shape[1] - len(of_members), bool))
 
     def ordered_hits(self, scores: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """`[queries, NOMINEES]` flags for the targets in the lists that these scores make of `candidates`."""

@@ -103,6 +103,11 @@ def recent_counts(log: Interactions, paces: float) -> np.ndarray:
     return faded_counts(log, [paces * pace_of(log)], log.times.max(keepdims=True) + 1)[0, 0]
 
 
+def repeat_rates(events: np.ndarray, users: np.ndarray) -> np.ndarray:
+    """The log of each item's events a user, shrunk towards 0 where they are few."""
+    return np.log((2 + events) / (2 + users))
+
+
 def lift_of(log: Interactions) -> np.ndarray:
     """The log of how many recent events each item has, over how many its overall share would give it."""
     recent, overall = recent_counts(log, _half_life_of(log) or _LIFT_HALF_LIFE), log.popularity()

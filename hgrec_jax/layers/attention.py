@@ -137,10 +137,9 @@ class GatedBlock(nn.Module):
         gates, values, queries, keys = jnp.split(nn.silu(projected), 4, axis=-1)
         distances = (jnp.arange(length)[:, None] - jnp.arange(length)).clip(0, self.reach - 1)
         biases = self.param("distances", start, (self.reach,))[distances]
-        weights = expose(
-            self, "attention", (nn.silu(queries @ keys.mT + biases) * allowed / self.reach)[:, None]
-        )
-        attended = nn.LayerNorm(name="attended_norm")(weights[:, 0] @ values)
+        weights = nn.silu(queries @ keys.mT + biases) * allowed / self.reach
+        expose(self, "attention", weights[:, None])
+        attended = nn.LayerNorm(name="attended_norm")(weights @ values)
         return x + Linear(dim, name="output")(dropout(self, gates * attended, self.dropout))
 
 

@@ -15,6 +15,7 @@ from hgrec_jax.graphs.trends import (
     faded,
     faded_counts,
     in_parts,
+    repeat_rates,
     sampled_times,
 )
 
@@ -49,7 +50,7 @@ class Signals:
 
     @classmethod
     def of(cls, train: Interactions, pace: float, history: int, by_period: bool) -> "Signals":
-        repeat_rates = np.log((2 + train.item_counts()) / (2 + train.matrix().sum(axis=0)))
+        rates = repeat_rates(train.item_counts(), train.matrix().sum(axis=0))
         starts = np.zeros(0, np.int64)
         if train.times is None:
             counts = train.popularity()[None]
@@ -61,7 +62,7 @@ class Signals:
                 starts = closed(train.times, equal_count(train.times, count))
                 moments = np.append(train.times.min(), starts)
             columns, heat = _trends(train, pace, moments)
-        of_items = np.stack([*columns, repeat_rates * (columns[0] > 0)], axis=-1, dtype=np.float32)
+        of_items = np.stack([*columns, rates * (columns[0] > 0)], axis=-1, dtype=np.float32)
         best = np.array([np.argsort(-row, kind="stable")[:_TRENDING] for row in heat], np.int32)
         trending = np.where(np.take_along_axis(heat, best, axis=1) > 0, best, np.int32(NONE))
         return cls(starts=starts, of_items=of_items, trending=trending, pace=pace, history=history)
@@ -112,7 +113,7 @@ def _trends(train: Interactions, pace: float, moments: np.ndarray) -> tuple[list
     half_lives = pace * np.array(ITEM_HALF_LIVES)
     *recent, overall = faded_counts(train, [*half_lives, np.inf], moments)
     totals = np.sum(recent, axis=2, keepdims=True).clip(1e-9)
-    heat = np.max([own / total for own, total in zip(recent, totals, strict=True)][_TRENDING_HALF_LIVES], 0)
+    heat = np.max(np.divide(recent[_TRENDING_HALF_LIVES], totals[_TRENDING_HALF_LIVES]), axis=0)
 
     # Counts are scaled as if the log were as busy as usual, since a ranker must hold by day and night.
     first_quarter, last_quarter = np.quantile(sampled_times(train), [0.25, 0.75])

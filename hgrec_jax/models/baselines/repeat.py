@@ -17,7 +17,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import Cells
 from hgrec_jax.data.timestamps import DAY
 from hgrec_jax.fields import Positive, Size
-from hgrec_jax.graphs.trends import PAIR_HALF_LIVES, lift_of, pace_of
+from hgrec_jax.graphs.trends import PAIR_HALF_LIVES, lift_of, pace_of, repeat_rates
 from hgrec_jax.layers.arrays import scores_of_items, steps_back
 from hgrec_jax.layers.fast_forms import latest_places
 from hgrec_jax.models.contract import Graphs, recent_items
@@ -207,7 +207,7 @@ def _features(graphs: Graphs, queries: Queries) -> tuple[Any, Any]:
 def _item_features(log: Interactions) -> np.ndarray:
     """The logs of each item's buyers, of its events a buyer, and of its recent share of its events."""
     events, buyers = log.item_counts(), log.matrix().sum(axis=0)
-    columns = [np.log(1 + buyers), np.log((2 + events) / (2 + buyers)), lift_of(log)]
+    columns = [np.log(1 + buyers), repeat_rates(events, buyers), lift_of(log)]
     return np.stack(columns, axis=1, dtype=np.float32)
 
 

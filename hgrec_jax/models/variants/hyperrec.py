@@ -20,8 +20,8 @@ from hgrec_jax.models.hyperrec import Encoded, HyperRec
 from hgrec_jax.models.stock import needs_order, needs_users
 from hgrec_jax.models.transforms.item_features import new_items
 
-# Trends are small in an item's vector and large in a query's, so that they hardly change item cosines.
 _FADES = (0.0, 0.5, 0.8, 1.0)  # the share of a count that is left a period later
+# Trends are small in an item's vector and large in a query's, so that they hardly change item cosines.
 _TREND_SCALE = 0.05
 
 
