@@ -1,8 +1,8 @@
-"""`hgrec serve` on loopback, with DHCNPlus and 50,000 generated items: latency, throughput and memory.
+"""`hgrec serve` on loopback, with auto's blend of 50,000 generated items: latency, throughput and memory.
 
     python benchmarks/live.py [load] [swaps]
 
-The clients run on the same cores. Each sends a new history of five items as soon as it has its last answer.
+The clients run on the same cores. Each asks for a random user's list as soon as it has its last answer.
 The swaps are between item-kNN and SASRec models, each with another number of items and users.
 """
 
@@ -22,46 +22,113 @@ from urllib.request import urlopen
 import generated
 import jax
 import numpy as np
+import pandas as pd
 import psutil
 from measuring import hardware, measured
 
 import hgrec_jax as hg
 
 EVENTS, USERS, ITEMS = 1_000_000, 100_000, 50_000
-REQUESTS, ROUNDS = 320, 6  # of each client in a round
+MINUTES = 10  # of auto
+REQUESTS, CLIENTS = 400, 32  # the requests are each client's
+EVENTS_A_SECOND, WRITERS = 500, 25
+MANY_EVENTS, EVENTS_AT_ONCE = 1_000_000, 1000
 SWAPS, SMALL_ITEMS = 30, 5000
 
 
-async def client(port: int, count: int, seed: int, items: int) -> list[float]:
-    """The seconds of each request. It is written on a bare connection, to leave the cores to the server."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    seconds = []
-    for history in np.random.default_rng(seed).integers(items, size=(count, 5)).tolist():
-        body, started = json.dumps({"history": history, "k": 20}), time.perf_counter()
+class Connection:
+    """A bare one, to leave the cores to the server."""
+
+    def __init__(self, port: int) -> None:
+        self._port = port
+
+    async def __aenter__(self) -> "Connection":
+        self._reader, self._writer = await asyncio.open_connection("127.0.0.1", self._port)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._writer.close()
+
+    async def post(self, route: str, content: dict) -> dict:
+        body = json.dumps(content)
         head = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
-        writer.write(f"POST /recommend HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-        length = re.search(rb"content-length: (\d+)", await reader.readuntil(b"\r\n\r\n"))[1]
-        answer = json.loads(await reader.readexactly(int(length)))
-        seconds.append(time.perf_counter() - started)
-        assert len(answer["items"]) == 20 and answer["items"][0]["source"] == "model"
-    writer.close()
+        self._writer.write(f"POST {route} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+        length = re.search(rb"content-length: (\d+)", await self._reader.readuntil(b"\r\n\r\n"))[1]
+        return json.loads(await self._reader.readexactly(int(length)))
+
+
+async def client(port: int, count: int, seed: int, users: int) -> list[float]:
+    """The seconds of each request."""
+    seconds = []
+    async with Connection(port) as connection:
+        for user in np.random.default_rng(seed).integers(users, size=count).tolist():
+            started = time.perf_counter()
+            answer = await connection.post("/recommend", {"user": user, "k": 20})
+            seconds.append(time.perf_counter() - started)
+            assert len(answer["items"]) == 20 and answer["items"][0]["source"] == "model"
     return seconds
 
 
-async def measure(port: int, server: psutil.Process) -> None:
-    async def run(clients: int, count: int) -> None:
-        started = time.perf_counter()
-        times = np.ravel(await asyncio.gather(*(client(port, count, seed, ITEMS) for seed in range(clients))))
-        rate, (median, slow) = len(times) / (time.perf_counter() - started), np.percentile(times, [50, 99])
-        print(
-            f"{clients} clients, {len(times):,} requests: {rate:.0f} a second, "
-            f"median {1000 * median:.1f} ms, 99th percentile {1000 * slow:.1f} ms, "
-            f"first {1000 * times[0]:.1f} ms; {server.memory_info().rss / 1e6:.0f} MB"
-        )
+def some_events(rng: np.random.Generator, count: int) -> dict:
+    """A tenth are of new users, and a hundredth of new items."""
+    users, items = rng.integers(int(1.1 * USERS), size=count), 1.04 * ITEMS * rng.random(count) ** 4
+    return {
+        "events": [{"user": int(user), "item": int(item)} for user, item in zip(users, items, strict=True)]
+    }
 
-    await run(1, ROUNDS * REQUESTS)
-    for _ in range(ROUNDS):
-        await run(32, REQUESTS)
+
+async def writer(port: int, size: int, seed: int, done: asyncio.Event) -> int:
+    """Its share of the events, `size` in a request, until it is `done`. Returns the acknowledged ones."""
+    rng, pause = np.random.default_rng([seed, size, time.time_ns()]), size * WRITERS / EVENTS_A_SECOND
+    count, due = 0, time.perf_counter() + pause * seed / WRITERS
+    async with Connection(port) as connection:
+        while True:
+            await asyncio.sleep(due - time.perf_counter())
+            if done.is_set():
+                return count
+            count += sum((await connection.post("/events", some_events(rng, size))).values())
+            due += pause
+
+
+async def run(port: int, clients: int, count: int, size: int) -> None:
+    """With a `size` of 0, no events come."""
+    done, started = asyncio.Event(), time.perf_counter()
+    writers = asyncio.gather(*(writer(port, size, seed, done) for seed in range(WRITERS if size else 0)))
+    times = np.ravel(await asyncio.gather(*(client(port, count, seed, USERS) for seed in range(clients))))
+    seconds = time.perf_counter() - started
+    done.set()
+    median, slow = 1000 * np.percentile(times, [50, 99])
+    print(
+        f"{clients} clients, {len(times):,} requests: {len(times) / seconds:.0f} lists and "
+        f"{sum(await writers) / seconds:.0f} events a second, {size} in a request; "
+        f"median {median:.1f} ms, 99th percentile {slow:.1f} ms"
+    )
+
+
+async def measure(port: int, server: psutil.Process) -> None:
+    for size in (0, 10, 1):
+        await run(port, 1, 4 * REQUESTS, size)
+        await run(port, CLIENTS, REQUESTS, size)
+
+    rng, megabytes, started = np.random.default_rng(0), [], time.perf_counter()
+    async with Connection(port) as connection:
+        for _ in range(10):
+            for _ in range(MANY_EVENTS // EVENTS_AT_ONCE // 10):
+                assert "accepted" in await connection.post("/events", some_events(rng, EVENTS_AT_ONCE))
+            megabytes.append(round(server.memory_info().rss / 1e6))
+    rate = MANY_EVENTS / (time.perf_counter() - started)
+    print(f"{MANY_EVENTS:,} events, {rate:,.0f} a second. MB after each tenth: {megabytes}")
+    await run(port, 1, 4 * REQUESTS, 0)
+    await run(port, CLIENTS, REQUESTS, 10)
+
+
+def save_blend(folder: Path, count: int, users: int, items: int, minutes: float) -> list[str]:
+    """Returns its members."""
+    events = pd.concat(generated.parts(count, users, items))
+    with redirect_stderr(io.StringIO()):
+        result = hg.auto(hg.read_interactions(events), minutes=minutes)
+    result.recommender.save(folder)
+    return [name for name, row in result.summary()["leaderboard"].items() if row["outcome"] == "chosen"]
 
 
 def save_small_models(folder: Path) -> None:
@@ -90,7 +157,7 @@ async def swap(port: int, server: psutil.Process, folder: Path) -> None:
         is_swapped = False
         while not is_swapped:
             is_swapped = loaded() != before
-            times = await asyncio.gather(*(client(port, 10, seed, SMALL_ITEMS) for seed in range(4)))
+            times = await asyncio.gather(*(client(port, 10, seed, SMALL_ITEMS // 2) for seed in range(4)))
             requests += np.size(times)
         megabytes.append(round(server.memory_info().rss / 1e6))
     print(f"{SWAPS} swaps under {requests:,} requests, none of which failed. MB after each: {megabytes}")
@@ -112,8 +179,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if "load" in parts:
-            measured(generated.save_model, hg.models.DHCNPlus.tuned(), folder / "large", EVENTS, USERS, ITEMS)
-            with serving(folder / "large") as (port, server):
+            print(
+                "Members:",
+                ", ".join(measured(save_blend, folder / "large", EVENTS, USERS, ITEMS, MINUTES).value),
+            )
+            with serving(folder / "large", "--log", str(folder / "live.csv")) as (port, server):
                 asyncio.run(measure(port, server))
         if "swaps" in parts:
             measured(save_small_models, folder)

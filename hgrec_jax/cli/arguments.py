@@ -4,6 +4,7 @@ import argparse
 from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
+from typing import get_args
 
 from hgrec_jax.cli import commands, flags
 from hgrec_jax.cli.compare import compare
@@ -11,6 +12,7 @@ from hgrec_jax.cli.recommend import add_recommend_flags, add_vectors_flags, reco
 from hgrec_jax.cli.serve import add_serve_flags, serve
 from hgrec_jax.cli.train import add_train_flags, rollback, train
 from hgrec_jax.files import as_path
+from hgrec_jax.jobs.later_events import Task
 from hgrec_jax.studies.comparison import GROUPS
 from hgrec_jax.training.origin import installed_version
 
@@ -84,6 +86,9 @@ def _add_evaluate(evaluate: ArgumentParser) -> None:
     flag("files", nargs="+", metavar="FILE", help="the later events")
     flag("--metrics", type=flags.id_list, metavar="A,B", help="such as ndcg@20,recall@20")
     flag("--json", action="store_true", help="print one JSON object in place of the table")
+    flag("--every", metavar="1h", help="score each such period, and then take its events in")
+    about = "score users' lists (the default), --similar-to or --bought-with"
+    flag("--task", choices=get_args(Task), help=about)
     flags.add_queries(evaluate)
     flags.add_seen(evaluate, "as in training")
     flags.add_items(evaluate)

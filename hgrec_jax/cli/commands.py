@@ -48,7 +48,9 @@ def evaluate(args: Namespace) -> None:
     events = inputs.later_events(args.files, recommender, args)
     if args.session_gap is not None:
         events = hg.sessions(events, args.session_gap)
-    report = hg.evaluate(recommender, events, **flags.given(args, "metrics", "each_event", "exclude_seen"))
+    report = hg.evaluate(
+        recommender, events, **flags.given(args, "metrics", "each_event", "exclude_seen", "every", "task")
+    )
     print(json.dumps(report.summary()) if args.json else report)
 
 

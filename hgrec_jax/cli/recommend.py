@@ -32,7 +32,8 @@ def add_recommend_flags(command: ArgumentParser) -> None:
     who("--users", type=flags.id_list, metavar="A,B", help="user ids; quote one that holds a comma")
     who("--history", type=flags.id_list, metavar="X,Y", help="one visitor's item ids, oldest first")
     who("--all-users", action="store_true", help="every user that the model knows")
-    who("--similar-to", type=flags.id_list, metavar="X,Y", help="the items most like each of these")
+    who("--similar-to", type=flags.id_list, metavar="X,Y", help="the alternatives to each of these items")
+    who("--bought-with", type=flags.id_list, metavar="X,Y", help="the complements of one item, or of a cart")
     flag("-k", type=int, default=20, help="the length of a list (default: 20)")
     flags.add_seen(command, "as in training")
     inputs.add_rules(command).add_argument("--group", metavar="NAME", help="the one group of all the queries")
@@ -53,8 +54,8 @@ def recommend(args: Namespace) -> None:
 
 def _recommend(args: Namespace) -> None:
     _check_output(args)
-    if args.similar_to is not None and args.because:
-        raise HgrecError("--because explains a user's or a history's list; leave it out with --similar-to")
+    if (args.similar_to or args.bought_with) and args.because:
+        raise HgrecError("--because explains a user's or a history's list; leave it out with an item's")
     recommender = hg.load(args.folder, mesh=int(args.mesh) if (args.mesh or "").isdecimal() else args.mesh)
     recommender = inputs.with_items(recommender, args)
     if args.events:
@@ -63,10 +64,14 @@ def _recommend(args: Namespace) -> None:
         raise HgrecError("column flags describe a file; give it with --events FILE")
 
     queries = recommender.users if args.all_users else args.users or args.similar_to or ["0"]
+    if args.bought_with is not None:
+        queries = [",".join(args.bought_with)]
     rules = inputs.rules_of(args, np.array(queries, object), recommender._events.item_ids, args.group)
     options = vars(rules) | {"k": args.k, "unknown": args.unknown, "columns": args.columns}
     if args.similar_to is not None:
         parts: Iterable[pd.DataFrame] = [recommender.similar_items(queries, **options)]
+    elif args.bought_with is not None:
+        parts = [recommender.bought_with(args.bought_with, **options)]
     else:
         options |= {"users": queries} if args.history is None else {"histories": [args.history]}
         parts = recommender.stream(exclude_seen=args.exclude_seen, because=args.because, **options)

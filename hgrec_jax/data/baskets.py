@@ -6,6 +6,10 @@ import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.timestamps import HOUR
+
+VISIT_GAP = HOUR // 2
+_LEAST_SHARE_IN_VISITS = 0.1
 
 
 def basket_starts(log: Interactions) -> np.ndarray:
@@ -17,6 +21,20 @@ def basket_starts(log: Interactions) -> np.ndarray:
     if all(key is None for key in keys):
         return np.ones(len(log), bool)
     return _changes(log.users, *keys)
+
+
+def visit_numbers(log: Interactions) -> np.ndarray:
+    """For each event, a number that it shares with what was taken together with it.
+
+    That is its named basket, or else its user's events with no long pause between them. Where hardly any
+    events are so close, it is all of its user's.
+    """
+    starts = by_user = _changes(log.users)
+    if log.baskets is not None:
+        starts = _changes(log.users, log.baskets)
+    elif log.times is not None:
+        starts = by_user | np.append(True, np.diff(log.times) > VISIT_GAP)
+    return np.cumsum(starts if (~starts).mean() >= _LEAST_SHARE_IN_VISITS else by_user) - 1
 
 
 def are_carts(log: Interactions) -> bool:

@@ -11,7 +11,7 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import Complement, ItemSets, looked_up, to_bits
 from hgrec_jax.evaluation.metrics import accuracy, is_accuracy, parse_metric
 from hgrec_jax.evaluation.scored_lists import ScoredLists
-from hgrec_jax.ranking.rank import Ranking, rank
+from hgrec_jax.ranking.rank import Lists, Ranking, rank
 from hgrec_jax.ranking.scorers import Scorer
 from hgrec_jax.splits.holdout import holdout
 from hgrec_jax.splits.protocol import Metric, Protocol, metric_name
@@ -76,7 +76,10 @@ class Evaluator:
         return self.scores(scorer, metrics).metrics
 
     def scores(self, scorer: Scorer, metrics: Sequence[Metric]) -> Scores:
-        held, lists = self.held, self._lists(scorer, metrics)
+        return self.scores_of(self._lists(scorer, metrics), metrics)
+
+    def scores_of(self, best: Lists, metrics: Sequence[Metric]) -> Scores:
+        held, lists = self.held, ScoredLists(best.items, best.scores, self.held, self.known)
         hits = lists.hits
         measured = {
             metric_name(metric): accuracy(str(metric), hits, held.n_targets)
@@ -102,14 +105,17 @@ class Evaluator:
         """Compile what `evaluate` will run."""
         self._lists(scorer, metrics, warming_up=True)
 
-    def _lists(self, scorer: Scorer, metrics: Sequence[Metric], warming_up: bool = False) -> ScoredLists:
+    def _lists(self, scorer: Scorer, metrics: Sequence[Metric], warming_up: bool = False) -> Lists:
         held = self.held
         disliked = held.disliked if self.exclude_seen else None
         masks = [] if disliked is None else [lambda rows: to_bits(disliked[rows])]
         ranking = Ranking(scorer, held.histories, self.exclude_seen, masks, self.candidates, warming_up)
-        lengths = [parse_metric(metric)[1] for metric in metrics if not callable(metric)]
-        best = rank(ranking, max(lengths, default=_LENGTH_FOR_FUNCTIONS))
-        return ScoredLists(best.items, best.scores, held, self.known)
+        return rank(ranking, list_length(metrics))
+
+
+def list_length(metrics: Sequence[Metric]) -> int:
+    lengths = [parse_metric(metric)[1] for metric in metrics if not callable(metric)]
+    return max(lengths, default=_LENGTH_FOR_FUNCTIONS)
 
 
 def _as_table(counts: ItemSets) -> np.ndarray:

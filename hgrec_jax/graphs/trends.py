@@ -110,7 +110,7 @@ def repeat_rates(events: np.ndarray, users: np.ndarray) -> np.ndarray:
 
 def lift_of(log: Interactions) -> np.ndarray:
     """The log of how many recent events each item has, over how many its overall share would give it."""
-    recent, overall = recent_counts(log, _half_life_of(log) or _LIFT_HALF_LIFE), log.popularity()
+    recent, overall = recent_counts(log, half_life_of(log) or _LIFT_HALF_LIFE), log.popularity()
     expected = overall * (recent.sum() / max(overall.sum(), 1e-9))
     return np.log((recent + _SMOOTHING) / (expected + _SMOOTHING))
 
@@ -118,14 +118,14 @@ def lift_of(log: Interactions) -> np.ndarray:
 @_once_for_a_log
 def trending(log: Interactions) -> np.ndarray:
     """`recent_counts` at the half-life that suits the log. Items that have faded away go by all events."""
-    overall, paces = log.popularity(), _half_life_of(log)
+    overall, paces = log.popularity(), half_life_of(log)
     return (
         overall if paces is None else recent_counts(log, paces) + np.float32(1e-4) * overall / overall.max()
     )
 
 
 @_once_for_a_log
-def _half_life_of(log: Interactions) -> float | None:
+def half_life_of(log: Interactions) -> float | None:
     """The shortest that foretold the log's last periods as well as any, or None if no fading did best."""
     if log.times is None or len(log) < _LEAST_EVENTS:
         return None

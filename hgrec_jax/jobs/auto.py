@@ -121,7 +121,7 @@ def reused_model(reuse: str | PathLike[str] | None, workdir: Workdir) -> ReusedM
     if is_own and not (as_path(reuse) / MODEL_FILE).exists():
         logger.warning("%s has no choice to reuse yet, so this run makes one", reuse)
         return None
-    scorer, events, exclude_seen = read_model(model_file(reuse), None)
+    scorer, events, _, exclude_seen = read_model(model_file(reuse), None)
     members = scorer.members if isinstance(scorer, BlendScorer) else {scorer.name.lower(): scorer}
     return ReusedModel(
         {name: cast(StockModel, own.model) for name, own in members.items()}, exclude_seen, events

@@ -114,7 +114,7 @@ def _last_model(folder: Path) -> _LastModel | None:
     if not holds_finished_model(folder):
         return None
     try:
-        scorer, events, _ = read_model(folder / MODEL_FILE, None)
+        scorer, events, *_ = read_model(folder / MODEL_FILE, None)
     except HgrecError:  # there is no model to protect
         return None
     return _LastModel(scorer, events)

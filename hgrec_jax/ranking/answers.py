@@ -62,8 +62,7 @@ class Request:
         items, scores, popular = self._capped(best) if self.caps else (part[:, : self.k] for part in best)
         if not self.because:
             return Answer(items, scores, popular, None)
-        scorer = self.ranking.scorer.for_lists(self.ranking.exclude_seen)
-        found = reasons(scorer, self.ranking.histories, items)
+        found = reasons(self.ranking.scorer, self.ranking.histories, items, self.ranking.exclude_seen)
         return Answer(items, scores, popular, np.where(popular, NONE, found))
 
     def _capped(self, best: Lists) -> Lists:

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from hgrec_jax.data.ids import NONE
-from hgrec_jax.data.item_sets import Cells
+from hgrec_jax.data.item_sets import Cells, sorted_with_places
+from hgrec_jax.data.sort_keys import falling
 from hgrec_jax.ranking.excluded import Excluded
 from hgrec_jax.ranking.top_k import Best, Entries, Ties, best_of
 
@@ -41,7 +42,7 @@ class CommonScores:
 
     @cached_property
     def order(self) -> np.ndarray:
-        return np.argsort(-self.values, kind="stable")
+        return sorted_with_places(falling(self.values))[1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,16 +11,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from hgrec_jax.data.ids import NONE, find_ids
+from hgrec_jax.data.ids import NONE, find_in_either_spelling
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix
 from hgrec_jax.data.item_table import BETWEEN_VALUES, ItemColumn
 from hgrec_jax.data.timestamps import DAY, microseconds
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Size, check_value
 from hgrec_jax.ranking.item_tables import check_columns
-from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.live_events import LiveEvents
 from hgrec_jax.ranking.rank import Mask
-from hgrec_jax.ranking.requests import as_list
 from hgrec_jax.reading.item_columns import SEPARATORS, is_code, number_text
 from hgrec_jax.reading.written_numbers import TRUTH, readings
 
@@ -46,40 +45,48 @@ class Cap(NamedTuple):
 class ItemValues:
     """The item table in a model's item numbers. Each column is indexed when a rule first names it."""
 
-    def __init__(self, events: KnownEvents) -> None:
+    def __init__(self, events: LiveEvents) -> None:
         self._events = events
+        self._table = events.known.table
+        self._found_rows = np.zeros(0, np.int32)
         self._columns: dict[str, _Values] = {}
 
-    def masks(self, where: str | Iterable[str]) -> list[Mask]:
+    def masks(self, where: Iterable[str]) -> list[Mask]:
         """All the conditions must hold, but of several `=` on one column any will do."""
         allowed: dict[object, np.ndarray] = {}
-        for number, condition in enumerate([where] if isinstance(where, str) else as_list(where, "where")):
+        for number, condition in enumerate(where):
             name, sign, value = _parsed(condition)
             key = name if sign == "=" else number
             allowed[key] = allowed.get(key, False) | self._column(name).meet(sign, value)
         if not allowed:
             return []
-        bits = np.packbits(~np.all(list(allowed.values()), axis=0))
+        bits = np.packbits(~np.all(list(allowed.values()), axis=0)[self._rows])
         return [lambda _: bits]
 
     def caps(self, most_per: Mapping[str, int]) -> list[Cap]:
         check_value("most_per", most_per, Mapping[str, Size])
-        return [Cap(self._column(name).categories, most) for name, most in most_per.items()]
+        return [Cap(self._column(name).categories_of(self._rows), most) for name, most in most_per.items()]
 
     def warm_up(self) -> None:
         """Index every column now, but for the values of those with too many, such as names."""
-        for name in () if self._events.table is None else self._events.table.columns:
+        for name in () if self._table is None else self._table.columns:
             self._column(name).warm_up()
 
     def _column(self, name: str) -> "_Values":
         if name not in self._columns:
-            column = check_columns(self._events.table, [name]).columns[name]
-            self._columns[name] = _Values(name, column.take(self._rows), self._rows != NONE)
+            table = check_columns(self._table, [name])
+            rows = np.append(np.arange(len(table.ids)), NONE)
+            self._columns[name] = _Values(name, table.columns[name].take(rows), rows != NONE)
         return self._columns[name]
 
-    @cached_property
+    @property
     def _rows(self) -> np.ndarray:
-        return find_ids(check_columns(self._events.table, []).ids, self._events.item_ids)
+        """Each item's row of the table. A column ends in a blank row, for those that have none."""
+        rows = self._found_rows
+        if len(added := self._events.item_ids[len(rows) :]):
+            rows = np.append(rows, find_in_either_spelling(check_columns(self._table, []).ids, added))
+            self._found_rows = rows
+        return rows
 
 
 class _Index:
@@ -104,17 +111,20 @@ class _Index:
 class _Values:
     def __init__(self, name: str, column: ItemColumn, has_row: np.ndarray) -> None:
         self._name, self._column, self._has_row = name, column, has_row
+        self._categories: ItemSets | None = None
 
-    @property
-    def categories(self) -> ItemSets:
-        return self._values.by_item
+    def categories_of(self, rows: np.ndarray) -> ItemSets:
+        """`rows` only ever grows."""
+        if self._categories is None or self._categories.shape[0] != len(rows):
+            self._categories = self._values.by_item[rows]
+        return self._categories
 
     def warm_up(self) -> None:
         if len(pd.unique(self._column.plain)) <= _MOST_VALUES_TO_WARM_UP:
-            _ = self.categories, self._whole_cells, self._parts, self._parts_and_levels
+            _ = self._values.by_item, self._whole_cells, self._parts, self._parts_and_levels
 
     def meet(self, sign: str, text: str) -> np.ndarray:
-        """A flag for each item. Nothing is known of one with no row, so it is only ever blank."""
+        """A flag for each row. Nothing is known of one with no row, so it is only ever blank."""
         if text == "" and sign not in _ORDERS:
             return (self._column.plain == "") == (sign == "=")
         if sign in _ORDERS:

@@ -10,7 +10,7 @@ import pandas as pd
 from hgrec_jax.data.ids import NONE, find_in_either_spelling, number_ids
 from hgrec_jax.data.item_sets import binary_matrix, to_bits
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.live_events import LiveEvents
 from hgrec_jax.ranking.rank import Mask
 from hgrec_jax.ranking.requests import as_ids, as_list, is_list, refuse_joined_ids
 
@@ -32,7 +32,7 @@ class _Entries(NamedTuple):
 class ListedItems:
     """The lists of one `kind`, which is "allow" or "deny"."""
 
-    def __init__(self, kind: str, lists: ItemLists, events: KnownEvents) -> None:
+    def __init__(self, kind: str, lists: ItemLists, events: LiveEvents) -> None:
         self.kind = kind
         self._form, owners, ids, self._count, self.keys = _entries(kind, lists)
         if kind == "allow" and len(ids) == 0:
@@ -40,7 +40,7 @@ class ListedItems:
                 "the allow list lists no items, so nothing would be allowed; fill it, or leave it out"
             )
         is_unknown = events.item_numbers(ids) == NONE
-        refuse_joined_ids(ids[is_unknown], events.item_ids, kind)
+        refuse_joined_ids(ids[is_unknown], events.known.item_ids, kind)
         if kind == "allow" and is_unknown.all():
             raise HgrecError(
                 f"no item to allow is known to the model: {ids[0]!r} is the first, and its items look like "
@@ -49,11 +49,29 @@ class ListedItems:
         items = events.item_numbers(ids, f"items to {kind}")
         # The last row stays empty, for the queries with no list.
         shape = self._count + 1, len(events.item_ids)
-        self._sets = binary_matrix(owners[items != NONE], items[items != NONE], shape)
-        self._for_all = self._excluded(np.zeros(1, int)) if self._form == "for all" else None
+        self._sets = binary_matrix(owners[~is_unknown], items[~is_unknown], shape)
+        self._events = events
+        self._unknown = owners[is_unknown], *number_ids(ids[is_unknown])
+        self._for_all: np.ndarray | None = None
+
+    def _add_new_items(self) -> None:
+        """An item that was unknown may have come with newer events since."""
+        shape = self._count + 1, len(self._events.item_ids)
+        if self._sets.shape == shape:
+            return
+        self._sets.resize(shape)
+        self._for_all = None
+        owners, places, ids = self._unknown
+        items = self._events.item_numbers(ids)[places]
+        if (has_come := items != NONE).any():
+            self._sets = self._sets + binary_matrix(owners[has_come], items[has_come], shape)
+            self._unknown = owners[~has_come], places[~has_come], ids
 
     def mask(self, keys: np.ndarray) -> Mask:
         """For queries with these keys. One that has no allow list gets no item."""
+        self._add_new_items()
+        if self._form == "for all" and self._for_all is None:
+            self._for_all = self._excluded(np.zeros(1, int))
         if (bits := self._for_all) is not None:
             return lambda _: bits
         numbers = self._list_numbers(keys)

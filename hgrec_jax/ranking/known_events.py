@@ -1,24 +1,19 @@
 """The events that a saved model keeps: everyone's history, with the raw ids."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from hgrec_jax.data.catalogue import Catalogue
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.data.ids import NONE, find_ids, find_in_either_spelling, respelled
+from hgrec_jax.data.ids import NONE, find_ids, find_in_either_spelling
 from hgrec_jax.data.interactions import Interactions
-from hgrec_jax.data.item_sets import to_bits
 from hgrec_jax.data.item_table import ItemTable
-from hgrec_jax.data.strays import are_stray
-from hgrec_jax.ranking.rank import Mask
-
-logger = logging.getLogger("hgrec_jax")
+from hgrec_jax.graphs.trends import half_life_of, pace_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,6 +21,8 @@ class KnownEvents:
     """The owner `user_ids[u]` has the model's number `users[u]`, or NONE. See docs/saved-format.md.
 
     Attributes:
+        baskets: each event's basket number, where the log names baskets.
+        pace, half_life: those of the training events' trend, in microseconds. With no half-life, none fade.
         disliked: more events of the same kind, which count as seen and are no part of a history.
         table: the latest item table without its vectors, for rules and for lists to carry.
         trained_on: for a model that reads features, its training events with their item table. New items
@@ -41,6 +38,9 @@ class KnownEvents:
     times: np.ndarray | None
     end: int | None
     weights: np.ndarray | None = None
+    baskets: np.ndarray | None = None
+    pace: float = 1.0
+    half_life: float | None = None
     disliked: "KnownEvents | None" = None
     table: ItemTable | None = None
     trained_on: Interactions | None = None
@@ -52,6 +52,7 @@ class KnownEvents:
         items = find_ids(train.item_ids, log.item_ids)[log.items]
         is_known = items != NONE
         known = slice(None) if is_known.all() else is_known  # a large log's columns are then not copied
+        paces = half_life_of(train)
         return cls(
             user_ids=log.user_ids,
             item_ids=train.item_ids,
@@ -60,6 +61,9 @@ class KnownEvents:
             items=items[known],
             times=None if log.times is None else log.times[known],
             weights=None if log.weights is None else log.weights[known],
+            baskets=None if log.baskets is None else log.baskets[known],
+            pace=pace_of(train),
+            half_life=None if paces is None else paces * pace_of(train),
             end=None if log.times is None else int(log.times.max()),
             disliked=None if log.disliked is None else cls.of(replace(log.disliked, times=None), train),
             table=None if table is None else table.without_vectors(),
@@ -103,6 +107,7 @@ class KnownEvents:
             and (np.diff(self.offsets, prepend=0) >= 0).all()
             and self.offsets[-1] == len(self.items) == len(self.items if self.times is None else self.times)
             and (self.weights is None or (len(self.weights) == len(self.items) and (self.weights > 0).all()))
+            and (self.baskets is None or len(self.baskets) == len(self.items))
             and ((self.items >= 0) & (self.items < len(self.item_ids))).all()
             and (self.disliked is None or self.disliked.is_whole(has_all_users=False))
         )
@@ -116,13 +121,11 @@ class KnownEvents:
     def _item_index(self) -> pd.Index:
         return pd.Index(self.item_ids, dtype=object)
 
-    def item_numbers(self, ids: np.ndarray, what: str | None = None) -> np.ndarray:
-        """NONE for an unknown id. With `what`, a warning counts those."""
+    def item_numbers(self, ids: np.ndarray) -> np.ndarray:
+        """NONE for an unknown id."""
         numbers = self._item_index.get_indexer(pd.Index(ids, dtype=object)).astype(np.int32)
         if (absent := numbers == NONE).any():
             numbers[absent] = find_in_either_spelling(self.item_ids, ids[absent])
-        if what and (unknown := (numbers == NONE).sum()):
-            logger.warning("%d of %d %s are unknown and were skipped", unknown, len(ids), what)
         return numbers
 
     def of_users(self, ids: np.ndarray) -> Histories:
@@ -136,83 +139,7 @@ class KnownEvents:
             weights=self.weights,
         )
 
-    def disliked_masks(self, user_ids: np.ndarray) -> list[Mask]:
-        """For queries by these users, what leaves out the items that they disliked."""
-        if self.disliked is None:
-            return []
-        disliked = self.disliked.of_users(user_ids)
-        return [lambda rows: to_bits(disliked.take(rows).seen(len(self.item_ids)))]
-
-    def with_events(self, log: Interactions) -> "KnownEvents":
-        """A copy that also has those events of `log` that this does not hold yet."""
-        if log.disliked is None:
-            return self._with_likes(log)
-        disliked = self._no_events() if self.disliked is None else self.disliked
-        earlier_pairs = disliked._pairs()
-        disliked = disliked._with_likes(log.disliked)
-        new_pairs = disliked._pairs().difference(earlier_pairs)
-        return replace(self._without_latest(new_pairs)._with_likes(log), disliked=disliked)
-
-    def _pairs(self) -> pd.MultiIndex:
-        """Each event's raw user id and item number."""
-        return pd.MultiIndex.from_arrays([np.repeat(self.user_ids, np.diff(self.offsets)), self.items])
-
-    def _without_latest(self, pairs: pd.MultiIndex) -> "KnownEvents":
-        """A return cancels its purchase."""
-        own = self._pairs()
-        keep = ~own.isin(pairs) | own.duplicated(keep="last")
-        return replace(
-            self,
-            offsets=np.concatenate([[0], np.cumsum(keep)])[self.offsets],
-            items=self.items[keep],
-            times=None if self.times is None else self.times[keep],
-            weights=None if self.weights is None else self.weights[keep],
-        )
-
-    def _with_likes(self, log: Interactions) -> "KnownEvents":
-        if len(log) == 0:
-            return self
-        new_ids = respelled(log.user_ids, self.user_ids)
-        user_ids = np.union1d(self.user_ids, new_ids)
-        places = find_ids(user_ids, self.user_ids)
-        old = pd.DataFrame({"owner": np.repeat(places, np.diff(self.offsets)), "item": self.items})
-        new = pd.DataFrame({"owner": find_ids(user_ids, new_ids)[log.users]})
-        new["item"] = self.item_numbers(log.item_ids, "items of the new events")[log.items]
-        end = self.end
-        if end is not None:
-            times = log.require_times("a model that was trained with times")
-            end = _end_of(np.concatenate([old_times := cast(np.ndarray, self.times), [end], times]), end)
-            old["time"], new["time"] = old_times, np.minimum(times, end)
-        held = pd.MultiIndex.from_frame(new).isin(pd.MultiIndex.from_frame(old))
-        keys = list(old.columns.drop("item"))
-        if self.weights is not None:
-            old["weight"], new["weight"] = self.weights, np.float32(1) if log.weights is None else log.weights
-        events = pd.concat([old, new[~held & (new["item"] != NONE)]]).sort_values(keys, kind="stable")
-        users = np.full(len(user_ids), NONE)
-        users[places] = self.users
-        return replace(
-            self,
-            user_ids=user_ids,
-            users=users,
-            offsets=np.searchsorted(events["owner"], np.arange(len(user_ids) + 1)),
-            items=events["item"].to_numpy(),
-            times=None if end is None else events["time"].to_numpy(),
-            weights=None if self.weights is None else events["weight"].to_numpy(),
-            end=end,
-        )
-
-    def _no_events(self) -> "KnownEvents":
-        return KnownEvents(
-            user_ids=self.user_ids,
-            item_ids=self.item_ids,
-            users=self.users,
-            offsets=np.zeros_like(self.offsets),
-            items=self.items[:0],
-            times=None,
-            end=None,
-        )
-
-
-def _end_of(times: np.ndarray, least: int) -> int:
-    """A few stray times never set "now"."""
-    return max(least, int(times[~are_stray(times)].max()))
+    def holds_as_sessions(self, times: np.ndarray) -> np.ndarray:
+        """A log that was cut into sessions has lost its users, so only a time can tell its own events."""
+        was_cut = ((self.read_as or {}).get("preparation") or {}).get("session_gap") is not None
+        return times <= self.end if was_cut and self.end is not None else np.zeros(len(times), bool)

@@ -99,6 +99,17 @@ class Lists(NamedTuple):
             own[rows] = found
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reranker(Scorer):
+    """One that makes its lists from those of another."""
+
+    def lists(self, ranking: Ranking, k: int) -> Lists:
+        raise NotImplementedError
+
+    def reasons(self, histories: Histories, lists: np.ndarray, exclude_seen: bool) -> np.ndarray:
+        raise NotImplementedError
+
+
 def rank(ranking: Ranking, k: int) -> Lists:
     """A query that the scorer knows nothing about gets popular items."""
     lists = Lists.empty(len(ranking.histories), min(k, ranking.n_scored))
@@ -114,7 +125,11 @@ def _fill(lists: Lists, rows: np.ndarray, ranking: Ranking) -> None:
         own = rows[block.rows]
         lists.put(own, _lists_of_block(ranking.take(own), block.length, lists.items.shape[1]))
 
-    if len(rows):
+    if len(rows) == 0:
+        return
+    if isinstance(ranking.scorer, Reranker):
+        lists.put(rows, ranking.scorer.lists(ranking.take(rows), lists.items.shape[1]))
+    else:
         for_each_block(answer, ranking.take(rows).blocks(), ranking.scorer.devices)
 
 

@@ -8,17 +8,21 @@ import pandas as pd
 from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE
 from hgrec_jax.data.item_sets import spans
+from hgrec_jax.ranking.rank import Reranker
 from hgrec_jax.ranking.scorers import Scorer
 
 MOST_REASONS = 50  # the latest distinct items of a history that are tried
 _QUERIES_AT_ONCE = 256
 
 
-def reasons(scorer: Scorer, histories: Histories, lists: np.ndarray) -> np.ndarray:
+def reasons(scorer: Scorer, histories: Histories, lists: np.ndarray, exclude_seen: bool) -> np.ndarray:
     """A history item for each place of `lists`, or NONE where none adds to the score.
 
     A query is asked as a visitor's, since a trained user's own vector does not change with their history.
     """
+    if isinstance(scorer, Reranker):
+        return scorer.reasons(histories, lists, exclude_seen)
+    scorer = scorer.for_lists(exclude_seen)
     starts = np.maximum(histories.starts, histories.stops - scorer.history_length)
     histories, found = (
         replace(histories, users=np.full(len(lists), NONE), starts=starts),

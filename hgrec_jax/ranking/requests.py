@@ -10,12 +10,12 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_in_either_spelling, id_text
 from hgrec_jax.data.timestamps import microseconds
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.live_events import LiveEvents
 
 _BETWEEN_IDS = re.compile(r"""\s*[,;|\[\]"\n]+\s*""")
 
 
-def visitor_queries(events: KnownEvents, histories: Any, times: Any = None) -> Histories:
+def visitor_queries(events: LiveEvents, histories: Any, times: Any = None) -> Histories:
     lists = [as_ids(history, "each history") for history in as_list(histories, "histories")]
     lengths = np.array([len(history) for history in lists], np.int64)
     items = events.item_numbers(np.concatenate([np.empty(0, object), *lists]), "history items")
@@ -31,7 +31,7 @@ def visitor_queries(events: KnownEvents, histories: Any, times: Any = None) -> H
         stops=np.cumsum(lengths),
         items=items,
         times=moments,
-        weights=None if events.weights is None else np.ones(len(items), np.float32),
+        weights=None if events.known.weights is None else np.ones(len(items), np.float32),
     ).without_unknown_items()
 
 
@@ -51,6 +51,16 @@ def as_list(values: Any, name: str) -> list[Any]:
     if not is_list(values):
         raise HgrecError(f"{name} must be a list, such as [{values!r}]")
     return values.to_pylist() if hasattr(values, "to_pylist") else list(values)
+
+
+def as_carts(items: Any) -> list[np.ndarray]:
+    """From one id, the ids of one cart, or a list of carts."""
+    given = as_list(items, "items") if is_list(items) else [items]
+    if given and all(map(is_list, given)):
+        return [as_ids(cart, "each cart") for cart in given]
+    if any(map(is_list, given)):
+        raise HgrecError("items mixes ids and lists; give the ids of one cart, or a list for each cart")
+    return [as_ids(given, "items")]
 
 
 def as_ids(values: Any, name: str) -> np.ndarray:

@@ -13,8 +13,8 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.ranking.answers import Request
 from hgrec_jax.ranking.conditions import ItemValues
 from hgrec_jax.ranking.item_lists import ItemLists, ListedItems
-from hgrec_jax.ranking.known_events import KnownEvents
-from hgrec_jax.ranking.requests import as_ids, is_list
+from hgrec_jax.ranking.live_events import LiveEvents
+from hgrec_jax.ranking.requests import as_ids, as_list, is_list
 
 logger = logging.getLogger("hgrec_jax")
 
@@ -43,14 +43,21 @@ class Rules:
 class BoundRules:
     """Rules in one model's item numbers. What does not depend on the queries is checked at once."""
 
-    def __init__(self, rules: Rules, events: KnownEvents, values: ItemValues) -> None:
+    def __init__(self, rules: Rules, events: LiveEvents, values: ItemValues) -> None:
         given = {"allow": rules.allow, "deny": rules.deny}
         self._lists = [ListedItems(kind, lists, events) for kind, lists in given.items() if lists is not None]
-        self._conditions = values.masks(rules.where)
-        self._caps = values.caps(rules.most_per or {})
+        self._events, self._values = events, values
+        self._where = [rules.where] if isinstance(rules.where, str) else as_list(rules.where, "where")
+        self._most_per = rules.most_per or {}
+        self._bind_to_the_table()
         self._groups = None if rules.groups is None else _Groups(rules.groups)
         if self._groups is not None:
             self._require_keys()
+
+    def _bind_to_the_table(self) -> None:
+        self._n_items = len(self._events.item_ids)
+        self._conditions = self._values.masks(self._where)
+        self._caps = self._values.caps(self._most_per)
 
     def check_keys(self, queries: np.ndarray, possible: np.ndarray | None) -> None:
         """Refuse lists whose keys are of another kind than these queries, or their groups.
@@ -66,6 +73,8 @@ class BoundRules:
 
     def applied(self, request: Request, queries: np.ndarray, group: str | None = None) -> Request:
         """`queries` has the id by which each query's lists or group are found. `group` replaces them all."""
+        if self._n_items != len(self._events.item_ids):
+            self._bind_to_the_table()
         if group is not None:
             self._require_keys()
             keys = np.full(len(queries), group, object)

@@ -18,7 +18,6 @@ from hgrec_jax.devices import Devices, is_accelerator
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.graphs.product import scratch_rows
 from hgrec_jax.graphs.trends import trending
-from hgrec_jax.layers.arrays import unit_length
 from hgrec_jax.models.baselines.popularity import Popularity
 from hgrec_jax.models.contract import CACHE, Graphs, Model, Variables
 from hgrec_jax.models.on_host import HostModel
@@ -120,31 +119,6 @@ class PopularItems(Scorer):
 
     def scores(self, histories: Histories, length: int) -> BlockScores:
         return SparseScores.of(scipy.sparse.csr_array((len(histories), self.n_items)), self.common)
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ItemCosine(Scorer):
-    """The cosine of each item's vector with that of a query's last item. `vectors` have length 1."""
-
-    vectors: jax.Array
-
-    @classmethod
-    def of(cls, scorer: "ModelScorer") -> "ItemCosine":
-        return cls(
-            vectors=_unit_length(scorer.item_vectors), popularity=scorer.popularity, devices=scorer.devices
-        )
-
-    def scores(self, histories: Histories, length: int) -> BlockScores:
-        return self._dense(_cosines(is_accelerator(), self.vectors, padded(histories, 1).history[:, 0]))
-
-
-_unit_length = jit(jax.default_matmul_precision("float32")(unit_length))
-
-
-@partial(jit, n_static=1)
-@jax.default_matmul_precision("float32")
-def _cosines(for_accelerator: bool, vectors: jax.Array, items: jax.Array) -> jax.Array:
-    return _laid_out(vectors[items] @ vectors.T, for_accelerator)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,6 +1,7 @@
 """The id columns of a table: placeholders, rows with no user, and ids that an export has spoiled."""
 
 import logging
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -41,6 +42,11 @@ _WORD = r"[\w.-]*\d[\w.-]*"
 _LIST = rf"[\[{{].*[\]}}]|{_WORD}([ ,;|]+{_WORD}){{2,}}|[^ ,;|]+([,;|][^ ,;|]+){{2,}}"
 _MOST_LISTS_BY_CHANCE = 0.25
 _LEAST_GUEST_ROWS, _LEAST_OTHER_USERS, _TIMES_THE_NEXT_USER = 20, 10, 3
+
+
+def names_nothing(id_: str, role: str) -> bool:
+    """Whether `blank_placeholders` would take this user or item for a blank."""
+    return id_ in _NO_ID or (role != "item" and (id_ == "NA" or bool(re.fullmatch(_NOBODY, id_, re.I))))
 
 
 def blank_placeholders(events: TextTable) -> None:

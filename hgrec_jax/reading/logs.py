@@ -16,7 +16,8 @@ from hgrec_jax.errors import HgrecError
 from hgrec_jax.files import as_path
 from hgrec_jax.reading.columns import Asked, Column
 from hgrec_jax.reading.doubts import column_like_ratings, warn_about_unused_times
-from hgrec_jax.reading.opening import Table, opened
+from hgrec_jax.reading.live_log import is_live_log, with_live_events
+from hgrec_jax.reading.opening import Table, opened, paths_of
 from hgrec_jax.reading.options import ROLES, LogOptions, Remembered
 from hgrec_jax.reading.pickles import load_matrix
 from hgrec_jax.reading.row_filter import RowFilter
@@ -100,6 +101,18 @@ def read_log(source: Any, earlier: Remembered | None = None, **told: Any) -> Rea
         return Reading(log=_from_matrix(source, bool(told.get("keep_dislikes"))))
 
     earlier = earlier or Remembered()
+    paths = paths_of(source) if isinstance(source, str | os.PathLike | list | tuple) else []
+    if not (live := list(filter(is_live_log, paths))):
+        return _read_table(source, earlier, told)
+    if others := [path for path in paths if path not in live]:
+        reading = _read_table(others, earlier, told)
+        return replace(reading, log=with_live_events(reading.log, live))
+    columns: dict[str, Column] = {role: role for role in ("user", "item", "time")}
+    log = replace(with_live_events(None, live), read_as=Remembered(columns=columns).plain())
+    return Reading(log=log, columns=columns)
+
+
+def _read_table(source: Table, earlier: Remembered, told: Mapping[str, Any]) -> Reading:
     given = LogOptions.checked(told)
     options = given.over(earlier.options)
     named = {role: told.get(role) for role in ROLES}

@@ -11,19 +11,27 @@ from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from hgrec_jax.data.timestamps import iso
 from hgrec_jax.errors import HgrecError
+from hgrec_jax.ranking.blocks import SMALL_BLOCKS
 from hgrec_jax.server import schemas
+from hgrec_jax.server.event_log import CannotLog
+from hgrec_jax.server.intake import TooManyItems
+from hgrec_jax.server.monitoring import AccessLog, Metrics, monitored
 from hgrec_jax.server.served_model import Asked
 from hgrec_jax.server.service import Service
 from hgrec_jax.training.origin import installed_version
 
 _TOO_LARGE = f"the body is larger than {schemas.MOST_BODY_BYTES:,} bytes"
+_STATUS_OF: dict[type, int] = {TooManyItems: 429, CannotLog: 507}
 
 
 class _Json(JSONResponse):
@@ -38,9 +46,12 @@ class _Json(JSONResponse):
         return json.dumps(content, separators=(",", ":")).encode()
 
 
-def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) -> ASGIApp:
-    """With a `token`, lists need it. With `hosts`, a request must be addressed to one of those names."""
+def make_app(
+    service: Service, token: str | None, hosts: frozenset[str] | None, access_log: AccessLog | None
+) -> ASGIApp:
+    """With a `token`, all but /health needs it. With `hosts`, a request must be addressed to one of those."""
     app = FastAPI(title="hgrec", version=installed_version("hgrec_jax"), redoc_url=None)
+    metrics = Metrics(service.watcher)
 
     async def has_token(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
@@ -50,38 +61,75 @@ def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) 
                 401, "send the header Authorization: Bearer TOKEN", {"WWW-Authenticate": "Bearer"}
             )
 
-    async def listed(asked: Asked) -> _Json:
+    async def answer(asked: Asked | schemas.Events) -> Any:
         try:
-            return _Json({"items": await asyncio.wrap_future(service.ask(asked))})
+            return await asyncio.wrap_future(service.ask(asked))
         except queue.Full:
             cause = f"{schemas.MOST_WAITING} requests are waiting already; try again"
-            return _Json({"detail": cause}, 503, {"Retry-After": "1"})
+            raise HTTPException(503, cause, {"Retry-After": "1"}) from None
         except HgrecError as error:
-            return _Json({"detail": str(error)}, 422)
+            raise HTTPException(_STATUS_OF.get(type(error), 422), str(error)) from None
 
-    of_lists: dict[str, Any] = {
-        "response_model": schemas.Listed,
-        "responses": {code: {"model": schemas.Refusal} for code in (400, 401, 403, 413, 422, 503)},
-        "dependencies": [*([] if token is None else [Depends(has_token)]), Depends(_refuse_unused)],
-    }
+    async def listed(asked: Asked) -> dict[str, Any]:
+        metrics.count_list(items := await answer(asked))
+        return {"items": items}
 
-    @app.get("/recommend", **of_lists)
+    guards = [] if token is None else [Depends(has_token)]
+
+    def giving(model: type, *refusals: int) -> dict[str, Any]:
+        codes = (400, 401, 403, 413, 422, 503, *refusals)
+        return {
+            "response_model": model,
+            "responses": {code: {"model": schemas.Refusal} for code in codes},
+            "dependencies": [*guards, Depends(_refuse_unused)],
+        }
+
+    @app.get("/recommend", **giving(schemas.Listed))
     async def for_a_user(asked: Annotated[schemas.ForUser, Query()]) -> _Json:
-        return await listed(asked)
+        return _Json(await listed(asked))
 
-    @app.post("/recommend", **of_lists)
+    @app.post("/recommend", **giving(schemas.Listed))
     async def for_a_history(asked: schemas.ForHistory) -> _Json:
-        return await listed(asked)
+        return _Json(await listed(asked))
 
-    @app.get("/similar", **of_lists)
+    @app.post("/events", **giving(schemas.Taken, 409, 429, 507))
+    async def take_in_events(events: schemas.Events) -> _Json:
+        if service.intake.log is None:
+            raise HTTPException(409, "this server has no log and would lose events; start it with --log FILE")
+        metrics.count_events(taken := await answer(events))
+        return _Json(taken.model_dump())
+
+    @app.post("/recommend/batch", **giving(schemas.ManyListed))
+    async def for_many(asked: schemas.ForMany) -> _Json:
+        queries, lists = asked.each(), []
+        for start in range(0, len(queries), SMALL_BLOCKS[-1]):  # in turns with other callers
+            lists += await asyncio.gather(*map(listed, queries[start : start + SMALL_BLOCKS[-1]]))
+        return _Json({"lists": lists})
+
+    @app.get("/similar", **giving(schemas.Listed))
     async def similar_items(asked: Annotated[schemas.ForItem, Query()]) -> _Json:
-        return await listed(asked)
+        return _Json(await listed(asked))
+
+    @app.get("/bought-with", **giving(schemas.Listed))
+    async def bought_with(asked: Annotated[schemas.ForCart, Query()]) -> _Json:
+        return _Json(await listed(asked))
+
+    @app.get("/metrics", dependencies=guards, response_class=PlainTextResponse)
+    async def for_prometheus() -> PlainTextResponse:
+        return PlainTextResponse(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> schemas.Health:
         model = service.watcher.model.warm
-        return schemas.Health(status="ok", model=model.name, loaded=model.loaded, stale=service.watcher.stale)
+        end = model.live.known.end
+        return schemas.Health(
+            status="ok",
+            model=model.name,
+            loaded=model.loaded,
+            last_event=None if end is None else iso(end),
+            stale=service.watcher.stale,
+        )
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> _Json:
@@ -96,7 +144,8 @@ def make_app(service: Service, token: str | None, hosts: frozenset[str] | None) 
         causes = (f"{'.'.join(map(str, own['loc']))}: {own['msg']}" for own in error.errors()[:3])
         return _Json({"detail": "; ".join(causes)[:1000]}, 422)
 
-    return _guarded(app, hosts)
+    routes = {route.path for route in app.routes if isinstance(route, Route)}
+    return monitored(_guarded(app, hosts), routes, metrics, access_log)
 
 
 async def _refuse_unused(request: Request) -> None:
@@ -114,7 +163,8 @@ async def _refuse_unused(request: Request) -> None:
             422, "GET does not read a body; put its keys in the address, or use POST /recommend"
         )
     else:
-        _refuse_repeats([pair for pair in request.query_params.multi_items() if pair[0] not in schemas.LISTS])
+        lists = (*schemas.LISTS, "item") if request.scope["path"] == "/bought-with" else schemas.LISTS
+        _refuse_repeats([pair for pair in request.query_params.multi_items() if pair[0] not in lists])
 
 
 def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:

@@ -14,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.server.app import make_app
+from hgrec_jax.server.monitoring import AccessLog
 from hgrec_jax.server.service import Service
 
 TOKEN_VARIABLE = "HGREC_TOKEN"
@@ -70,7 +71,14 @@ def token_of(environment: Mapping[str, str]) -> str | None:
 
 
 def serve(
-    start: Callable[[], Service], host: str, port: int, *, token: str | None, is_open: bool, keep_alive: int
+    start: Callable[[], Service],
+    host: str,
+    port: int,
+    *,
+    token: str | None,
+    is_open: bool,
+    keep_alive: int,
+    access_log: AccessLog | None,
 ) -> None:
     """Until the process is stopped. No connection is accepted before `start` has warmed the model."""
     if not _is_loopback(host) and token is None and not is_open:
@@ -82,7 +90,7 @@ def serve(
         service = start()
         hosts = None if token is not None or is_open else frozenset({host, "localhost", "127.0.0.1", "::1"})
         config = uvicorn.Config(
-            make_app(service, token, hosts),
+            make_app(service, token, hosts, access_log),
             log_config=None,
             access_log=False,
             lifespan="off",

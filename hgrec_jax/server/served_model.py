@@ -1,5 +1,6 @@
 """One loaded model with the shop's lists, which turns requests into items."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -8,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from hgrec_jax.compiling import Programs
-from hgrec_jax.data.ids import find_ids
+from hgrec_jax.data.ids import find_in_either_spelling
+from hgrec_jax.data.timestamps import SECOND
 from hgrec_jax.ranking.answers import Request
 from hgrec_jax.ranking.conditions import parse_caps
 from hgrec_jax.ranking.item_tables import check_columns, labelled_columns
 from hgrec_jax.ranking.rank import Lists
 from hgrec_jax.ranking.requests import refuse_joined_ids
 from hgrec_jax.ranking.rules import NO_KEY, Rules
-from hgrec_jax.server.schemas import ForHistory, ForItem, ForUser
+from hgrec_jax.server.schemas import ForCart, ForHistory, ForItem, ForUser
 from hgrec_jax.serving.recommender import Recommender
 
-Asked = ForUser | ForHistory | ForItem
+Asked = ForUser | ForHistory | ForItem | ForCart
 
 
 class WarmModel:
@@ -31,6 +33,12 @@ class WarmModel:
             self.recommender.warm_up()
         self.name = self.recommender._scorer.name
         self.loaded = datetime.now(UTC).isoformat(timespec="seconds")
+        self.live = self.recommender._live
+
+    def age(self) -> float:
+        """The seconds since its last event, or NaN if it has no times."""
+        end = self.live.known.end
+        return np.nan if end is None else time.time() - end / SECOND
 
 
 class ServedModel:
@@ -46,6 +54,8 @@ class ServedModel:
         self._refuse_joined_ids(asked)
         if isinstance(asked, ForItem):
             request = recommender._for_items([asked.item])
+        elif isinstance(asked, ForCart):
+            request = recommender._for_carts([np.array(asked.item, object)])
         else:
             users = None if user is None else [user]
             histories = [asked.history] if isinstance(asked, ForHistory) else None
@@ -57,7 +67,7 @@ class ServedModel:
             allow=asked.allow, deny=asked.deny or None, where=asked.where, most_per=parse_caps(asked.most_per)
         )
         keys = np.array([NO_KEY if user is None else user], object)
-        request = recommender._bound(own).applied(replace(request, k=asked.k), keys)
+        request = recommender._bound(own).applied(replace(request, k=asked.offset + asked.k), keys)
         for rules in self._bound_rules:
             request = rules.applied(request, keys, asked.group)
         return request
@@ -69,10 +79,10 @@ class ServedModel:
                 refuse_joined_ids(np.array(given, object).reshape(-1), known, name)
 
     def items(self, asked: Asked, request: Request, best: Lists) -> list[dict[str, Any]]:
-        columns = request.answer(best).columns(self._events.item_ids)
+        columns = request.answer(best).columns(self.warm.live.item_ids)
         if asked.columns and (table := self._events.table) is not None:
-            rows = find_ids(table.ids, columns["item"])
+            rows = find_in_either_spelling(table.ids, columns["item"])
             added = labelled_columns(table, asked.columns, columns)
             columns |= {name: column.take(rows).cells for name, column in added.items()}
-        values = (column.tolist() for column in columns.values())
+        values = (column[asked.offset :].tolist() for column in columns.values())
         return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]

@@ -13,6 +13,7 @@ import jax
 
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.ranking.rules import Rules
+from hgrec_jax.server.intake import Intake
 from hgrec_jax.server.served_model import ServedModel, WarmModel
 from hgrec_jax.serving.recommender import Recommender
 
@@ -30,6 +31,7 @@ class Sources:
     model_files: Sequence[Path]
     read_rules: Callable[[Recommender], Rules]
     rule_files: Sequence[Path]
+    log_file: Path | None
 
 
 class Watcher:
@@ -39,14 +41,15 @@ class Watcher:
     beside them until the files have stood unchanged for a while.
     """
 
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, sources: Sources, intake: Intake) -> None:
+        self._sources, self._intake = sources, intake
         self._model_versions = _versions(sources.model_files)
         self._rule_versions = _versions(sources.rule_files)
         self._filled = _not_empty(sources.rule_files)
         self._rules_changed = time.monotonic()
         self._faults: set[str] = set()
         warm = WarmModel(sources.load_model)
+        intake.replay(warm.live)
         self.model = ServedModel(warm, [sources.read_rules(warm.recommender)])
 
     @property
@@ -62,7 +65,7 @@ class Watcher:
                 self._model_versions = []  # the new model may fit these
         has_settled = time.monotonic() - self._rules_changed > _SECONDS_TO_SETTLE
         if has_settled and len(self.model.rules) > 1 and "rules" not in self._faults:
-            self.model = ServedModel(self.model.warm, self.model.rules[-1:])
+            self._use(self.model.rules[-1:])
         if (versions := _versions(sources.model_files)) != self._model_versions:
             self._model_versions = versions
             if self._attempt("model", self._swap_model) and "rules" in self._faults:
@@ -75,11 +78,21 @@ class Watcher:
         for file in self._filled - _not_empty(files):
             raise HgrecError(f"{file} is empty or gone; to lift all of its entries, leave its header in it")
         rules = [*self.model.rules, self._sources.read_rules(self.model.warm.recommender)]
-        self.model = ServedModel(self.model.warm, rules[-_MOST_VERSIONS_OF_RULES:])
+        self._use(rules[-_MOST_VERSIONS_OF_RULES:])
         self._filled = _not_empty(files)
 
+    def _use(self, rules: Sequence[Rules]) -> None:
+        with self._intake.lock:
+            self.model = ServedModel(self.model.warm, rules)
+
     def _swap_model(self) -> None:
-        self.model = ServedModel(WarmModel(self._sources.load_model), self.model.rules)
+        """New events wait only while it takes in those that came as it read the log."""
+        warm = WarmModel(self._sources.load_model)
+        done = self._intake.replay(warm.live)
+        model = ServedModel(warm, self.model.rules)
+        with self._intake.lock:
+            self._intake.replay(warm.live, done)
+            self.model = model
 
     def _attempt(self, part: str, change: Callable[[], None]) -> bool:
         try:

@@ -14,11 +14,9 @@ import pyarrow.parquet as pq
 
 from hgrec_jax.errors import HgrecError, printable
 from hgrec_jax.files import cannot_write, replacing
+from hgrec_jax.reading.formulas import FORMULA, PLAIN_NUMBER
 
 logger = logging.getLogger("hgrec_jax")
-
-_FORMULA = r"\s*[=+\-@＝＋－＠]|[\t\r]"
-_PLAIN_NUMBER = r"[-+]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?"
 
 
 def check_name(path: Path, *, spreadsheet: bool) -> None:
@@ -83,7 +81,7 @@ def _escape_in_place(part: pd.DataFrame, name: str) -> int:
     """Returns the number of cells that it changed."""
     texts = part[name]
     distinct = texts.dropna().drop_duplicates()
-    formulas = distinct[distinct.str.match(f"(?:{_FORMULA})") & ~distinct.str.fullmatch(_PLAIN_NUMBER)]
+    formulas = distinct[distinct.str.match(f"(?:{FORMULA})") & ~distinct.str.fullmatch(PLAIN_NUMBER)]
     if formulas.empty:
         return 0
     is_formula = texts.isin(formulas)

@@ -1,10 +1,11 @@
 """Raw ids in, a table of recommendations out."""
 
+import copy
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,25 +16,28 @@ import pandas as pd
 from hgrec_jax.data.histories import Histories, continued
 from hgrec_jax.data.ids import NONE, are_guests
 from hgrec_jax.data.interactions import Interactions
+from hgrec_jax.data.raw_events import RawEvents
 from hgrec_jax.data.timestamps import microseconds
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.fields import Size, check_value
 from hgrec_jax.files import as_path
 from hgrec_jax.graphs.features import FEATURES
-from hgrec_jax.models import Popularity
 from hgrec_jax.models.contract import Model
 from hgrec_jax.ranking.answers import Request
 from hgrec_jax.ranking.blend import TrainedScorer
 from hgrec_jax.ranking.blocks import SMALL_REQUEST
 from hgrec_jax.ranking.conditions import ItemValues
 from hgrec_jax.ranking.item_lists import ItemLists
+from hgrec_jax.ranking.item_pages import ItemPages
 from hgrec_jax.ranking.item_tables import column_adder, with_table
 from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.live_events import LiveEvents, narrowed
+from hgrec_jax.ranking.live_scorer import live_scorer
 from hgrec_jax.ranking.rank import Ranking, compile_small_requests
-from hgrec_jax.ranking.requests import as_ids, as_list, is_list, visitor_queries
+from hgrec_jax.ranking.requests import as_carts, as_ids, as_list, is_list, visitor_queries
 from hgrec_jax.ranking.rules import BoundRules, Groups, Rules
-from hgrec_jax.ranking.scorers import ItemCosine, ModelScorer, Scorer
+from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.reading.item_columns import Decimal
 from hgrec_jax.reading.items import read_items
 from hgrec_jax.reading.logs import read_later
@@ -50,10 +54,16 @@ _ROWS_AT_ONCE = 2**18
 class Recommender:
     """A trained model with its ids and everyone's history. Get one from a result, or from `hg.load`."""
 
-    def __init__(self, scorer: TrainedScorer, events: KnownEvents, exclude_seen: bool) -> None:
+    def __init__(
+        self, scorer: TrainedScorer, events: KnownEvents, exclude_seen: bool, later: Iterable[RawEvents] = ()
+    ) -> None:
         _check_not_forked()
         self._scorer, self._events, self._exclude_seen = scorer, events, exclude_seen
-        self._values = ItemValues(events)
+        self._live = LiveEvents(events, scorer.popularity)
+        self._values = ItemValues(self._live)
+        self._pages = ItemPages(events, scorer.popularity)
+        for part in later:
+            self._live.take_in(part)
 
     @classmethod
     def of(cls, scorer: TrainedScorer, log: Interactions, train: Interactions, exclude_seen: bool) -> Self:
@@ -67,12 +77,13 @@ class Recommender:
     @property
     def users(self) -> list[str]:
         """The users, or sessions, whose history it holds. Guests are not among them."""
-        return self._events.user_ids[~are_guests(self._events.user_ids)].tolist()
+        ids = self._live.user_ids
+        return ids[~are_guests(ids)].tolist()
 
     @property
     def items(self) -> list[str]:
-        """The items that it can recommend: those in its training events and its item table."""
-        return self._events.item_ids.tolist()
+        """The items that it can recommend: those in its training events, its item table and newer events."""
+        return sorted(self._live.item_ids)
 
     def recommend(
         self,
@@ -125,7 +136,7 @@ class Recommender:
             because: add a column with the item of the history that adds most to each score.
         """
         request = self._for_queries(users, histories, times, at, exclude_seen)
-        possible = None if users is None else self._events.user_ids
+        possible = None if users is None or (allow is None and deny is None) else self._live.user_ids
         rules = Rules(allow=allow, deny=deny, groups=groups, where=where, most_per=most_per)
         request = self._under(rules, replace(request, k=k, because=bool(because)), possible)
         return self._tables(request, unknown, columns)
@@ -143,9 +154,31 @@ class Recommender:
         where: str | Iterable[str] = (),
         most_per: Mapping[str, int] | None = None,
     ) -> pd.DataFrame:
-        """The `k` items most like each of `items`, in the table of `recommend`."""
+        """The `k` best alternatives to each of `items`, in the table of `recommend`."""
         rules = Rules(allow=allow, deny=deny, groups=groups, where=where, most_per=most_per)
         request = self._under(rules, replace(self._for_items(items), k=k), self._events.item_ids)
+        return _joined(self._tables(request, unknown, columns))
+
+    def bought_with(
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        allow: ItemLists | None = None,
+        deny: ItemLists | None = None,
+        unknown: Unknown = "popular",
+        columns: Iterable[str] = (),
+        groups: Groups | None = None,
+        where: str | Iterable[str] = (),
+        most_per: Mapping[str, int] | None = None,
+    ) -> pd.DataFrame:
+        """The `k` best complements, in the table of `recommend`. A `query` is a cart's ids between commas.
+
+        Args:
+            items: one item's id, the ids of one cart, or a list of carts.
+        """
+        rules = Rules(allow=allow, deny=deny, groups=groups, where=where, most_per=most_per)
+        request = self._under(rules, replace(self._for_carts(as_carts(items)), k=k), self._events.item_ids)
         return _joined(self._tables(request, unknown, columns))
 
     def warm_up(self) -> None:
@@ -153,16 +186,21 @@ class Recommender:
         self._values.warm_up()
         query = self._for_queries(None, [self._events.item_ids[:1]]).ranking.histories
         compile_small_requests(self._scorer, query)
-        if self._knows_similarity and self._similarity is not self._scorer:
-            compile_small_requests(self._similarity, query)
+        _ = self._pages.groups, self._pages.descriptions
 
     def with_events(self, events: Interactions | Table) -> "Recommender":
-        """A copy that also knows these events, as history and as seen. Nothing is trained.
+        """A copy that also knows these events: as history, as seen, as trends and as what follows what.
 
-        A file or a frame is read as the model's own log was.
+        Nothing is trained. A file or a frame is read as the model's own log was.
         """
         later = read_later(events, self._events.read_as)
-        return Recommender(self._scorer, self._events.with_events(later), self._exclude_seen)
+        if self._events.end is not None and len(later):
+            later.require_times("a model that was trained with times")
+        other = copy.copy(self)
+        other._live = self._live.copy()
+        other._values = ItemValues(other._live)
+        other._live.take_in(RawEvents.of(later))
+        return other
 
     def with_items(
         self,
@@ -181,7 +219,7 @@ class Recommender:
         items = read_items(
             table, known.item_ids, id=id, decimal=decimal, encoding=encoding, earlier=known.table
         )
-        return Recommender(*with_table(self._scorer, known, items), self._exclude_seen)
+        return Recommender(*with_table(self._scorer, known, items), self._exclude_seen, self._live.all())
 
     def item_vectors(self) -> pd.DataFrame:
         """A row for each item, by id. A score is the dot product of a user's row and an item's."""
@@ -190,9 +228,10 @@ class Recommender:
     def user_vectors(self) -> pd.DataFrame:
         """A row for each user that the model knows anything about, by id, as of the end of the data."""
         scorer = self._with_vectors()
-        queries = self._at(self._events.of_users(self._events.user_ids), None)
-        known = np.flatnonzero(~queries.cold & ~are_guests(self._events.user_ids))
-        return _vector_table(scorer.query_vectors(queries.take(known)), self._events.user_ids[known], "user")
+        ids = self._live.user_ids
+        queries = self._at(narrowed(self._live.of_users(ids), scorer.n_items), None)
+        known = np.flatnonzero(~queries.cold & ~are_guests(ids))
+        return _vector_table(scorer.query_vectors(queries.take(known)), ids[known], "user")
 
     def item_drift(self, items: Iterable[Any]) -> pd.DataFrame:
         """Each item's vector in each period that has it, by item and the period's end."""
@@ -207,13 +246,11 @@ class Recommender:
         self._save(as_path(folder) / MODEL_FILE)
 
     def _save(self, file: Path, just_before: Callable[[], None] | None = None) -> None:
-        write_model(file, self._scorer, self._events, self._exclude_seen, just_before)
+        write_model(file, self._scorer, self._events, self._live.all(), self._exclude_seen, just_before)
 
     def _at(self, queries: Histories, at: Any) -> Histories:
         if at is None:
-            end = self._events.end
-            # Just after the last event, so that the last period counts as past.
-            return replace(queries, at=None if end is None else np.full(len(queries), end + 1))
+            return self._live.at_end(queries)
         moments = microseconds(as_list(at, "at") if is_list(at) else [at])
         if len(moments) not in (1, len(queries)):
             raise HgrecError(
@@ -229,25 +266,30 @@ class Recommender:
         if times is not None and histories is None:
             raise HgrecError("times= belongs to histories=; to ask for users at another time, use at=")
         if users is None:
-            queries = visitor_queries(self._events, histories, times)
+            queries = visitor_queries(self._live, histories, times)
             labels = np.arange(len(queries))
         else:
-            queries = self._events.of_users(labels := as_ids(users, "users"))
+            queries = self._live.of_users(labels := as_ids(users, "users"))
             if histories is not None:
-                queries = continued(queries, visitor_queries(self._events, histories, times))
+                queries = continued(queries, visitor_queries(self._live, histories, times))
         exclude_seen = self._exclude_seen if exclude_seen is None else exclude_seen
-        masks = self._events.disliked_masks(labels) if exclude_seen and users is not None else []
+        masks = self._live.disliked_masks(labels) if exclude_seen and users is not None else []
         _check_not_forked()
-        return Request(Ranking(self._scorer, self._at(queries, at), exclude_seen, masks), labels)
+        scorer = live_scorer(self._scorer, self._live, follows_trends=True)
+        return Request(Ranking(scorer, self._at(queries, at), exclude_seen, masks), labels)
 
     def _for_items(self, items: Iterable[Any]) -> Request:
         labels = as_ids(items, "items")
-        queries = self._at(visitor_queries(self._events, labels[:, None]), None)
-        _check_not_forked()
-        return Request(Ranking(self._similarity, queries, True), labels)
+        scorer = live_scorer(self._pages.alternatives, self._live, follows_trends=False)
+        return Request(Ranking(scorer, visitor_queries(self._live, labels[:, None]), True), labels)
+
+    def _for_carts(self, carts: list[np.ndarray]) -> Request:
+        labels = np.array([",".join(cart) for cart in carts], object)
+        scorer = live_scorer(self._pages.complements, self._live, follows_trends=False)
+        return Request(Ranking(scorer, visitor_queries(self._live, carts), True), labels)
 
     def _bound(self, rules: Rules) -> BoundRules:
-        return BoundRules(rules, self._events, self._values)
+        return BoundRules(rules, self._live, self._values)
 
     def _under(self, rules: Rules, request: Request, possible_queries: np.ndarray | None) -> Request:
         check_value("k", request.k, Size)
@@ -258,7 +300,7 @@ class Recommender:
     def _tables(self, request: Request, unknown: Unknown, columns: Iterable[str]) -> Iterator[pd.DataFrame]:
         """Everything is checked before the first part is made."""
         check_value("unknown", unknown, Unknown)
-        count, ids = len(request.labels), self._events.item_ids
+        count, ids = len(request.labels), self._live.item_ids
         if (cold := request.ranking.histories.cold).any():
             counted = f"{cold.sum()} of {count} queries are unknown"
             if unknown == "error":
@@ -275,19 +317,6 @@ class Recommender:
         size = max(SMALL_REQUEST, _ROWS_AT_ONCE // request.depth)
         with_columns = column_adder(self._events.table, columns, ["because"] * request.because)
         return map(with_columns, map(table, np.split(np.arange(count), range(size, count, size))))
-
-    @property
-    def _knows_similarity(self) -> bool:
-        return not all(isinstance(own.model, Popularity) for own in self._scorer.models)
-
-    @cached_property
-    def _similarity(self) -> Scorer:
-        """A model with no vectors scores the items that would follow a history of one."""
-        scorer = self._scorer
-        if not self._knows_similarity:
-            raise HgrecError("Popularity knows nothing of which items are alike; train any other model")
-        has_vectors = isinstance(scorer, ModelScorer) and scorer.item_vectors is not None
-        return ItemCosine.of(self._with_vectors()) if has_vectors else scorer
 
     def _with_vectors(self) -> ModelScorer:
         if not isinstance(self._scorer, ModelScorer) or self._scorer.item_vectors is None:
@@ -311,8 +340,8 @@ def load(
         raise HgrecError(f"model must be a model object such as YourModel(...), not {model!r}")
     _check_not_forked()
     with (devices := Devices.of(mesh)).on_host():
-        scorer, events, exclude_seen = read_model(model_file(path), model)
-    return Recommender(scorer.on(devices), events, exclude_seen)
+        saved = read_model(model_file(path), model)
+    return Recommender(saved.scorer.on(devices), saved.events, saved.exclude_seen, saved.later)
 
 
 @cache

@@ -10,6 +10,7 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_sets import ItemSets, binary_matrix, spans
+from hgrec_jax.data.raw_events import are_first
 from hgrec_jax.data.timestamps import DAY
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.splits.methods import PART_NAMES, TEST, TRAIN, Split
@@ -75,14 +76,18 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
         copies = in_order[are_copies(log.take(in_order))]
         asked = asked[~np.isin(events[asked], copies)]  # or the original would give its copy away
     else:
-        asked = asked[np.unique(owners[asked], return_index=True)[1]]
+        keys = [owners[asked]] if split.periods is None else [owners[asked], split.periods[events[asked]]]
+        asked = asked[are_first(*keys)]
+    ends = asked + 1
+    if not split.each_event:
+        ends = np.minimum(np.append(asked[1:], len(events)), offsets[owners[asked] + 1])
     cuts = _basket_firsts(log.take(events))[asked] if split.whole_baskets else asked
     n_users, has_history = len(np.unique(owners[asked])), cuts > offsets[owners[asked]]
-    asked, cuts = asked[has_history], cuts[has_history]
+    asked, cuts, ends = asked[has_history], cuts[has_history], ends[has_history]
     if len(cuts) == 0:
         raise HgrecError(f"no user in the {PART_NAMES[part]} part has an earlier event; use another split")
     users = owners[cuts]
-    rows, targets = spans(asked, asked + 1 if split.each_event else offsets[users + 1])
+    rows, targets = spans(asked, ends)
     # Found without each history's set of items, which for a long session's prefixes would be quadratic.
     _, first, pair = np.unique(log.take(events).pair_numbers(), return_index=True, return_inverse=True)
     seen, items = first[pair[targets]] < cuts[rows], log.items[events[targets]]
@@ -114,7 +119,10 @@ def holdout(split: Split, part: int, known: Interactions) -> Holdout:
     known_columns = find_ids(log.item_ids, known.item_ids)
     assert (known_columns != NONE).all(), "the log must hold the model's whole catalogue"
     facts["popularity"] = answers[:, known_columns] @ known.item_counts() / np.diff(answers.indptr)
-    facts["query"] = np.arange(len(users)) if split.each_event else facts["user"]
+    is_one_a_user = not split.each_event and split.periods is None
+    facts["query"] = facts["user"] if is_one_a_user else np.arange(len(users))
+    if split.periods is not None:
+        facts["period"] = split.periods[events[asked]]
     return Holdout(
         targets=answers,
         target_ids=log.item_ids,

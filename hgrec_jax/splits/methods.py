@@ -37,6 +37,7 @@ class Split:
         validation_in_history: whether a test query's history holds its user's validation events.
         whole_baskets: with `each_event`, a history stops before its event's basket. A session that is all
             one basket is a cart to complete, and keeps its earlier events.
+        periods: `[events]` numbers that rise with time. A user is then one query in each period.
     """
 
     log: Interactions
@@ -47,6 +48,7 @@ class Split:
     protocol: Mapping[str, Any] = field(default_factory=dict)
     validation_in_history: bool = True
     whole_baskets: bool = False
+    periods: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         for name, size in zip(PART_NAMES, np.bincount(self.parts, minlength=3), strict=True):

@@ -1,12 +1,12 @@
 """What a saved model holds, and the checks on opening one."""
 
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -16,6 +16,7 @@ from jax.tree_util import PyTreeDef
 from hgrec_jax import models
 from hgrec_jax.batching.batches import placeholder_batch
 from hgrec_jax.compiling import jit
+from hgrec_jax.data.raw_events import RawEvents
 from hgrec_jax.errors import HgrecError, check_names
 from hgrec_jax.fields import declared_fields, fields_of
 from hgrec_jax.files import as_path
@@ -36,10 +37,12 @@ def write_model(
     file: Path,
     scorer: TrainedScorer,
     events: KnownEvents,
+    later: Sequence[RawEvents],
     exclude_seen: bool,
     just_before: Callable[[], None] | None = None,
 ) -> None:
     content = _stored(scorer) | {"memory": stored_events(events), "exclude_seen": exclude_seen}
+    content["later"] = [part._asdict() for part in later if part.size]
     write_archive(file, content, just_before)
 
 
@@ -114,19 +117,26 @@ def model_file(path: str | PathLike[str]) -> Path:
     return file
 
 
-def read_model(
-    file: Path, model: Model | Mapping[str, Model] | None
-) -> tuple[TrainedScorer, KnownEvents, bool]:
+class SavedModel(NamedTuple):
+    """`later` has the events that were taken in since the training."""
+
+    scorer: TrainedScorer
+    events: KnownEvents
+    later: list[RawEvents]
+    exclude_seen: bool
+
+
+def read_model(file: Path, model: Model | Mapping[str, Model] | None) -> SavedModel:
     saved = read_archive(file)
     try:
         events = restored_events(saved["memory"])
-        exclude_seen = saved["exclude_seen"]
+        rest = events, [RawEvents(**part) for part in saved.get("later", [])], saved["exclude_seen"]
         if "members" in saved:
-            return _restored_blend(file, saved, model, events), events, exclude_seen
+            return SavedModel(_restored_blend(file, saved, model, events), *rest)
         if isinstance(model, Mapping):
             raise HgrecError(f"{file} holds one model, not a blend; give model= that model, not a dict")
         model = model or _own_model(file, saved)
-        return _restored(file, saved, model, events), events, exclude_seen
+        return SavedModel(_restored(file, saved, model, events), *rest)
     except (KeyError, TypeError) as error:
         raise damaged(file) from error
 

@@ -335,7 +335,7 @@ def test_later_ratings_and_dates_keep_the_logs_scale_and_order(hgrec, listed):
     later = hg.load("m").with_events(written("new.csv", "user,item,time,rating\nme,c,01/04/2024,2\n"))
     assert later.recommend(["me"], k=2)["item"].tolist() == ["d", "e"]
     later = hg.load("m").with_events(written("new.csv", "user,item,time,rating\nme,x,01/04/2024,5\n"))
-    assert later._events.end == pd.Timestamp("2024-04-01").value // 1000
+    assert later._live.end == pd.Timestamp("2024-04-01").value // 1000
 
 
 def test_a_later_return_cancels_a_purchase_that_the_model_holds(hgrec):

@@ -24,6 +24,8 @@ class Client:
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request(method, path, body, {"Content-Type": "application/json"} | (headers or {}))
             response = connection.getresponse()
+            if path.startswith("/metrics") and response.status == 200:
+                return response.status, response.read().decode()
             assert response.headers["Content-Type"] == "application/json", response.read()
             return response.status, json.loads(response.read())
 

@@ -158,12 +158,16 @@ def test_speed(bench, ring_config):
 
 
 def test_live(bench, capsys):
-    bench.set("live", EVENTS=600, USERS=60, ITEMS=50, SMALL_ITEMS=50, SWAPS=1, REQUESTS=2, ROUNDS=1)
-    for name in ("DHCNPlus", "SASRec"):
-        stand_in = lambda **_: hg.models.MatrixFactorization(dim=4)  # noqa: E731
-        stand_in.tuned = stand_in
-        bench.patch.setattr(hg.models, name, stand_in)
-    bench.patch.setattr(hg.models, "ItemKNN", hg.models.SASRec)
+    sizes = {
+        "EVENTS": 900,
+        "USERS": 40,
+        "ITEMS": 200,
+        "SMALL_ITEMS": 50,
+        "MANY_EVENTS": 100,
+        "EVENTS_AT_ONCE": 10,
+    }
+    bench.set("live", **sizes, SWAPS=1, REQUESTS=2, MINUTES=0.1)
+    bench.patch.setattr(hg.models, "SASRec", lambda **_: hg.models.ItemKNN())
     bench.patch.setattr("jax.clear_caches", lambda: None)
     bench.run("live")
     said = capsys.readouterr().out

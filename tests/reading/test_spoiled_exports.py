@@ -47,8 +47,8 @@ def test_a_stray_among_later_events_does_not_set_now(ring_result):
     recommender = ring_result.recommender
     rows = pd.DataFrame({"user": "u1", "item": ["020", "021"], "time": ["2024-01-09", "2025-06-01"]})
     later = recommender.with_events(rows)
-    assert later._events.end == recommender._events.end + DAY
-    assert len(later._events.items) == len(recommender._events.items) + 2
+    assert later._live.end == recommender._events.end + DAY
+    assert len(later._live.as_log()) == len(recommender._events.items) + 2
 
 
 @pytest.mark.parametrize(("zeros", "is_a_user"), [(25, True), (60, False)])

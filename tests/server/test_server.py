@@ -33,8 +33,7 @@ def test_concurrent_lists_equal_the_command_lines_and_compile_nothing(file, hgre
     with served(file) as client:
         calls = [lambda user=user: client.get("/recommend", user=user, k=7) for user in users]
         calls.append(lambda: client.post(history=[3, "4", "gone"], k=7, because=True))
-        if file.stem != "popularity":
-            calls.append(lambda: client.get("/similar", item="3", k=7))
+        calls.append(lambda: client.get("/similar", item="3", k=7))
         with ThreadPoolExecutor(8) as pool:
             jax.config.update("jax_log_compiles", True)  # for the server's threads too
             try:
@@ -43,7 +42,7 @@ def test_concurrent_lists_equal_the_command_lines_and_compile_nothing(file, hgre
                 jax.config.update("jax_log_compiles", False)
     assert "Compiling" not in caplog.text
     expected = printed(f"--users {','.join(users)}") + printed("--history 3,4,gone")
-    expected += printed("--similar-to 3") if file.stem != "popularity" else []
+    expected += printed("--similar-to 3")
     for answer, rows in zip(answers, expected, strict=True):
         assert items(answer) == rows["item"].tolist()
         found = pd.DataFrame(answer[1]["items"])
@@ -66,7 +65,7 @@ def shop(tmp_path_factory, ring_events):
 
 @pytest.fixture(scope="module")
 def client(shop):
-    with served(shop / "ItemKNN") as client:
+    with served(shop / "ItemKNN", "--log", shop / "live.csv") as client:
         yield client
 
 
@@ -145,6 +144,8 @@ def test_no_request_made_from_the_openapi_page_gets_a_500(client):
     def value(schema):
         if rng.random() < 0.1:
             return pick(wrong)
+        if "$ref" in schema:
+            return some(page["components"]["schemas"][schema["$ref"].rpartition("/")[2]]["properties"])
         if "anyOf" in schema:
             return value(pick(schema["anyOf"]))
         if schema["type"] == "array":
@@ -154,14 +155,19 @@ def test_no_request_made_from_the_openapi_page_gets_a_500(client):
             {"string": texts, "integer": ends, "boolean": [True, False], "null": [None]}[schema["type"]]
         )
 
+    def some(fields):
+        needed = ("user", "item", "events", "queries")
+        return {name: value(own) for name, own in fields.items() if name in needed or rng.random() < 0.3}
+
     statuses = []
-    for path, method in [(route, verb) for route, verbs in page["paths"].items() for verb in verbs] * 100:
-        fields = {own["name"]: own["schema"] for own in page["paths"][path][method].get("parameters", [])}
-        fields = page["components"]["schemas"]["ForHistory"]["properties"] if method == "post" else fields
-        given = {
-            name: value(own) for name, own in fields.items() if name in ("user", "item") or rng.random() < 0.3
-        }
-        statuses.append((client.post(**given) if method == "post" else client.get(path, **given))[0])
+    for path, verbs in [*page["paths"].items()] * 50:
+        for method, about in verbs.items():
+            if method == "post":
+                body = value(about["requestBody"]["content"]["application/json"]["schema"])
+                statuses.append(client.send("POST", path, json.dumps(body))[0])
+            else:
+                fields = {own["name"]: own["schema"] for own in about.get("parameters", [])}
+                statuses.append(client.get(path, **some(fields))[0])
     assert set(statuses) == {200, 422} and statuses.count(200) > 150
 
 

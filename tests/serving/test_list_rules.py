@@ -118,7 +118,6 @@ def test_a_forked_process_gets_an_error_and_does_not_hang(model, monkeypatch):
     monkeypatch.setattr(os, "getpid", lambda: -1)
     for call in (
         lambda: model.recommend(["0"]),
-        lambda: model.similar_items(["1"]),
         lambda: hg.load("model"),
     ):
         with pytest.raises(hg.HgrecError, match="only after the fork"):

@@ -1,4 +1,4 @@
-"""Allow and deny lists, similar items, newer events and vectors."""
+"""Allow and deny lists, newer events and vectors."""
 
 import numpy as np
 import pandas as pd
@@ -66,15 +66,6 @@ def test_scores_are_dot_products_of_the_exported_vectors(recommender):
         recommender.item_vectors().loc[table["item"]],
     )
     np.testing.assert_allclose((users.to_numpy() * items.to_numpy()).sum(axis=1), table["score"], 1e-4, 1e-5)
-
-
-def test_similar_items_are_the_nearest_by_cosine_without_the_item_itself(recommender):
-    vectors = recommender.item_vectors()
-    unit = vectors.div(np.linalg.norm(vectors, axis=1), axis=0)
-    nearest = (unit @ unit.loc["007"]).drop(["007", "008"]).nlargest(4)
-    table = recommender.similar_items(["007"], k=4, deny=["008"])
-    assert table["item"].tolist() == nearest.index.tolist()
-    np.testing.assert_allclose(table["score"], nearest, 1e-4)
 
 
 def test_newer_events_count_as_history_and_as_seen(recommender, ring_events):

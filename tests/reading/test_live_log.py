@@ -1,0 +1,62 @@
+"""A server's log, read alone and beside a shop's own export."""
+
+import pandas as pd
+import pytest
+
+import hgrec_jax as hg
+from hgrec_jax.data.raw_events import RawEvents
+from hgrec_jax.reading.live_log import HEADER, lines_of
+
+APRIL = pd.Timestamp("2024-04-01").value // 1000
+
+
+@pytest.fixture
+def live(tmp_path):
+    events = RawEvents.of_likes(["7", "new", "7"], ["c", "a", "c"], [APRIL, APRIL + 1, APRIL])
+    (tmp_path / "live.log").write_bytes(HEADER + lines_of(events, APRIL) + b"7,b,2024-0")
+    return tmp_path / "live.log"
+
+
+def test_odd_ids_come_back_exactly_and_none_is_a_formula(tmp_path):
+    ids = ["=1+1", "'=1", "-5", "-a", "@x", 'a"b', "a,b", "x;=1", "NA", "007", "é ü", "'"]
+    (tmp_path / "log").write_bytes(HEADER + lines_of(RawEvents.of_likes(ids, ids, range(len(ids))), APRIL))
+    frame = hg.read_interactions(tmp_path / "log").to_frame().sort_values("time")
+    assert frame["user"].tolist() == frame["item"].tolist() == ids
+    cells = pd.read_csv(tmp_path / "log", dtype=str, keep_default_na=False)["item"]
+    assert cells[cells.str.match("[=+@-]")].tolist() == ["-5"]
+
+
+@pytest.mark.parametrize(
+    ("export", "options", "count"),
+    [
+        (
+            "Kunde;Artikel;Datum\n7.0;a;25.03.2024\n7.0;c;01.04.2024\n",
+            {"user": "Kunde", "item": "Artikel", "time": "Datum"},
+            3,
+        ),
+        ("user,item,time,cart,w,rating\n7,a,2024-03-25,x,2,5\n", {"basket": "cart", "weight": "w"}, 3),
+        ("session,item,time\n7,a,2024-03-25\n", {}, 3),
+        (
+            "user,session,item,time,event\n7,s,a,2024-03-25,buy\n7,s,b,2024-03-25,view\n",
+            {"keep_events": ["buy"]},
+            3,
+        ),
+        ("user,item\n7,a\n", {}, 3),
+        ("user,item,step\n7,a,5\n", {"order": "step"}, 3),
+    ],
+    ids=range(6),
+)
+def test_it_joins_an_export_of_any_layout_and_each_event_counts_once(live, tmp_path, export, options, count):
+    (tmp_path / "export.csv").write_text(export)
+    log = hg.read_interactions([live, tmp_path / "export.csv"], **options)
+    assert len(log) == count and log.item_ids[log.items].tolist() == ["a", "c", "a"]
+    assert log.users.tolist() == [0, 0, 1]
+    assert log.read_as == hg.read_interactions(tmp_path / "export.csv", **options).read_as
+
+
+def test_one_with_no_events_yet_adds_none_and_a_broken_line_is_named(live, tmp_path):
+    (tmp_path / "empty").write_bytes(HEADER)
+    assert len(hg.read_interactions([live, tmp_path / "empty"])) == 2
+    live.write_bytes(live.read_bytes() + b"\n")
+    with pytest.raises(hg.HgrecError, match="live.log has a broken line"):
+        hg.read_interactions(live)
