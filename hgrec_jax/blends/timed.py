@@ -30,7 +30,7 @@ _PERIOD_SHARE, _PERIODS_SHARE = 0.05, 0.8
 _FIRST_TUNING = 1.2  # seconds, for each member
 _PERIODS_TO_DROP_BY = 6
 _LEAST_TUNING_GAIN = 1.03
-_PRICE, _SLOW_QUERY = 0.005, 1e-3
+_PRICE, _SLOW_QUERY = 0.02, 1e-3
 _TRAININGS_IN_VAIN = 2  # in a row, and it stops
 
 
