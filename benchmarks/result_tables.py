@@ -22,6 +22,9 @@ def markdown(table: str) -> str:
         "changes": _changes,
         "in_time": in_time_tables.scores,
         "in_time_ratios": in_time_tables.ratios,
+        "replay": _replay,
+        "page_tasks": _page_tasks,
+        "page_lists": _page_lists,
         "new_items": _new_items,
         "item_text": _item_text,
         "papers": lambda: paper_tables.beside_the_papers(paper_rows.PAPERS),
@@ -106,6 +109,33 @@ def _searches() -> list[list[str]]:
             found = json.loads(file.read_text())
             outcome = [str(len(found["tried"])), f"`{as_changes(found['values'])}`"]
         lines.append([label, f"`{table}`", *outcome])
+    return lines
+
+
+def _replay() -> list[list[str]]:
+    lines = [["Lists", "ndcg@20", "Live ÷ these"]]
+    for run in saved("replay/globo"):
+        live = run["ndcg"]["Live"]
+        lines += [[name, f"{own:.4f}", f"{live / own:.3f}"] for name, own in run["ndcg"].items()]
+    return lines
+
+
+def _page_tasks() -> list[list[str]]:
+    metrics = ("hit@10", "recall@10", "recall_by_item")
+    lines = [["Task", "Lists", *metrics]]
+    for run in saved("replay/grocery"):
+        for task, sides in run["tasks"].items():
+            for name, own in sides.items():
+                lines.append([task.capitalize(), name.capitalize(), *(f"{own[x]:.4f}" for x in metrics)])
+    return lines
+
+
+def _page_lists() -> list[list[str]]:
+    lines = [["Of the ten items of a list", "Item table", "Share"]]
+    for run in saved("replay/grocery"):
+        for name, share in run["same_category"].items():
+            lines.append(["Alternatives in the product's category", name, f"{share:.0%}"])
+        lines.append(["Complements among the ten best sellers", "", f"{run['best_sellers']:.0%}"])
     return lines
 
 

@@ -50,16 +50,16 @@ def _positions(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def respelled(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """`wanted`, with "7.0" as "7" and "7" as "7.0" wherever the sorted `ids` have only the other."""
-    absent = np.flatnonzero(find_ids(ids, wanted) == NONE)
-    others = np.array([other_spelling(text) for text in wanted[absent]], object)
-    found, wanted = find_ids(ids, others) != NONE, wanted.copy()
-    wanted[absent[found]] = others[found]
-    return wanted
+    positions = find_in_either_spelling(ids, wanted)
+    return np.where(positions == NONE, wanted, ids[positions])
 
 
 def find_in_either_spelling(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """`find_ids`, where "7" and "7.0" find each other."""
-    return find_ids(ids, respelled(wanted, ids))
+    positions = find_ids(ids, wanted)
+    if (absent := positions == NONE).any():
+        positions[absent] = find_ids(ids, np.array([*map(other_spelling, wanted[absent])], object))
+    return positions
 
 
 def other_spelling(text: str) -> str:

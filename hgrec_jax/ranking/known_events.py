@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hgrec_jax.data.catalogue import Catalogue
 from hgrec_jax.data.histories import Histories
@@ -118,12 +118,12 @@ class KnownEvents:
         return self.user_ids[self.users != NONE]
 
     @cached_property
-    def _item_index(self) -> pd.Index:
-        return pd.Index(self.item_ids, dtype=object)
+    def _numbers(self) -> dict[str, int]:
+        return dict(zip(self.item_ids.tolist(), range(len(self.item_ids)), strict=True))
 
     def item_numbers(self, ids: np.ndarray) -> np.ndarray:
         """NONE for an unknown id."""
-        numbers = self._item_index.get_indexer(pd.Index(ids, dtype=object)).astype(np.int32)
+        numbers = np.fromiter(map(self._numbers.get, ids.tolist(), repeat(NONE)), np.int32, len(ids))
         if (absent := numbers == NONE).any():
             numbers[absent] = find_in_either_spelling(self.item_ids, ids[absent])
         return numbers

@@ -21,13 +21,12 @@ from hgrec_jax.ranking.top_k import Entries
 
 _DEPTH = 50  # the places that can change
 _SHARE_BY_PLACE = 0.4 / (np.arange(_DEPTH) + 5)
-_OVERLAP_POWER = 3.0
 _NOISE = 1.0  # a count must change by so many standard errors before it moves an item
 _MOST_SHIFT = 3.0
-_DECAY = 0.8  # of an event's say, with each later one of its history
-_PRIOR_FOLLOWERS = 5.0
+_DECAY = 0.9  # of an event's say, with each later one of its history
+_PRIOR_FOLLOWERS = 15.0
 _LEAST_FOR_THE_TREND = 0.1
-_SMOOTHING = 1e-4  # as a share of all events
+_SMOOTHING = 1e-3  # as a share of all events
 _QUERIES_AT_ONCE = 256
 
 
@@ -94,7 +93,7 @@ class LiveScorer(Reranker):
         items = trained.items[rows, places]
         shares = _SHARE_BY_PLACE[places]
         if self.follows_trends:
-            shares = shares * self._overlap**_OVERLAP_POWER * self._shifts(items)
+            shares = shares * self._overlap * self._shifts(items)
         return Entries(rows, items, shares)
 
     @cached_property

@@ -58,7 +58,8 @@ class ServedModel:
             request = recommender._for_carts([np.array(asked.item, object)])
         else:
             users = None if user is None else [user]
-            histories = [asked.history] if isinstance(asked, ForHistory) else None
+            history = getattr(asked, "history", [])
+            histories = [history] if history or user is None else None
             request = recommender._for_queries(users, histories, exclude_seen=asked.exclude_seen)
             request = replace(request, because=asked.because)
         if asked.columns:

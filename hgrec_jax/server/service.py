@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from hgrec_jax.ranking.answers import best_together
 from hgrec_jax.ranking.blocks import SMALL_BLOCKS
 from hgrec_jax.server.intake import Intake
@@ -50,7 +52,9 @@ class Service:
         for thread in threads:
             thread.start()
         try:
-            yield
+            # A request's products are small, and idle threads would spin on a core that others need.
+            with threadpool_limits(1, "blas"):
+                yield
         finally:
             self._stopped.set()
             for thread in threads:

@@ -12,6 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from fitted import small_frame, small_log
+from news import news
+from pantry import pantry
 from small_models import PAPERS
 
 import hgrec_jax as hg
@@ -110,6 +112,23 @@ def test_in_time_peers(bench):
     )
     without = cuts.Cut(past, future, repeats=False)
     assert without.ndcg(*peers.popularity(without)) == pytest.approx(second / 2)
+
+
+def test_replay(bench):
+    for name in ("globo", "grocery"):
+        (bench.root / "data" / name).mkdir(parents=True)
+    news(1500, 60).to_parquet(bench.root / "data/globo/clicks.parquet")
+    baskets = pantry(400, 30).set_axis(["household_id", "product_id", "transaction_timestamp"], axis=1)
+    baskets["basket_id"] = baskets["transaction_timestamp"].astype(str)
+    baskets.to_parquet(bench.root / "data/grocery/transactions.parquet")
+    products = baskets[["product_id"]].drop_duplicates()
+    products["product_category"] = products["product_type"] = products["product_id"].str[:7]
+    products.assign(brand="x").to_parquet(bench.root / "data/grocery/products.parquet")
+    bench.set("replay", GLOBO_CUT="2024-01-04 20:00", GROCERY_CUT="2024-01-14", MINUTES=0.1, HALF_LIVES=[60])
+    bench.run("replay")
+    globo, grocery = map(read, sorted(bench.root.glob("benchmarks/results/replay/*")))
+    assert globo["ndcg"]["Best trend"] == pytest.approx(globo["ndcg"]["Recent popularity"], 0.15)
+    assert 0 < grocery["same_category"]["No item table"] <= grocery["same_category"]["Without category"]
 
 
 def test_item_text(bench, sentence_model):
