@@ -71,21 +71,22 @@ def choose(
         judge = _Judge(periods, goal, base, pool)
         names, own = judge.examples.members, judge.own
         kept = np.ones(len(names), bool)
-        lists = judge.lists_of(kept)
-        best = judge.gains(lists)  # so that small losses cannot add up
-        for member in np.argsort(own, kind="stable") if goal.may_drop else ():
+        if not goal.may_drop or not on_trial:
+            return judge.choice(kept)
+        best = judge.gains(judge.lists_of(kept))  # so that small losses cannot add up
+        for member in np.argsort(own, kind="stable"):
             if names[member] not in on_trial or names[member] in goal.always or kept.sum() == 1:
                 continue
             fewer = kept & (np.arange(len(names)) != member)
-            without = judge.lists_of(fewer)
-            losses = best - judge.gains(without)
+            without = judge.gains(judge.lists_of(fewer))
+            losses = best - without
             # Any member would gain by luck half the time, so a weak or a new one must gain a standard error.
             standard_errors = int(own[member] < own.max() / 2) + (names[member] in newcomers)
             least = standard_errors * np.linalg.norm(losses) + newcomers.get(names[member], 0) * best.sum()
             if losses.sum() <= least:
-                kept, lists = fewer, without
-                best = best if losses.sum() > 0 else judge.gains(lists)
-        return judge.choice(kept, lists)
+                kept = fewer
+                best = best if losses.sum() > 0 else without
+        return judge.choice(kept)
 
 
 class _Judge:
@@ -125,11 +126,11 @@ class _Judge:
     def gains(self, lists: np.ndarray) -> np.ndarray:
         return self.examples.gains(self._goal.select, lists)
 
-    def lists_of(self, kept: np.ndarray) -> np.ndarray:
+    def lists_of(self, kept: np.ndarray, steps: int = _TRIAL_STEPS) -> np.ndarray:
         """`Examples.ordered_hits`, where each half is ranked by a ranker that was fitted on the other."""
 
         def scores_after(half: np.ndarray) -> np.ndarray:
-            return scores_of(self._fitted(kept, half, _TRIAL_STEPS), self._lists)[0]
+            return scores_of(self._fitted(kept, half, steps), self._lists)[0]
 
         scores = self._lists.offsets
         if not self._is_base(kept):
@@ -137,8 +138,9 @@ class _Judge:
             scores = np.where(self._halves[self.examples.rows], second, first)
         return self.examples.ordered_hits(scores, self.examples.candidates(kept))
 
-    def choice(self, kept: np.ndarray, lists: np.ndarray) -> Choice:
-        examples, base = self.examples, self._base
+    def choice(self, kept: np.ndarray) -> Choice:
+        """Its scores are those of rankers that are fitted as long as the one that it keeps."""
+        examples, base, lists = self.examples, self._base, self.lists_of(kept, _LAST_STEPS)
         alone = {name: self._latest_scores(examples.alone[name]) for name in examples.members}
         if base is not None and self._is_base(kept):
             return base._replace(alone=alone, together=self._latest_scores(lists))

@@ -83,6 +83,8 @@ class BoundRules:
         masks = [*(lists.mask(keys) for lists in self._lists), *self._conditions]
         if group is not None and self._groups is None:  # naming a group must not lift a user's own denials
             masks += [lists.mask(queries) for lists in self._lists if lists.kind == "deny"]
+        if not masks and not self._caps:
+            return request
         return replace(request.masked(masks), caps=[*request.caps, *self._caps])
 
     def _require_keys(self) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import queue
 import secrets
 from collections import Counter
 from collections.abc import Mapping
@@ -21,13 +20,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hgrec_jax.data.timestamps import iso
 from hgrec_jax.errors import HgrecError
-from hgrec_jax.ranking.blocks import SMALL_BLOCKS
 from hgrec_jax.server import schemas
 from hgrec_jax.server.event_log import CannotLog
 from hgrec_jax.server.intake import TooManyItems
 from hgrec_jax.server.monitoring import AccessLog, Metrics, monitored
 from hgrec_jax.server.served_model import Asked
-from hgrec_jax.server.service import Service
+from hgrec_jax.server.service import LISTS_AT_ONCE, Service
 from hgrec_jax.training.origin import installed_version
 
 _TOO_LARGE = f"the body is larger than {schemas.MOST_BODY_BYTES:,} bytes"
@@ -50,7 +48,12 @@ def make_app(
     service: Service, token: str | None, hosts: frozenset[str] | None, access_log: AccessLog | None
 ) -> ASGIApp:
     """With a `token`, all but /health needs it. With `hosts`, a request must be addressed to one of those."""
-    app = FastAPI(title="hgrec", version=installed_version("hgrec_jax"), redoc_url=None)
+    app = FastAPI(
+        title="hgrec",
+        version=installed_version("hgrec_jax"),
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
     metrics = Metrics(service.watcher)
 
     async def has_token(
@@ -63,8 +66,8 @@ def make_app(
 
     async def answer(asked: Asked | schemas.Events) -> Any:
         try:
-            return await asyncio.wrap_future(service.ask(asked))
-        except queue.Full:
+            return await service.ask(asked)
+        except asyncio.QueueFull:
             cause = f"{schemas.MOST_WAITING} requests are waiting already; try again"
             raise HTTPException(503, cause, {"Retry-After": "1"}) from None
         except HgrecError as error:
@@ -102,8 +105,8 @@ def make_app(
     @app.post("/recommend/batch", **giving(schemas.ManyListed))
     async def for_many(asked: schemas.ForMany) -> _Json:
         queries, lists = asked.each(), []
-        for start in range(0, len(queries), SMALL_BLOCKS[-1]):  # in turns with other callers
-            lists += await asyncio.gather(*map(listed, queries[start : start + SMALL_BLOCKS[-1]]))
+        for start in range(0, len(queries), LISTS_AT_ONCE):  # in turns with other callers
+            lists += await asyncio.gather(*map(listed, queries[start : start + LISTS_AT_ONCE]))
         return _Json({"lists": lists})
 
     @app.get("/similar", **giving(schemas.Listed))

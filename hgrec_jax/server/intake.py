@@ -1,8 +1,10 @@
 """Events on their way in: checked, written to the log, and only then counted."""
 
+import asyncio
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,7 @@ ROOM = Room(of_a_user=1000, of_users=500_000, followers=2_000_000)
 MOST_NEW_ITEMS = 100_000
 _MOST_AHEAD, _MOST_BEHIND = 300 * SECOND, 365 * DAY
 _RETRY_WITHIN = 300 * SECOND  # for an event with no time
+_SECONDS_BETWEEN_TRIES = 0.005
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -44,16 +47,26 @@ class Checked(NamedTuple):
 
 
 class Intake:
-    """Whoever holds `lock` sees no event come in. Lists need only `reading`, which never waits for a disk."""
+    """Whoever holds `lock` sees no event come in."""
 
     def __init__(self, file: Path | None) -> None:
         self.log = None if file is None else EventLog(file)
-        self.lock, self.reading = threading.Lock(), threading.Lock()
+        self.lock = threading.Lock()
         self._last_stamp = 0
 
     def close(self) -> None:
         if self.log is not None:
             self.log.close()
+
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[None]:
+        """Lists go on while it waits."""
+        while not self.lock.acquire(blocking=False):
+            await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+        try:
+            yield
+        finally:
+            self.lock.release()
 
     def replay(self, live: LiveEvents, done: Place | None = None) -> Place | None:
         """Give a newly loaded model the log's events, but for those that an earlier call has `done`."""
@@ -92,7 +105,7 @@ class Intake:
         new_items |= added
         return Checked(events, is_stamped)
 
-    def take_in(self, requests: Sequence[Checked], live: LiveEvents) -> list[Taken]:
+    async def take_in(self, requests: Sequence[Checked], live: LiveEvents) -> list[Taken]:
         """All share one write."""
         assert self.log is not None
         events = RawEvents.joined(own.events for own in requests)
@@ -101,10 +114,9 @@ class Intake:
         # A model with no times holds each pair once, but the log keeps the repeats that have a time.
         written = events.take(is_new | (~is_stamped & (live.known.end is None)))
         if written.size:
-            self.log.append(lines_of(written, self._last_stamp))
+            await asyncio.to_thread(self.log.append, lines_of(written, self._last_stamp))
         new = events.take(is_new)
-        with self.reading:
-            live.take_in_new(new.take(np.argsort(new.times, kind="stable")))
+        live.take_in_new(new.take(np.argsort(new.times, kind="stable")))
         parts = np.split(is_new, np.cumsum([own.events.size for own in requests[:-1]], dtype=int))
         return [Taken(accepted=int(part.sum()), duplicates=int((~part).sum())) for part in parts]
 

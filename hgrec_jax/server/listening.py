@@ -94,6 +94,7 @@ def serve(
             log_config=None,
             access_log=False,
             lifespan="off",
+            proxy_headers=False,
             http=_Impatient,
             ws="none",
             timeout_keep_alive=keep_alive,

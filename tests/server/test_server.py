@@ -3,7 +3,6 @@
 import io
 import json
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -171,21 +170,14 @@ def test_no_request_made_from_the_openapi_page_gets_a_500(client):
     assert set(statuses) == {200, 422} and statuses.count(200) > 150
 
 
-def test_waiting_requests_share_a_call_and_too_many_are_refused(shop, monkeypatch):
-    sizes, release, answer = [], threading.Event(), service.best_together
+def test_waiting_requests_share_a_call_and_too_many_are_refused(client, monkeypatch):
+    sizes, answer = [], service.best_together
+    monkeypatch.setattr(service, "best_together", lambda own: sizes.append(len(own)) or answer(own))
+    body = json.dumps({"queries": [{"user": "u1"}] * 40})
+    assert client.send("POST", "/recommend/batch", body)[0] == 200 and sizes == [32, 8]
     monkeypatch.setattr(service, "MOST_WAITING", 3)
-    monkeypatch.setattr(
-        service, "best_together", lambda own: sizes.append(len(own)) or release.wait() and answer(own)
-    )
-    monkeypatch.setattr(service, "_SECONDS_BETWEEN_LOOKS", 0.05)
-    with served(shop / "ItemKNN") as client, ThreadPoolExecutor(5) as pool:
-        calls = [pool.submit(client.post, user="u1")]
-        wait_until(lambda: sizes)
-        calls += [pool.submit(client.post, user="u1") for _ in range(4)]
-        wait_until(lambda: any(call.done() for call in calls))
-        release.set()
-        assert sorted(call.result()[0] for call in calls) == [200, 200, 200, 200, 503]
-    assert sizes == [1, 3]
+    status, refusal = client.send("POST", "/recommend/batch", body)
+    assert status == 503 and "try again" in refusal["detail"] and items(client.post(user="u1"))
 
 
 @pytest.mark.slow
