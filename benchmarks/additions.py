@@ -20,9 +20,9 @@ from results import config_of
 from saved_runs import summary_file
 
 from hgrec_jax.evaluation.evaluator import Evaluator
+from hgrec_jax.evaluation.significance import half_interval_over_users
 from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.splits.methods import VALIDATION
-from hgrec_jax.studies.significance import half_interval_over_users
 from hgrec_jax.training.config import resolve
 from hgrec_jax.training.loop import fit
 

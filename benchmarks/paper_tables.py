@@ -8,7 +8,7 @@ from paper_rows import ON_SMALL_BEAUTY, Row
 from part_trials import TRIALS, Trial
 from saved_runs import saved
 
-from hgrec_jax.studies.significance import half_interval
+from hgrec_jax.evaluation.significance import half_interval
 
 AUTHORS = ROOT / "benchmarks/results/papers/authors.json"
 _LEAST_SHARE = 0.01  # of the gradient, below which a term has had no trial

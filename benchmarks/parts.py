@@ -18,7 +18,7 @@ from result_tables import PAGE, markdown
 from saved_runs import summary_file
 
 import hgrec_jax as hg
-from hgrec_jax.studies.significance import half_interval_over_users
+from hgrec_jax.evaluation.significance import half_interval_over_users
 from hgrec_jax.training.experiment import with_values
 
 

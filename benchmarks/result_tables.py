@@ -11,7 +11,7 @@ from result_rows import ABLATIONS, ADDITIONS, SEARCHES, TABLES, as_changes, sear
 from saved_runs import saved
 from speed_tables import TRAINED
 
-from hgrec_jax.studies.significance import half_interval
+from hgrec_jax.evaluation.significance import half_interval
 
 PAGE = ROOT / "docs/results.md"
 

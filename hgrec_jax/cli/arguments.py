@@ -9,6 +9,7 @@ from typing import get_args
 from hgrec_jax.cli import commands, flags
 from hgrec_jax.cli.compare import compare
 from hgrec_jax.cli.recommend import add_recommend_flags, add_vectors_flags, recommend, vectors
+from hgrec_jax.cli.report import add_report_flags, report
 from hgrec_jax.cli.serve import add_serve_flags, serve
 from hgrec_jax.cli.train import add_train_flags, rollback, train
 from hgrec_jax.files import as_path
@@ -34,6 +35,7 @@ def parser() -> ArgumentParser:
     add_train_flags(add(train, "make the best lists of a log, or train one model, and test beside baselines"))
     add(rollback, "bring back the model before the last").add_argument("folder", type=as_path, metavar="DIR")
     _add_evaluate(add(commands.evaluate, "score a saved model on later events, beside baselines"))
+    add_report_flags(add(report, "write one HTML page that says how good the lists are"))
     add_recommend_flags(add(recommend, "make lists from a saved model"))
     add_serve_flags(add(serve, "answer requests for lists over HTTP, from a saved model"))
     add_vectors_flags(add(vectors, "export a saved model's user or item vectors, with their ids"))

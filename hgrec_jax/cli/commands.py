@@ -80,6 +80,9 @@ def experiment(file: Path, args: Namespace) -> dict[str, Any]:
     return config
 
 
-def print_result(result: Result, folder: Path, as_json: bool) -> None:
-    print(json.dumps(result.summary()) if as_json else result, flush=True)
+def print_result(result: Result, folder: Path, as_json: bool, is_brief: bool = False) -> None:
+    if as_json:
+        print(json.dumps(result.summary()), flush=True)
+    else:
+        print(result._brief() if is_brief else result, flush=True)
     print(f"Saved to {folder}", file=sys.stderr)

@@ -37,6 +37,7 @@ _NOT_DECISIVE = (
     "files",
     "out",
     "json",
+    "verbose",
     "restart",
     "skip_broken",
     "reuse",
@@ -70,6 +71,7 @@ def add_train_flags(command: ArgumentParser) -> None:
     for part in ("test", "validation"):
         about = f"the {part} part's first date, or its share of the events"
         flag(f"--{part}", type=_share_or_date, metavar="DATE|SHARE", help=about)
+    flag("--verbose", action="store_true", help="print every metric, the protocol and auto's leaderboard")
     flags.add_queries(command)
     flags.add_seen(command, "left out, but kept for sessions, and by auto where many events repeat")
     flags.add_run(command)
@@ -83,7 +85,7 @@ def train(args: Namespace) -> None:
     join_others(args)
     with record.recorded(args.out) as night:
         result = _trained(args, night, started)
-    print_result(result, args.out, args.json)
+    print_result(result, args.out, args.json, is_brief=not args.verbose)
     defaults.warn_if_beaten(result)
     scorer = result.recommender._scorer
     if result.leaderboard is not None and scorer.compiled_length is not None and scorer.devices.mesh is None:

@@ -9,7 +9,7 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_ids
 from hgrec_jax.data.raw_events import RawEvents
 from hgrec_jax.evaluation.evaluator import Evaluator, Scores, list_length
-from hgrec_jax.evaluation.report import RECENT_POPULARITY
+from hgrec_jax.evaluation.overview import RECENT_POPULARITY
 from hgrec_jax.ranking.live_events import LiveEvents
 from hgrec_jax.ranking.live_scorer import live_scorer
 from hgrec_jax.ranking.live_trend import LiveTrend

@@ -10,19 +10,17 @@ from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import HgrecError
 from hgrec_jax.evaluation.evaluator import Evaluator, Scores, describe
+from hgrec_jax.evaluation.overview import OWN_MOST_BOUGHT, RECENT_POPULARITY, overview_of, sentence
 from hgrec_jax.evaluation.scored_lists import ScoredLists
 from hgrec_jax.models import Popularity, Repeat
 from hgrec_jax.models.contract import Model
 from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.splits.protocol import Metric
 
-RECENT_POPULARITY, OWN_MOST_BOUGHT = "recent popularity", "own most-bought"
-RULES = ("popularity", RECENT_POPULARITY, OWN_MOST_BOUGHT)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Report:
-    """Printing it gives the table of test metrics, with its protocol.
+    """Printing it gives the outcome in a sentence, and the table of test metrics, with its protocol.
 
     Attributes:
         metrics: the test scores, by names such as "ndcg@10".
@@ -32,6 +30,7 @@ class Report:
         by_target: where lists may hold seen items, `metrics` and `baselines` of the same lists for "repeats"
             alone and for "new items" alone, each over the queries that have such a target.
         protocol: the split, the kind of ranking, and counts of what could not be scored.
+        overview: the figures of that sentence and of `hgrec report`. A product page's lists have none.
     """
 
     model_name: str
@@ -40,6 +39,7 @@ class Report:
     baselines: dict[str, dict[str, float]]
     by_target: dict[str, dict[str, Any]]
     protocol: dict[str, Any]
+    overview: dict[str, Any] | None
     _scored: ScoredLists
 
     @property
@@ -53,6 +53,13 @@ class Report:
         return self._scored.targets
 
     def __repr__(self) -> str:
+        opening = [] if self.overview is None else [sentence(self.overview, self.protocol), ""]
+        return "\n".join([*opening, self._details()])
+
+    def _details(self) -> str:
+        return "\n".join([self._table().to_string(float_format="%.4f"), *describe(self.protocol)])
+
+    def _table(self) -> pd.DataFrame:
         def columns(metrics: Any, baselines: Any) -> pd.DataFrame:
             itself = self.model_name.lower(), metrics
             others = {name: row for name, row in baselines.items() if (name, row) != itself}
@@ -62,11 +69,11 @@ class Report:
         for kind, scores in self.by_target.items():
             if metric in scores["metrics"]:
                 table.loc[f"{metric}, {kind}"] = columns(**scores).loc[metric]
-        return "\n".join([table.to_string(float_format="%.4f"), *describe(self.protocol)])
+        return table
 
     def summary(self) -> dict[str, Any]:
         """The part that `metrics.json` and `--json` hold."""
-        keys = ("metrics", "baselines", "by_target", "protocol")
+        keys = ("metrics", "baselines", "by_target", "protocol", "overview")
         return {"model": self.model_name} | {key: getattr(self, key) for key in keys}
 
 
@@ -113,6 +120,7 @@ def report_fields(model_name: str, own: Scores, baselines: Mapping[str, Scores])
         "metrics": own.metrics,
         "queries": own.queries,
         "_scored": own.lists,
+        "overview": overview_of(own.lists, {name: scores.lists for name, scores in baselines.items()}),
         "baselines": {name: scores.metrics for name, scores in baselines.items()},
         "by_target": {
             kind: {

@@ -10,7 +10,7 @@ from hgrec_jax import models
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.errors import HgrecError, unknown_name
-from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT, RECENT_POPULARITY
+from hgrec_jax.evaluation.overview import OWN_MOST_BOUGHT, RECENT_POPULARITY
 from hgrec_jax.models.contract import Model
 from hgrec_jax.models.stock import StockModel
 from hgrec_jax.splits.default import default_split, is_by_time

@@ -99,9 +99,10 @@ def evaluate(
             test, own, baselines = _as_trained(recommender, protocol, metrics)
         else:
             test, own, baselines = _live(recommender, protocol, period, metrics)
-    return Report(
-        **report_fields(name, own, baselines), protocol=test.facts | {"overlapping_events": overlapping}
-    )
+    fields = report_fields(name, own, baselines)
+    if task != "lists":
+        fields["overview"] = None
+    return Report(**fields, protocol=test.facts | {"overlapping_events": overlapping})
 
 
 _Scored = tuple[Evaluator, Scores, dict[str, Scores]]  # the last are the baselines

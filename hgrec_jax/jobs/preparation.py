@@ -72,7 +72,9 @@ def prepared(
     log = _with_side_files(reading.log, preparation, earlier)
     files = {name: str(as_path(file).absolute()) for name, file in preparation.files.items()}
     kept = vars(replace(preparation, files=files))
-    return replace(reading, log=replace(log, read_as={**log.read_as, "preparation": kept}))
+    return replace(
+        reading, log=replace(log, read_as={**log.read_as, "preparation": kept, "dropped": reading.dropped})
+    )
 
 
 def _filtered(reading: Reading, preparation: Preparation) -> Reading:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.devices import Devices
 from hgrec_jax.errors import GateRefused, HgrecError
-from hgrec_jax.evaluation.report import RULES, headline
+from hgrec_jax.evaluation.overview import RULES
+from hgrec_jax.evaluation.report import headline
 from hgrec_jax.nightly import good_model, same_log
 from hgrec_jax.nightly.record import RUNS, Night
 from hgrec_jax.nightly.same_log import Sizes

@@ -138,7 +138,7 @@ def _read_table(source: Table, earlier: Remembered, told: Mapping[str, Any]) -> 
     )
     return replace(
         reading,
-        log=replace(reading.log, read_as=settled.plain()),
+        log=replace(reading.log, read_as=settled.plain() | {"dropped": reading.dropped}),
         columns={role: events.columns[role] for role in ROLES if role in events.columns},
         event_types=event_types,
     )

@@ -28,6 +28,7 @@ from hgrec_jax.training.run_key import stamp_of
 
 logger = logging.getLogger("hgrec_jax")
 
+COMPARISON = "hgrec_comparison.json"
 _KEPT = "queries.parquet"
 
 
@@ -87,7 +88,11 @@ def compare(
                     break
     if not runs:
         raise HgrecError(f"every run failed; the first with {next(iter(failures.values()))}")
-    return Comparison(runs, metrics, reference, failures, settings[reference].select)
+    comparison = Comparison(runs, metrics, reference, failures, settings[reference].select)
+    if workdir is not None:
+        with replacing(as_path(workdir) / COMPARISON) as file:
+            file.write(json.dumps(comparison._record()).encode())
+    return comparison
 
 
 def _check_one_protocol(settings: Mapping[str, Protocol]) -> list[str]:

@@ -8,10 +8,11 @@ import pandas as pd
 
 from hgrec_jax.errors import HgrecError, unknown_name
 from hgrec_jax.evaluation.evaluator import describe
-from hgrec_jax.evaluation.report import OWN_MOST_BOUGHT, headline
+from hgrec_jax.evaluation.overview import OWN_MOST_BOUGHT, grouped
+from hgrec_jax.evaluation.report import headline
+from hgrec_jax.evaluation.significance import LEVEL, half_interval, half_interval_over_users, holm, paired_p
 from hgrec_jax.studies import markup
 from hgrec_jax.studies.paper_table import Columns, PaperTable
-from hgrec_jax.studies.significance import LEVEL, half_interval, half_interval_over_users, holm, paired_p
 
 GROUPS = ("history", "lifespan", "popularity")
 
@@ -78,11 +79,9 @@ class Comparison:
             raise unknown_name("column of these queries:", column, columns)
         if metric not in (metrics := [name for name in self.metrics if name in first]):
             raise unknown_name("metric by query:", metric, metrics)
-        cuts = first[column].quantile([0.25, 0.5, 0.75], interpolation="lower") if edges is None else edges
-        if len(ends := np.unique(np.asarray(cuts, float))) == 0:
+        if edges is not None and len(edges) == 0:
             raise HgrecError("edges must hold at least one number, such as [5]")
-        names = [*(f"up to {end:.4g}" for end in ends), f"over {ends[-1]:.4g}"]
-        groups = np.searchsorted(ends, first[column])
+        names, groups = grouped(first[column].to_numpy(), edges)
         rows = {names[group]: self._of_group(groups == group, metric) for group in np.unique(groups)}
         return pd.DataFrame.from_dict(rows, "index").rename_axis(index=column, columns=metric)
 
@@ -101,6 +100,22 @@ class Comparison:
     def to_latex(self, *, seconds: bool = False) -> str:
         """A paper's table, for the booktabs package, with the notes as comments. See `side_by_side`."""
         return PaperTable({"": self._columns()}).to_latex(seconds=seconds)
+
+    def _record(self) -> dict[str, Any]:
+        """For `hgrec report`, which is about one label. The test scores play no part in choosing it."""
+        frame, metric = self.to_frame(), headline(self.metrics)
+        label, chosen_as = self._runs[0].label, "which is listed first"
+        for name in self._validation:
+            label, chosen_as = frame[name].idxmax(), f"which has the best {name}"
+        return {
+            "label": label,
+            "chosen_as": chosen_as,
+            "metric": metric,
+            "scores": frame[metric].to_dict(),
+            "cells": self._cells(),
+            "notes": self._notes(),
+            "run": next(run.summary for run in self._runs if run.label == label),
+        }
 
     def __repr__(self) -> str:
         return markup.text(self._cells(), self._notes() + self._choice())

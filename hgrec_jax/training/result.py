@@ -8,8 +8,10 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
+from hgrec_jax.evaluation.evaluator import describe
 from hgrec_jax.evaluation.metrics import check_metrics
-from hgrec_jax.evaluation.report import Report
+from hgrec_jax.evaluation.overview import log_overview, sentence
+from hgrec_jax.evaluation.report import Report, headline
 from hgrec_jax.fields import check_value
 from hgrec_jax.models.contract import Graphs, Variables
 from hgrec_jax.serving.recommender import Recommender
@@ -50,12 +52,18 @@ class Result(Report):
         check_metrics(metrics)
         return replace(self, **self._scoring(metrics), _protocol=replace(self._protocol, metrics=metrics))
 
-    def __repr__(self) -> str:
+    def _brief(self) -> str:
+        """What `hgrec train` prints unless it is asked for more."""
+        assert self.overview is not None
+        row = self._table().loc[[headline(list(self.metrics))]].to_string(float_format="%.4f")
+        return "\n".join([sentence(self.overview, self.protocol), "", row, describe(self.protocol)[0]])
+
+    def _details(self) -> str:
         if self.leaderboard is not None:
-            return f"{self._blend_as_text()}\n\nTest metrics ({self.seconds:.0f} s)\n{super().__repr__()}"
+            return f"{self._blend_as_text()}\n\nTest metrics ({self.seconds:.0f} s)\n{super()._details()}"
         chosen = f"epoch {self.best_epoch} of {len(self.history)}" if self.best_epoch else "no epochs"
         chosen += ", chosen on validation; " if self.best_epoch and self.validation else "; "
-        return f"Test metrics ({chosen}{self.seconds:.0f} s)\n{super().__repr__()}"
+        return f"Test metrics ({chosen}{self.seconds:.0f} s)\n{super()._details()}"
 
     def _blend_as_text(self) -> str:
         assert self.leaderboard is not None and self.weights is not None
@@ -69,6 +77,7 @@ class Result(Report):
         summary = super().summary() | {
             key: getattr(self, key) for key in ("validation", "best_epoch", "seconds", "origin")
         }
+        summary["log"] = log_overview(self._protocol.data)
         if self.leaderboard is None:
             return summary
         return summary | {

@@ -13,12 +13,12 @@ from markdown_it import MarkdownIt
 from small_models import SMALL
 
 import hgrec_jax as hg
+from hgrec_jax.evaluation.significance import half_interval, half_interval_over_users, holm
 from hgrec_jax.splits.methods import TRAIN
 from hgrec_jax.studies import compare as compare_module
 from hgrec_jax.studies import markup
 from hgrec_jax.studies.comparison import Comparison, Run
 from hgrec_jax.studies.paper_table import Columns, PaperTable
-from hgrec_jax.studies.significance import half_interval, half_interval_over_users, holm
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Intervals over seeds, and paired tests over users."""
 
 import numpy as np
+import pandas as pd
 import scipy  # it loads scipy.stats on first use, which spares every other command a second
 
 LEVEL = 0.05
@@ -10,7 +11,7 @@ def half_interval(scores: np.ndarray) -> float:
     """Half the width of Student's 95% interval for the mean. One score gives NaN."""
     if len(scores) < 2:
         return np.nan
-    return float(scipy.stats.t.ppf(1 - LEVEL / 2, len(scores) - 1) * scipy.stats.sem(scores))
+    return _student(len(scores) - 1) * float(np.std(scores, ddof=1) / len(scores) ** 0.5)
 
 
 def half_interval_over_users(scores: np.ndarray, users: np.ndarray) -> float:
@@ -19,7 +20,7 @@ def half_interval_over_users(scores: np.ndarray, users: np.ndarray) -> float:
     Give it the differences between two models to pair their runs by seed and by user. The variance is that
     of two crossed random effects, with Satterthwaite's degrees of freedom.
     """
-    numbers = np.unique(users, return_inverse=True)[1]
+    numbers = pd.factorize(users)[0]
     n_seeds = len(scores)
     n_users = numbers.max() + 1
     # A user's queries are not independent, so their departures from the mean are summed first.
@@ -36,7 +37,11 @@ def half_interval_over_users(scores: np.ndarray, users: np.ndarray) -> float:
     if variance <= parts[0]:  # the seeds differ by no more than chance
         return half_interval(by_user)
     degrees = max(variance**2 / (parts**2 / freedom).sum(), freedom[:2].min())
-    return float(scipy.stats.t.ppf(1 - LEVEL / 2, degrees) * variance**0.5)
+    return _student(degrees) * float(variance**0.5)
+
+
+def _student(degrees: float) -> float:
+    return float(scipy.special.stdtrit(degrees, 1 - LEVEL / 2))
 
 
 def paired_p(first: np.ndarray, second: np.ndarray, users: np.ndarray) -> float:
