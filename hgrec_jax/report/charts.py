@@ -37,10 +37,12 @@ class Lines(NamedTuple):
     top: str
 
 
-def lines(title: str, series: Mapping[str, Sequence[float]], left: str, right: str) -> Lines:
+def lines(
+    title: str, series: Mapping[str, Sequence[float]], left: str, right: str, lowest: float = np.inf
+) -> Lines:
     """A value that is NaN is left out. Each series has at least one other."""
     values = np.array(list(series.values()), float)
-    low, high = np.nanmin(values), np.nanmax(values)
+    low, high = np.nanmin(values, initial=lowest), np.nanmax(values)
     across = np.linspace(0, 100, values.shape[1])
     down = 100 * (high - values) / (high - low) if high > low else 50 + 0 * values
     points = {

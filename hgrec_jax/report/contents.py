@@ -168,7 +168,7 @@ def _nights(folder: Path) -> dict[str, Any]:
         "the model": [night["score"] for night in scored],
         "the best trivial rule": [night.get("rule_score", night["popularity"]) for night in scored],
     }
-    chart = lines(f"Test {scored[-1]['metric']}", series, scored[0]["date"], scored[-1]["date"])
+    chart = lines(f"Test {scored[-1]['metric']}", series, scored[0]["date"], scored[-1]["date"], lowest=0)
     return {"nights": nights, "nights_chart": chart}
 
 

@@ -12,7 +12,7 @@ from hgrec_jax.evaluation.overview import LENGTH
 from hgrec_jax.ranking.item_tables import check_columns
 from hgrec_jax.serving.recommender import Recommender
 
-_ACTIVITY = (0.2, 0.4, 0.6, 0.8, 0.95)  # the share of users who have fewer events than each sample
+_ACTIVITY = (0.25, 0.6, 0.9)  # the share of users who have fewer events than each sample
 _LONGEST_NAME = 100
 _USUAL_NAMES = re.compile(r"name|title|description", re.IGNORECASE)
 
