@@ -19,7 +19,7 @@ BY_HAND := $(basename $(notdir $(shell grep -l 'fetched by hand' experiments/*.p
 TOO_OLD := Python 3.11 or newer is needed; name one with PYTHON=python3.12
 quote = '$(subst ','\'',$(1))'
 
-.PHONY: help exp demo cuda cuda12 card-hint check-device quick test test-lowest lint bench bench-in-time
+.PHONY: help exp demo cuda cuda12 card-hint check-device quick test test-lowest lint docs bench bench-in-time
 
 help:
 	@echo 'make demo    train SelfGNN on a generated log and print recommendations'
@@ -32,6 +32,7 @@ help:
 	@echo 'make quick   run the tests that are not slow'
 	@echo 'make test    run all the tests'
 	@echo 'make test-lowest    run the quick tests on the lowest versions that pyproject.toml allows'
+	@echo 'make docs    build the manual as a site, in build/site'
 	@echo 'make lint    run ruff, mypy and import-linter'
 
 ifeq ($(NAME),)
@@ -85,6 +86,10 @@ bench-in-time: $(READY) .venv/rectools/.torch
 .venv/rectools/.ready: | $(READY)
 	$(BIN)/python -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet rectools==0.19.0 && touch $@
+
+docs: $(READY)
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable '.[docs]'
+	$(BIN)/python -m mkdocs build --site-dir build/site
 
 lint: $(READY)
 	$(BIN)/python -m ruff check .
