@@ -62,6 +62,15 @@ def find_in_either_spelling(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return positions
 
 
+def in_one_spelling(ids: np.ndarray) -> np.ndarray:
+    """Where they have both "7" and "7.0", all become "7"."""
+    distinct = set(ids.tolist())
+    doubles = {
+        id_: other_spelling(id_) for id_ in distinct if id_.endswith(".0") and other_spelling(id_) in distinct
+    }
+    return np.array([doubles.get(id_, id_) for id_ in ids], object) if doubles else ids
+
+
 def other_spelling(text: str) -> str:
     number = _WHOLE_NUMBER.fullmatch(text)
     return text if number is None else number[1] + ("" if number[2] else ".0")

@@ -11,7 +11,7 @@ import numpy as np
 
 from hgrec_jax.data.baskets import basket_starts, history_rule, shuffled_in_baskets
 from hgrec_jax.data.ids import NONE, find_in_either_spelling
-from hgrec_jax.data.interactions import Interactions, concatenate
+from hgrec_jax.data.interactions import NO_EVENTS, Interactions, concatenate
 from hgrec_jax.data.sessions import sessions
 from hgrec_jax.data.timestamps import duration, iso
 from hgrec_jax.errors import HgrecError
@@ -74,6 +74,8 @@ def evaluate(
     past, later = recommender._live.as_log(), read_later(events, known.read_as)
     if period is not None and (end is None or later.times is None):
         raise HgrecError("every needs times, in the model's log and in these events; name their time columns")
+    if len(later) == 0 and later.disliked is None:
+        raise HgrecError(NO_EVENTS)
     if len(later) == 0:
         raise HgrecError("every one of these events is a dislike, so there is no target; give more of them")
     if past.anonymous and not later.anonymous:

@@ -40,7 +40,7 @@ class ListedItems:
                 "the allow list lists no items, so nothing would be allowed; fill it, or leave it out"
             )
         is_unknown = events.item_numbers(ids) == NONE
-        refuse_joined_ids(ids[is_unknown], events.known.item_ids, kind)
+        refuse_joined_ids(ids[is_unknown], events.sorted_item_ids, kind)
         if kind == "allow" and is_unknown.all():
             raise HgrecError(
                 f"no item to allow is known to the model: {ids[0]!r} is the first, and its items look like "

@@ -13,6 +13,7 @@ from hgrec_jax.data.histories import Histories
 from hgrec_jax.data.ids import NONE, find_ids, find_in_either_spelling
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.data.item_table import ItemTable
+from hgrec_jax.data.sessions import session_ids
 from hgrec_jax.graphs.trends import half_life_of, pace_of
 
 
@@ -139,7 +140,8 @@ class KnownEvents:
             weights=self.weights,
         )
 
-    def holds_as_sessions(self, times: np.ndarray) -> np.ndarray:
-        """A log that was cut into sessions has lost its users, so only a time can tell its own events."""
-        was_cut = ((self.read_as or {}).get("preparation") or {}).get("session_gap") is not None
-        return times <= self.end if was_cut and self.end is not None else np.zeros(len(times), bool)
+    @cached_property
+    def has_lost_its_ids(self) -> bool:
+        """Whether its owners are sessions that we numbered, so that no newer event can name one."""
+        count = len(self.user_ids)
+        return len(self.model_user_ids) == 0 and np.array_equal(self.user_ids, session_ids(count))

@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from hgrec_jax.data.histories import Histories
-from hgrec_jax.data.ids import NONE, other_spelling, respelled
+from hgrec_jax.data.ids import NONE, in_one_spelling, other_spelling
 from hgrec_jax.data.interactions import Interactions, concatenate, from_columns
 from hgrec_jax.data.item_sets import binary_matrix, spans, to_bits
-from hgrec_jax.data.raw_events import RawEvents, are_first
+from hgrec_jax.data.raw_events import RawEvents
 from hgrec_jax.ranking.known_events import KnownEvents
+from hgrec_jax.ranking.live_histories import LiveHistories, Owned
 from hgrec_jax.ranking.live_trend import LiveTrend
 from hgrec_jax.ranking.rank import Mask
-from hgrec_jax.ranking.records import Records, records_of
+from hgrec_jax.ranking.records import RECORD, Records, records_of
 from hgrec_jax.ranking.scorers import Scorer
 
 logger = logging.getLogger("hgrec_jax")
@@ -54,8 +55,8 @@ class LiveEvents:
         self.slow = self._trend(popularity, _SLOW_PACES)
         self.scorers: dict[Scorer, Scorer] = {}
         self._new_items: dict[str, int] = {}
-        self._likes = Records()
-        self._dislikes = Records()  # each has the time of the like that it cancels, if its weight is 1
+        self._sorted_item_ids = known.item_ids
+        self._histories = LiveHistories(known)
 
     def _trend(self, popularity: np.ndarray, least_paces: float) -> LiveTrend:
         own = self.known.half_life or np.inf
@@ -65,18 +66,18 @@ class LiveEvents:
     def copy(self) -> "LiveEvents":
         other = copy.copy(self)
         other.scorers = {}
-        for name in ("followers", "_new_items", "_likes", "_dislikes"):
+        for name in ("followers", "_new_items", "_histories"):
             setattr(other, name, getattr(self, name).copy())
         return other
 
     def limit_to(self, room: Room) -> None:
-        self._likes.most_each = room.of_a_user
-        self._likes.most = room.of_users
+        self._histories.likes.most_each = room.of_a_user
+        self._histories.likes.most = room.of_users
         self.followers.most = room.followers
 
     @property
     def is_empty(self) -> bool:
-        return self._likes.count + self._dislikes.count == 0
+        return self._histories.likes.count + self._histories.dislikes.count == 0
 
     @property
     def end(self) -> int | None:
@@ -91,7 +92,13 @@ class LiveEvents:
         """Sorted."""
         if self.is_empty:
             return self.known.user_ids
-        return np.array(sorted({*self.known.user_ids, *self._likes.lists}), object)
+        return np.array(sorted({*self.known.user_ids, *self._histories.likes.lists}), object)
+
+    def sorted_item_ids(self) -> np.ndarray:
+        if len(self._sorted_item_ids) != len(self.item_ids):
+            new = np.array(sorted(self._new_items), object)
+            self._sorted_item_ids = np.insert(self.known.item_ids, self.known.item_ids.searchsorted(new), new)
+        return self._sorted_item_ids
 
     def item_numbers(self, ids: np.ndarray, what: str | None = None) -> np.ndarray:
         """NONE for an unknown id. With `what`, a warning counts those."""
@@ -107,7 +114,9 @@ class LiveEvents:
         known = self.known.of_users(ids)
         if self.is_empty:
             return known
-        rows, records = self._standing(self._spelled(ids), known)
+        users = self._histories.spelled(ids)
+        are_newer = np.array([user in self._histories.likes.lists for user in users], bool)
+        rows, records = self._histories.standing(users, are_newer)
         offsets = np.searchsorted(rows, np.arange(len(ids) + 1))
         return Histories(
             users=known.users,
@@ -124,10 +133,10 @@ class LiveEvents:
 
     def disliked_masks(self, user_ids: np.ndarray) -> list[Mask]:
         """For queries by these users, what leaves out the items that they disliked."""
-        if self.known.disliked is None and self._dislikes.count == 0:
+        if self.known.disliked is None and self._histories.dislikes.count == 0:
             return []
         shape = len(user_ids), len(self.item_ids)
-        disliked = binary_matrix(*self._disliked(self._spelled(user_ids)), shape)
+        disliked = binary_matrix(*self._histories.disliked(self._histories.spelled(user_ids)), shape)
         return [lambda rows: to_bits(disliked[rows])]
 
     def are_new(self, events: RawEvents, within: np.ndarray | int = 0) -> np.ndarray:
@@ -136,21 +145,27 @@ class LiveEvents:
         Args:
             within: one that comes up to so many microseconds after another is its copy too.
         """
-        users, owners = self._owners(events.users)
+        users, owners = self._histories.owners(events.users)
         items = self._numbered(events.items)[0]
-        rows, held = self._liked(users, self.known.of_users(users))
+        rows, held = self._histories.liked(users)
         times = np.append(held["time"], events.times) * (self.known.end is not None)
         pairs = np.append(rows, owners).astype(np.int64) << 32 | np.append(held["item"], items)
         order = np.lexsort((times, pairs))
         is_new = np.ones(len(order), bool)
         least_gaps = np.append(np.zeros(len(held), int), np.broadcast_to(within, events.size))[order[1:]]
         is_new[order[1:]] = (np.diff(pairs[order]) != 0) | (np.diff(times[order]) > least_gaps)
-        return is_new[len(held) :] & ~self.known.holds_as_sessions(events.times)
+        is_new = is_new[len(held) :]
+        if self.known.disliked is not None and self.known.end is not None:
+            # The model lacks a purchase that was returned, and must not get it back.
+            disliked = self.known.disliked.of_users(users).seen_cells(len(self.item_ids) + events.size)
+            is_new &= ~disliked.holds(owners, items) | (events.times > self.known.end)
+        return is_new
 
     def take_in(self, events: RawEvents) -> None:
         """Those that it holds already count once."""
         if (is_dislike := events.weights == 0).any():
-            self._take_in_dislikes(events.take(is_dislike))
+            self._histories.add_dislikes(events.users[is_dislike], self._added(events.items[is_dislike]))
+            self._count(np.zeros(0, RECORD))  # the trends gain the new items
         likes = np.flatnonzero(~is_dislike)
         likes = likes[np.argsort(events.times[likes], kind="stable")]
         for start in range(0, len(likes), _EVENTS_AT_ONCE):
@@ -161,13 +176,15 @@ class LiveEvents:
         """Likes that `are_new`, oldest first."""
         if events.size == 0:
             return
-        users, owners = self._owners(events.users)
+        users, owners = self._histories.owners(events.users)
         weights = 1 if self.known.weights is None else events.weights
         records = records_of(events.times, self._added(events.items), weights)
-        self._count(records)
-        self._add_followers(users, owners, records)
-        order = np.argsort(owners, kind="stable")
-        self._likes.add(users[owners[order]], records[order])
+        is_news = np.ones(events.size, bool)
+        if self.known.has_lost_its_ids and self.known.end is not None:
+            is_news = events.times > self.known.end  # it has counted the others, under other names
+        self._count(records[is_news])
+        self._add_followers(users, Owned(owners[is_news], records[is_news]))
+        self._histories.add_likes(users, Owned(owners, records))
 
     def all(self) -> list[RawEvents]:
         """What gives the same state when each is taken in: the likes, and then the dislikes."""
@@ -177,7 +194,7 @@ class LiveEvents:
             rows, records = kept.get(users.tolist())
             return RawEvents(users[rows], self.item_ids[records["item"]], records["time"], records["weight"])
 
-        likes, dislikes = events_of(self._likes), events_of(self._dislikes)
+        likes, dislikes = events_of(self._histories.likes), events_of(self._histories.dislikes)
         return [likes, dislikes._replace(weights=0 * dislikes.weights)]
 
     def as_log(self) -> Interactions:
@@ -194,87 +211,27 @@ class LiveEvents:
         self.slow = self.slow.with_records(records, len(self.item_ids))
         self.scorers.clear()
 
-    def _add_followers(self, users: np.ndarray, owners: np.ndarray, added: np.ndarray) -> None:
-        rows, held = self._standing(users, self.known.of_users(users))
-        rows, records = np.append(rows, owners), np.concatenate([held, added])
-        order = np.lexsort((records["time"], rows))
-        places = np.argsort(order)[len(held) :]
-        firsts = np.maximum(places - FOLLOWED, np.searchsorted(rows[order], owners))
-        followers, earlier = spans(firsts, places)
-        followed = records["item"][order[earlier]]
-        kept = np.flatnonzero(followed != added["item"][followers])
+    def _add_followers(self, users: np.ndarray, added: Owned) -> None:
+        """An added event follows those before it. If it comes late, held ones follow it too."""
+        held = self._histories.standing(users)
+        (rows, records), order = held.in_order_with(added)
+        places = np.argsort(order)[len(held.rows) :]
+        firsts, stops = np.searchsorted(rows, added.rows), np.searchsorted(rows, added.rows + 1)
+        own, before = spans(np.maximum(places - FOLLOWED, firsts), places)
+        late, after = spans(places + 1, np.minimum(places + 1 + FOLLOWED, stops))
+        is_held = order[after] < len(held.rows)
+        followed = records["item"][np.append(before, places[late[is_held]])]
+        followers = records[np.append(places[own], after[is_held])]
+        kept = np.flatnonzero(followed != followers["item"])
         kept = kept[np.argsort(followed[kept], kind="stable")]
-        self.followers.add(followed[kept], added[followers[kept]])
-
-    def _take_in_dislikes(self, events: RawEvents) -> None:
-        """The first of a pair cancels that pair's latest like."""
-        users, owners = self._owners(events.users)
-        items = self._added(events.items)
-        rows, earlier = self._disliked(users)
-        is_new = are_first(np.append(rows, owners), np.append(earlier, items))[len(rows) :]
-        rows, held = self._liked(users, self.known.of_users(users))
-        latest = dict(zip(zip(rows.tolist(), held["item"].tolist(), strict=True), held["time"], strict=True))
-        for owner, item in zip(owners[is_new].tolist(), items[is_new].tolist(), strict=True):
-            record = records_of(latest.get((owner, item), 0), np.array([item]), (owner, item) in latest)
-            self._dislikes.add(users[[owner]], record)
-        self._count(held[:0])
-
-    def _liked(self, users: np.ndarray, known: Histories) -> tuple[np.ndarray, np.ndarray]:
-        """All likes of these users, oldest first: each one's position among them, and its record."""
-        known_rows, events = spans(known.starts, known.stops)
-        times = 0 if known.times is None else known.times[events]
-        held = records_of(times, known.items[events], 1 if known.weights is None else known.weights[events])
-        live_rows, live = self._likes.get(users.tolist())
-        rows, records = np.append(known_rows, live_rows), np.concatenate([held, live])
-        order = np.lexsort((records["time"], rows))
-        return rows[order], records[order]
-
-    def _standing(self, users: np.ndarray, known: Histories) -> tuple[np.ndarray, np.ndarray]:
-        """`_liked`, without those that a dislike has cancelled."""
-        rows, records = self._liked(users, known)
-        if self._dislikes.count == 0:
-            return rows, records
-        owners, dislikes = self._dislikes.get(users.tolist())
-        owners, dislikes = owners[dislikes["weight"] > 0], dislikes[dislikes["weight"] > 0]
-        both = np.concatenate([records, dislikes])[::-1]
-        # Counted from the end, a dislike comes just before the like that it cancels.
-        order = np.lexsort((both["time"], both["item"], np.append(rows, owners)[::-1]))
-        is_dislike = order < len(dislikes)
-        cancelled = len(both) - 1 - order[1:][is_dislike[:-1]]
-        return np.delete(rows, cancelled), np.delete(records, cancelled)
-
-    def _disliked(self, users: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each dislike's user, as a position among these, and its item."""
-        rows, records = self._dislikes.get(users.tolist())
-        if self.known.disliked is None:
-            return rows, records["item"]
-        known = self.known.disliked.of_users(users)
-        known_rows, events = spans(known.starts, known.stops)
-        return np.append(known_rows, rows), np.append(known.items[events], records["item"])
-
-    def _spelled(self, user_ids: np.ndarray) -> np.ndarray:
-        """With "7.0" as "7", or "7" as "7.0", where only the other is held."""
-
-        def as_held(id_: str) -> str:
-            for spelling in (id_, other_spelling(id_)):
-                if spelling in self._likes.lists or spelling in self._dislikes.lists:
-                    return spelling
-            return id_
-
-        return np.array([*map(as_held, respelled(user_ids, self.known.user_ids))], object)
-
-    def _owners(self, user_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct users, and each event's position among them."""
-        positions: dict[str, int] = {}
-        owners = [positions.setdefault(id_, len(positions)) for id_ in self._spelled(user_ids).tolist()]
-        return np.array(list(positions), object), np.array(owners, np.int64)
+        self.followers.add(followed[kept], followers[kept])
 
     def _numbered(self, item_ids: np.ndarray) -> tuple[np.ndarray, dict[str, int]]:
         """Each one's number once the new ones are added, and those."""
         numbers = self.item_numbers(item_ids)
         is_new, first = numbers == NONE, len(self.item_ids)
         new: dict[str, int] = {}
-        numbers[is_new] = [new.setdefault(id_, first + len(new)) for id_ in item_ids[is_new]]
+        numbers[is_new] = [new.setdefault(id_, first + len(new)) for id_ in in_one_spelling(item_ids[is_new])]
         return numbers, new
 
     def _added(self, item_ids: np.ndarray) -> np.ndarray:

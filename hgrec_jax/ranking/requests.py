@@ -1,7 +1,7 @@
 """From the ids and lists that a caller gives to queries."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -35,9 +35,10 @@ def visitor_queries(events: LiveEvents, histories: Any, times: Any = None) -> Hi
     ).without_unknown_items()
 
 
-def refuse_joined_ids(ids: np.ndarray, known: np.ndarray, what: str) -> None:
-    """As one unknown id, "a,b" would deny nothing. `known` is sorted."""
+def refuse_joined_ids(ids: np.ndarray, sorted_ids: Callable[[], np.ndarray], what: str) -> None:
+    """As one unknown id, "a,b" would deny nothing."""
     for text in filter(_BETWEEN_IDS.search, ids):
+        known = sorted_ids()
         is_known = find_in_either_spelling(known, np.array([text, *_BETWEEN_IDS.split(text)], object)) != NONE
         if not is_known[0] and is_known.any() and not any(map(_BETWEEN_IDS.search, known)):
             raise HgrecError(f"{what}: {text[:60]!r} is no id, and seems to hold several; give each apart")

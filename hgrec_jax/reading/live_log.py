@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from hgrec_jax.data.baskets import VISIT_GAP
-from hgrec_jax.data.ids import respelled
+from hgrec_jax.data.ids import NONE, find_in_either_spelling, in_one_spelling, respelled
 from hgrec_jax.data.interactions import Interactions, from_columns
 from hgrec_jax.data.raw_events import RawEvents, are_first
 from hgrec_jax.errors import HgrecError
@@ -21,6 +21,7 @@ from hgrec_jax.reading.formulas import escaped, unescaped
 HEADER = b"user,item,time,received_by_hgrec\n"
 _BYTES_AT_ONCE = 2**22
 _TYPES = {"user": pa.string(), "item": pa.string(), "time": pa.timestamp("us", "UTC")}
+_NO_EVENTS = from_columns([""], [""], [0])[0].take(slice(0))
 
 
 def is_live_log(path: Path) -> bool:
@@ -67,14 +68,17 @@ def _parsed(path: Path, lines: bytes) -> RawEvents:
 def with_live_events(log: Interactions | None, paths: list[Path]) -> Interactions:
     """A log with those events of the servers' logs that it lacks, each once, as likes of weight 1."""
     events = RawEvents.joined(part for path in paths for part in read_from(path))
+    events = events._replace(users=in_one_spelling(events.users), items=in_one_spelling(events.items))
     events = events.take(np.argsort(events.times, kind="stable"))
     events = events.take(
         are_first(pd.factorize(events.users)[0], pd.factorize(events.items)[0], events.times)
     )
+    if log is not None and log.disliked is not None:
+        events = events.take(~_are_taken_back(events, log.disliked))
+    if events.size == 0:
+        return _NO_EVENTS if log is None else log
     if log is None:
         return from_columns(events.users, events.items, events.times)[0]
-    if events.size == 0:
-        return log
     later = from_columns(
         respelled(events.users, log.user_ids), respelled(events.items, log.item_ids), events.times
     )[0]
@@ -85,6 +89,18 @@ def with_live_events(log: Interactions | None, paths: list[Path]) -> Interaction
     if whole.times is not None:
         whole = whole.take((rows < len(log)) | are_first(whole.pair_numbers(), whole.times))
     return replace(whole, relations=log.relations, disliked=log.disliked, read_as=log.read_as)
+
+
+def _are_taken_back(events: RawEvents, disliked: Interactions) -> np.ndarray:
+    """A flag for each that came before a dislike of its pair. The export's own copy is gone already."""
+    times = np.full(len(disliked), np.inf) if disliked.times is None else disliked.times
+    latest = pd.Series(times).groupby(disliked.pair_numbers()).max()
+    users = find_in_either_spelling(disliked.user_ids, events.users)
+    items = find_in_either_spelling(disliked.item_ids, events.items)
+    pairs = np.where(
+        (users == NONE) | (items == NONE), NONE, users.astype(np.int64) * disliked.n_items + items
+    )
+    return events.times <= latest.reindex(pairs).to_numpy()
 
 
 def _columns_beside(log: Interactions, later: Interactions) -> dict[str, np.ndarray]:

@@ -108,7 +108,9 @@ def read_log(source: Any, earlier: Remembered | None = None, **told: Any) -> Rea
         reading = _read_table(others, earlier, told)
         return replace(reading, log=with_live_events(reading.log, live))
     columns: dict[str, Column] = {role: role for role in ("user", "item", "time")}
-    log = replace(with_live_events(None, live), read_as=Remembered(columns=columns).plain())
+    is_of_sessions = earlier.columns is not None and "user" not in earlier.columns
+    log = replace(with_live_events(None, live), anonymous=is_of_sessions)
+    log = replace(log, read_as=Remembered(columns=earlier.columns or columns).plain())
     return Reading(log=log, columns=columns)
 
 

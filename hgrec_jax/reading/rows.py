@@ -40,6 +40,8 @@ class Reading:
 
     def likes(self) -> Interactions:
         """The log, to train on."""
+        if len(self.log) == 0 and not self.dropped and self.log.disliked is None:
+            raise HgrecError(NO_EVENTS)
         if len(self.log) == 0:
             raise HgrecError(
                 "no like is left, since every row is a dislike or filtered out; lower min_rating= or "

@@ -20,7 +20,7 @@ from hgrec_jax.reading.live_log import lines_of, read_from
 from hgrec_jax.server.event_log import EventLog
 from hgrec_jax.server.schemas import Event, Taken
 
-ROOM = Room(of_a_user=1000, of_users=500_000, followers=2_000_000)
+ROOM = Room(of_a_user=10_000, of_users=500_000, followers=2_000_000)
 MOST_NEW_ITEMS = 100_000
 _MOST_AHEAD, _MOST_BEHIND = 300 * SECOND, 365 * DAY
 _RETRY_WITHIN = 300 * SECOND  # for an event with no time

@@ -76,7 +76,7 @@ class ServedModel:
     def _refuse_joined_ids(self, asked: Asked) -> None:
         for name in ("user", "item", "history"):
             if given := getattr(asked, name, None):
-                known = self._events.user_ids if name == "user" else self._events.item_ids
+                known = (lambda: self._events.user_ids) if name == "user" else self.warm.live.sorted_item_ids
                 refuse_joined_ids(np.array(given, object).reshape(-1), known, name)
 
     def items(self, asked: Asked, request: Request, best: Lists) -> list[dict[str, Any]]:

@@ -83,7 +83,7 @@ class Recommender:
     @property
     def items(self) -> list[str]:
         """The items that it can recommend: those in its training events, its item table and newer events."""
-        return sorted(self._live.item_ids)
+        return self._live.sorted_item_ids().tolist()
 
     def recommend(
         self,
@@ -186,7 +186,7 @@ class Recommender:
         self._values.warm_up()
         query = self._for_queries(None, [self._events.item_ids[:1]]).ranking.histories
         compile_small_requests(self._scorer, query)
-        _ = self._pages.groups, self._pages.descriptions
+        _ = self._events.has_lost_its_ids, self._pages.groups, self._pages.descriptions
 
     def with_events(self, events: Interactions | Table) -> "Recommender":
         """A copy that also knows these events: as history, as seen, as trends and as what follows what.

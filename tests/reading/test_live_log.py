@@ -60,3 +60,30 @@ def test_one_with_no_events_yet_adds_none_and_a_broken_line_is_named(live, tmp_p
     live.write_bytes(live.read_bytes() + b"\n")
     with pytest.raises(hg.HgrecError, match="live.log has a broken line"):
         hg.read_interactions(live)
+
+
+def test_a_purchase_that_the_export_takes_back_stays_so(live, tmp_path, ring_events):
+    rows = [("7", "c", "2024-04-01", 1), ("7", "c", "2024-04-02", -1), ("8", "c", "2024-04-03", 1)]
+    export = pd.DataFrame(rows, columns=["user", "item", "time", "quantity"]).astype(
+        {"time": "datetime64[us]"}
+    )
+    others = ring_events.assign(quantity=1, time=ring_events["time"] + pd.Timedelta(days=87))
+    pd.concat([others, export]).to_csv(tmp_path / "export.csv", index=False)
+    assert "7" not in hg.read_interactions([tmp_path / "export.csv", live]).user_ids
+    data = hg.split(hg.read_interactions(tmp_path / "export.csv"))
+    model = hg.train_and_eval({"data": data, "model": hg.models.Popularity()}).recommender
+    assert set(model.with_events(live).users) - set(model.users) == {"new"}
+
+    live.write_bytes(HEADER)
+    assert model.with_events(live).users == model.users
+    with pytest.raises(hg.HgrecError, match="has no events"):
+        hg.read_interactions(live)
+
+
+def test_its_users_are_sessions_to_a_model_of_sessions(live, ring_events):
+    data = hg.split(hg.read_interactions(ring_events.rename(columns={"user": "session"})))
+    model = hg.train_and_eval({"data": data, "model": hg.models.Popularity()}).recommender
+    live.write_bytes(
+        HEADER + lines_of(RawEvents.of_likes(["s"] * 2, ["001", "002"], [APRIL, APRIL + 1]), APRIL)
+    )
+    assert hg.evaluate(model, live).targets["item"].tolist() == ["002"]

@@ -160,3 +160,33 @@ def test_within_its_room_it_forgets_those_who_rested_longest(model):
     kept = live.all()[0]
     assert 30 < kept.size <= 40 and 0 < live.followers.count <= 30
     assert kept.items[kept.users == "new 99"].tolist() == ["101", "102", "103"] and "new 0" not in kept.users
+
+
+def test_an_event_that_comes_late_is_followed_by_those_that_came_before_it(model):
+    rows = events(("b", "first"), ("b", "second"), ("c", "first"))
+    late = model.with_events(rows[1:]).with_events(rows[:1])
+    assert listed(late.recommend(["c"])) == listed(model.with_events(rows).recommend(["c"]))
+    assert "second" in listed(late.recommend(["c"], k=3))
+
+
+def test_two_spellings_of_a_new_id_are_one_and_joined_new_ids_are_refused(model):
+    live = model.with_events(events(("x", "x"), ("y", "y")))
+    with pytest.raises(hg.HgrecError, match="seems to hold several"):
+        live.recommend(["7"], deny=["x,y"])
+    live._live.take_in(
+        RawEvents.of_likes(["9000", "9000.0"], ["7000.0", "7000"], model._live.end + np.arange(2))
+    )
+    assert (
+        set(live.items) - set(model.items) == {"7000", "x", "y"} and len(live.users) == len(model.users) + 3
+    )
+
+
+def test_a_user_is_never_taken_for_a_session_that_has_the_same_number():
+    sessions = hg.sessions(hg.read_interactions(PAST), "3h")
+    config = {"data": hg.split(sessions, "time"), "model": hg.models.ItemKNN(), "refit": "all"}
+    model = hg.train_and_eval(config).recommender
+    name, old = model.users[123], PAST.tail(1).assign(user="early")
+    live = model.with_events(pd.concat([old, events((name, "150"))]))
+    expected = live.recommend(histories=[["150"], listed(old)], k=5)
+    assert listed(live.recommend([name, "early"], k=5)) == listed(expected)
+    assert live._live.fast.counts.sum() == pytest.approx(live._live.fast.old.sum() + 1)
