@@ -94,7 +94,7 @@ def test_the_default_command_on_200_events_and_the_next_night(hgrec, tmp_path, m
     users, steps = np.divmod(np.arange(200), 8)
     frame = pd.DataFrame({"user": users, "item": (7 * users + steps) % 30, "time": 1_700_000_000 + steps})
     frame.to_csv("events.csv", index=False)
-    first = hgrec("train events.csv --out model --reuse model")
+    first = hgrec("train events.csv --out model --reuse model --verbose")
     assert "no choice to reuse yet" in first.err and "skipped: too few events to train it" in first.out
     lists = hg.load("model").recommend(histories=[["3", "4", "5"]], k=1)
     assert lists["item"].tolist() == ["6"]

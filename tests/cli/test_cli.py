@@ -37,7 +37,7 @@ def rows(text):
 
 def test_run_prints_a_table_and_leaves_a_model_that_recommend_opens(hgrec):
     output = hgrec("run popular.py")
-    assert output.out.startswith("Test metrics") and "ndcg@10" in output.out
+    assert output.out.startswith("Of 100 customers") and "ndcg@10" in output.out
     assert "Saved to runs/popular" in output.err
 
     output = hgrec("recommend runs/popular --users u1,nobody")

@@ -35,7 +35,7 @@ def test_train_reports_its_baselines_and_warns_once_when_it_loses(hgrec):
     output = hgrec(
         "train events.csv --model matrixfactorization --out model --set epochs=1 --set learning_rate=1e-9"
     )
-    assert output.out.splitlines()[1].split() == [
+    assert output.out.splitlines()[2].split() == [
         "MatrixFactorization",
         "popularity",
         "recent",

@@ -137,7 +137,7 @@ def test_the_command_tests_from_a_date_and_saves_a_model_of_all_events(hgrec, tm
     late = frame("b z 4")
     pd.concat([SHOP, late]).to_csv(tmp_path / "shop.csv", index=False)
     flags = f"--model repeat --validation 2024-01-02 --test 2024-01-03 --out {tmp_path}/model"
-    table = hgrec(f"train {tmp_path}/shop.csv {flags}").out
+    table = hgrec(f"train {tmp_path}/shop.csv {flags} --verbose").out
     assert "test from 2024-01-03" in table and "own most-bought" in table and "ndcg@10, new items" in table
     assert "z" in hg.load(tmp_path / "model").items
 
