@@ -25,10 +25,11 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - For engineers: [guide.md, blending.md, recommending.md, serving.md, live.md, unattended.md]
-  - For researchers: [config.md, losses.md, transforms.md, evaluation.md, comparing.md, own-model.md]
-  - The papers: [selfgnn.md, dhcn.md, hyperrec.md, sht.md, hgcl.md, baselines.md]
-  - Data: [data.md, items.md, relations.md, splits.md, sessions.md]
-  - Figures: [results.md, performance.md, devices.md]
-  - Reference: [api.md, reference.md, commands.md, saved-format.md, glossary.md, changelog.md]
+  - Start here: [guide.md, research.md]
+  - The papers: [selfgnn.md, dhcn.md, hyperrec.md, sht.md, hgcl.md]
+  - Data and scores: [data.md, datasets.md, evaluation.md]
+  - Models: [blending.md, own-model.md, devices.md]
+  - In production: [recommending.md, serving.md, live.md, unattended.md]
+  - Figures: [results.md, performance.md]
+  - Reference: [api.md, reference.md, commands.md, saved-format.md, changelog.md]
   - Working on it: [architecture.md, contributing.md]

@@ -13,6 +13,7 @@ import hgrec_jax as hg
 from hgrec_jax import extend, testing
 from hgrec_jax.cli.arguments import parser
 from hgrec_jax.evaluation.report import Report
+from hgrec_jax.fields import fields_of
 from hgrec_jax.serving.recommender import Recommender
 from hgrec_jax.studies.comparison import Comparison
 from hgrec_jax.training.result import Result
@@ -56,9 +57,18 @@ def reference() -> str:
         lines.append(f"## {title}")
         for value in values:
             if inspect.isclass(value) or inspect.isfunction(value):
-                members = "\n    options: {members: false}" if title == "hgrec_jax.models" else ""
-                lines.append(f"::: {value.__module__}.{value.__name__}{members}")
+                entry = f"::: {value.__module__}.{value.__name__}"
+                lines.append(model_entry(entry, value) if title == "hgrec_jax.models" else entry)
     return "\n\n".join(lines)
+
+
+def model_entry(entry: str, model: type[extend.Model]) -> str:
+    """With its defaults, presets and ablations in place of its methods."""
+    defaults = ", ".join(f"{name}={value!r}" for name, value in fields_of(model()).items())
+    facts = [f"Fields: `{defaults}`", f"Tuned: `{model.tuned()}`"]
+    for label, changes in model.ablations.items():
+        facts.append(f"Ablation, {label}: `{changes}`")
+    return f"{entry}\n    options: {{members: false}}\n\n" + "\n".join(f"- {fact}" for fact in facts)
 
 
 def commands() -> str:

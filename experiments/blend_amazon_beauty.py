@@ -1,8 +1,6 @@
 """A blend on Amazon Beauty, with full ranking.
 
-    make exp NAME=blend_amazon_beauty [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=blend_amazon_beauty [DATA=PATH]
 """
 
 import hgrec_jax as hg

@@ -1,8 +1,6 @@
 """A blend on Diginetica.
 
-    make exp NAME=blend_diginetica [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=blend_diginetica [DATA=PATH]
 """
 
 import hgrec_jax as hg

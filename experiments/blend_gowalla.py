@@ -1,8 +1,6 @@
 """A blend on LightGCN's Gowalla split.
 
-    make exp NAME=blend_gowalla [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=blend_gowalla [DATA=PATH]
 """
 
 import hgrec_jax as hg

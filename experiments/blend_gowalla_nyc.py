@@ -1,8 +1,6 @@
 """A blend on Gowalla New York, with full ranking.
 
-    make exp NAME=blend_gowalla_nyc [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=blend_gowalla_nyc [DATA=PATH]
 """
 
 import hgrec_jax as hg

@@ -1,8 +1,6 @@
 """A blend on Tmall.
 
-    make exp NAME=blend_tmall [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=blend_tmall [DATA=PATH]
 """
 
 import hgrec_jax as hg

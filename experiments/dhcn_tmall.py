@@ -3,7 +3,7 @@
     make exp NAME=dhcn_tmall [DATA=PATH]
 
 DATA is a folder of SR-GNN's two files, or a raw click log, which is filtered and split as in the paper.
-On a CPU it takes hours. docs/results.md has the scores of its first epochs.
+On a CPU it takes hours. docs/results.md has the scores of its first epoch.
 """
 
 import hgrec_jax as hg

@@ -1,8 +1,6 @@
 """DHCNPlus with our recipe, on Yoochoose 1/64.
 
-    make exp NAME=dhcn_yoochoose_plus [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=dhcn_yoochoose_plus [DATA=PATH]
 """
 
 import hgrec_jax as hg

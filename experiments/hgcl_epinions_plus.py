@@ -2,7 +2,7 @@
 
     make exp NAME=hgcl_epinions_plus [DATA=PATH]
 
-DATA is a folder with rating.mat, or the authors' data.pkl. Its scores and run time are in docs/results.md.
+DATA is a folder with rating.mat, or the authors' data.pkl.
 """
 
 import hgrec_jax as hg

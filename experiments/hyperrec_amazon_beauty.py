@@ -1,8 +1,6 @@
 """HyperRec with the paper's settings and 100 sampled negatives, on Amazon Beauty.
 
-    make exp NAME=hyperrec_amazon_beauty
-
-Its scores and run time are in docs/results.md.
+make exp NAME=hyperrec_amazon_beauty
 """
 
 import hgrec_jax as hg

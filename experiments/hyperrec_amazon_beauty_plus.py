@@ -1,8 +1,6 @@
 """HyperRecPlus with our recipe and full ranking, on Amazon Beauty.
 
-    make exp NAME=hyperrec_amazon_beauty_plus
-
-Its scores and run time are in docs/results.md.
+make exp NAME=hyperrec_amazon_beauty_plus
 """
 
 import hgrec_jax as hg

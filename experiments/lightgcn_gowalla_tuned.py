@@ -1,8 +1,6 @@
 """LightGCN with our recipe, on LightGCN's Gowalla split.
 
-    make exp NAME=lightgcn_gowalla_tuned [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=lightgcn_gowalla_tuned [DATA=PATH]
 """
 
 import hgrec_jax as hg

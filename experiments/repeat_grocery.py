@@ -3,7 +3,6 @@
     make exp NAME=repeat_grocery [DATA=PATH]
 
 Its data must be fetched by hand, and the first run says from where.
-Its scores and run time are in docs/results.md.
 """
 
 import hgrec_jax as hg

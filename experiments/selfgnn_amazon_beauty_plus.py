@@ -1,8 +1,6 @@
 """SelfGNNPlus with our recipe and full ranking, on Amazon Beauty.
 
-    make exp NAME=selfgnn_amazon_beauty_plus
-
-Its scores and run time are in docs/results.md.
+make exp NAME=selfgnn_amazon_beauty_plus
 """
 
 import hgrec_jax as hg

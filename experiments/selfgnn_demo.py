@@ -1,8 +1,6 @@
 """SelfGNN with our recipe on the generated demo log, which needs no download.
 
-    make demo
-
-Its scores and run time are in docs/results.md.
+make demo
 """
 
 import hgrec_jax as hg

@@ -1,8 +1,6 @@
 """SHT with the paper's settings, on LightGCN's Gowalla split, which is not the paper's Gowalla.
 
-    make exp NAME=sht_gowalla [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=sht_gowalla [DATA=PATH]
 """
 
 import hgrec_jax as hg

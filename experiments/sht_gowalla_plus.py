@@ -1,8 +1,6 @@
 """SHTPlus with our recipe, on LightGCN's Gowalla split.
 
-    make exp NAME=sht_gowalla_plus [DATA=PATH]
-
-Its scores and run time are in docs/results.md.
+make exp NAME=sht_gowalla_plus [DATA=PATH]
 """
 
 import hgrec_jax as hg

@@ -39,9 +39,27 @@ def names() -> list[str]:
 def load(name: str, source: str | os.PathLike[str] | Interactions | None = None) -> Interactions | Split:
     """A named data set: a log, or a split where the set is published as one.
 
+    Every row is an event, whatever its rating. Where a published split has no validation part, a tenth of its
+    training pairs or its latest tenth of sessions validates. Pickles may hold only containers and arrays.
+
+    A `source` of your own may have one of these formats in place of a name:
+
+    - "lightgcn": `train.txt` and `test.txt`. Each line is a user and then their items, between spaces.
+    - "matrices": SHT's `trnMat.pkl` and `tstMat.pkl`, or SSLRec's `train_mat.pkl`, `test_mat.pkl` and
+      optional `valid_mat.pkl`, or one pickled SciPy matrix.
+    - "recbole": `name.inter`, or `name.train.inter`, `name.test.inter` and optional `name.valid.inter`. Files
+      of prefixes are refused, and `.user`, `.item` and `.net` files are not read.
+    - "rating_mat": `rating.mat`, and optional `trust.mat` or `trustnetwork.mat`.
+    - "hgcl": HGCL's `data.pkl`, or else as "rating_mat".
+    - "movielens": a MovieLens zip or its ratings file.
+
+    The session sets read SR-GNN's `all_train_seq.txt` and `test.txt`. They have an order and no real times.
+    SelfGNN's sets read its four pickles, whose `sequence` may hold the test item or not, and interval `t`
+    becomes day `t` of 1970. HyperRec's read user, item and epoch seconds between tabs. For all three, the
+    set's raw file as the `source` gives an unsplit log.
+
     Args:
-        name: one of `names()`. Or, for a `source` of your own, its format: "hgcl", "lightgcn", "matrices",
-            "movielens", "rating_mat" or "recbole".
+        name: one of `names()`, or a format.
         source: by default the files in `$HGREC_DATA/<name>/`, downloaded when absent. Or another file or
             folder of the same format; or "demo" for the generated log; or a log, which passes through.
     """

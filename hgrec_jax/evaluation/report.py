@@ -29,7 +29,9 @@ class Report:
         baselines: the test scores of each baseline, under the same protocol.
         by_target: where lists may hold seen items, `metrics` and `baselines` of the same lists for "repeats"
             alone and for "new items" alone, each over the queries that have such a target.
-        protocol: the split, the kind of ranking, and counts of what could not be scored.
+        protocol: the "split", "ranking", "sampled_negatives", "exclude_seen" and "refit"; the counts of
+            "items", "queries" and "targets"; and those of "unknown_targets", "seen_targets",
+            "users_without_history" and, from `evaluate`, "overlapping_events".
         overview: the figures of that sentence and of `hgrec report`. A product page's lists have none.
     """
 

@@ -47,7 +47,10 @@ class DHCN(DHCNPresets):
     """Next-item recommendation in anonymous sessions. A user's whole history counts as one session.
 
     `graphs` is `{"sessions": H}`: the unnormalised items × sessions matrix. Queries use `history`.
-    The fields are described in docs/dhcn.md.
+
+    Attributes:
+        variant: the paper's first version, or its final one.
+        positions: whether the readout uses `z_t`. By default only the final version's does.
     """
 
     dim: Size = 100  # d

@@ -51,9 +51,14 @@ class Sides(NamedTuple):
 class HGCL(HGCLPresets):
     """Top-N recommendation with a social graph and item relations.
 
-    `graphs` has "interactions" (users × items) and any of "friends" (users × users), "related_items"
-    (items × items) and "categories" (items × categories), all unnormalised and without self loops.
-    Queries use `users`, and `history` where there is no user. The fields are described in docs/hgcl.md.
+    `graphs` has "interactions" (users × items) and any of "friends" (users × users), "related_items" (items ×
+    items) and "categories" (items × categories). All are unnormalised, and the square ones are symmetric,
+    with no self loops. Queries use `users`, and `history` where there is no user.
+
+    Attributes:
+        rank, gelu: `r`, and whether step 3 has its GELU. The authors leave it out on Epinions.
+        auxiliary_share: the auxiliary view's share in step 4.
+        start_scale: the standard deviation of the starting embeddings.
     """
 
     dim: Size = 32  # d

@@ -43,9 +43,16 @@ class Encoded(NamedTuple):
 class HyperRec(HyperRecPresets):
     """Next-item recommendation with item embeddings that change from period to period.
 
-    `graphs` is `{"periods": [H_0, ..., H_(T-1)]}`: one unnormalised items × users matrix a period.
-    Queries use `users`, `history`, `period` and `history_periods`; without periods they come after the last.
-    The fields are described in docs/hyperrec.md.
+    `graphs` is `{"periods": [H_0, ..., H_(T-1)]}`: one unnormalised items × users matrix a period. Queries
+    use `users`, `history`, `period` and `history_periods`; without periods they come after the last.
+
+    Attributes:
+        months, periods: a period's length, or the number of periods with equally many events.
+        blocks: causal transformer blocks in place of step 6's attention. Events are then scaled by `√dim`.
+        dropout, graph_dropout, mixing_dropout: on the events and in the blocks; before each layer of step 3;
+            and on the weights of the gate and the fusion.
+        warm_epochs: epochs of BPR matrix factorisation that start `e`, with Adagrad at 0.05.
+        dynamic: "free" learns a table for each period in place of the hypergraph.
     """
 
     dim: Size = 100  # d

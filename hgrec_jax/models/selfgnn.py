@@ -44,8 +44,16 @@ class Encoded(NamedTuple):
 class SelfGNN(SelfGNNPresets):
     """Next-item recommendation from user, item and time.
 
-    `graphs` is `{"intervals": [A_1, ..., A_T]}`: one unnormalised users × items matrix an interval.
-    Queries use `users` and `history`. The fields are described in docs/selfgnn.md.
+    `graphs` is `{"intervals": [A_1, ..., A_T]}`: one unnormalised users × items matrix an interval. Queries
+    use `users` and `history`.
+
+    Attributes:
+        intervals, layers, attention_layers, history: `T`, `L`, `L_a` and `M`.
+        equal: whether intervals have equal lengths or equal numbers of events.
+        weight_dim, slope: the width of `W1`, and LeakyReLU's slope.
+        layer_norm: a layer norm before each attention, as in the authors' code.
+        last_targets: an epoch takes one of each user's last `n` events. By default it takes all.
+        edge_pairs: the most denoising pairs for each of a batch's users and each interval.
     """
 
     dim: Size = 64  # d

@@ -54,7 +54,14 @@ class SHT(SHTPresets):
     """Top-N recommendation from user and item.
 
     `graphs` is `{"interactions": A}`: the unnormalised users × items matrix. Queries use `users`, and
-    `history` where there is no user. The fields are described in docs/sht.md.
+    `history` where there is no user.
+
+    Attributes:
+        layers, local_layers: `L`, and the hops of step 1.
+        variant: the authors' code, or their paper.
+        solidity_scale: the factor on differences in `s`. By default it is 10, or 1 for "paper".
+        edge_share: the share of all edges that a step draws for the solidity term.
+        pairs_per_user: an example is a user with up to `n` of their items. By default it is one edge.
     """
 
     dim: Size = 32  # d

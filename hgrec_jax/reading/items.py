@@ -43,9 +43,13 @@ def with_items(
 ) -> Data:
     """A copy of a log or a split whose catalogue also has the items of `table`, even those with no events.
 
+    Each column gets one type, which features and rules both use: true or false, dates, numbers such as
+    `1.299,50 €`, several values such as `a|b`, vectors, or text. A number counts by its rank, and as a
+    category. Text counts as a whole and word by word. A word or category needs three items with events. Two
+    rows of one item that differ are an error, and so is a table with no known id.
+
     Args:
-        table: a file or frame with a header and a row for each item: its id, and then any categories,
-            numbers, dates, short text or vectors. It takes the place of an earlier table.
+        table: a file or frame with a header and a row for each item. It replaces any table that `data` has.
         id: the column with the log's item ids. The default is the first, or one with a usual name.
         decimal: "." or ",", for numbers such as 1.299 where no other cell shows which marks decimals.
         encoding: that of a text file. The default is UTF-8.

@@ -82,8 +82,30 @@ class PartialSplit(Split):
 
 
 def split(log: Interactions, method: str = "leave_last_out", **options: Any) -> Split:
-    """Split a log by "leave_last_out", "last_basket", "time", "random", "one_per_user", "given", "sessions"
-    or "cutting_time". See docs/splits.md and docs/sessions.md for the options.
+    """Mark each event of a log as training, validation or test. A split with an empty part is an error.
+
+    - "leave_last_out" `(max_users=None, after=None, seed=0)`: a user's last event tests, and the one before
+      validates. Ties in time keep the file's order. Users with under three events only train. `max_users`
+      draws that many users, and `after` takes those whose last two events follow that date.
+    - "last_basket": the same, with whole baskets.
+    - "time" `(validation=0.1, test=0.1, each_event=False)`: each part is a share of the latest events, or its
+      first date. Events at a cut go to the later part. Each user is asked once, at the cut. With
+      `each_event`, every later event is a query.
+    - "random" `(validation=0.1, test=0.2, seed=0)`: shares of the user-item pairs, or of anonymous sessions.
+      Every user keeps a pair for training.
+    - "one_per_user" `(prune=False, seed=0)`: one random item of each user tests, and another validates.
+      Training still knows every user and held-out item. `prune` is HGCL's protocol: it draws from all of a
+      user's items, and then drops users with no training item or who name no remaining friend, and items with
+      no training user. A user who loses their test item gets one more draw.
+    - "given" `(test, validation=0.1, seed=0)`: `log` trains, and `test` is a second log. `validation` is a
+      third log, or a share of the training pairs.
+    - "sessions" `(test=0.1, validation=0.1, train_share=1)`: whole sessions, by their last event. Each part
+      is a share, a length of time or its first date. `train_share` keeps the latest sessions that hold that
+      share of the examples. The papers use `test="7 days"` on Diginetica, and `test="1 day"` with
+      `train_share=1 / 64` on Yoochoose.
+    - "cutting_time" `(cut=0.2, min_item_events=50, min_before=5, min_after=2)`: HyperRec's protocol. Of a
+      user's events from the cut on, the first validates, the second tests, and the rest are dropped. `cut` is
+      a date or a share. Rare items are dropped first, and then users with too few events on a side.
     """
     if not isinstance(log, Interactions):
         raise HgrecError(

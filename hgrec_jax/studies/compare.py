@@ -39,13 +39,16 @@ def compare(
     reference: str | None = None,
     workdir: str | PathLike[str] | None = None,
 ) -> Comparison:
-    """Run each config with each seed, and test each against the reference. See docs/comparing.md.
+    """Run each config with each seed, and test each against the reference.
+
+    A run that fails is named in the result's `failures`, and the others go on. A model with no training steps
+    runs once.
 
     Args:
         configs: by label. All must have the same split and protocol. A finished result stands as it is.
         reference: a label. The default is the first.
-        workdir: where each run leaves its folder. Finished runs there are reused if nothing has changed,
-            and are scored again if only `metrics` has.
+        workdir: where each run leaves its folder. Finished runs there are reused if nothing has changed, and
+            are scored again if only `metrics` has.
     """
     if (
         not isinstance(configs, Mapping)

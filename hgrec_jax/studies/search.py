@@ -45,12 +45,18 @@ def search(
     *,
     workdir: str | PathLike[str] | None = None,
 ) -> Search:
-    """Maximise the config's `select` metric on validation. The test part is never scored.
+    """Maximise the config's `select` metric on validation. It never scores the test part.
+
+    It needs the `search` extra. The result has the best `values`, their `score` and `config`, and all
+    `trials`. Once five trials have ended, it stops a trial that is below their median after half of its
+    epochs.
 
     Args:
         space: by config key, such as "model.dim": a list of choices, `(low, high)` or `(low, high, "log")`.
-        trials: how many in all, those of an earlier call with the same `workdir` included. No values are
-            tried twice, so a small grid ends sooner.
+            Two integers give whole numbers. The keys of the protocol cannot be searched.
+        trials: how many in all, with those that `workdir` already holds. No values are tried twice, so a
+            small grid ends sooner.
+        workdir: where a later call goes on. It refuses a changed config or space.
     """
     optuna, base = import_extra("optuna", "search"), resolve(config)
     check_value("trials", trials, Size)

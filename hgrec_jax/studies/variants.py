@@ -68,7 +68,10 @@ class NoisySplit(Split):
 
 
 def with_noise(config: Mapping[str, Any], shares: Iterable[float] = (0.05, 0.1, 0.25)) -> Configs:
-    """The config as "clean", then with each share of random events added to the training part."""
+    """The config as "clean", then with each share of random events added to the training part.
+
+    Each copies the user and time of a real event, with a uniform item that this user has nowhere in the log.
+    """
     data = resolve_run(config).data
     noisy = {f"{100 * share:g}% noise": {**config, "data": _noisy(data, share)} for share in shares}
     return {"clean": {**config, "data": data}} | noisy

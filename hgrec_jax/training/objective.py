@@ -30,7 +30,7 @@ Part = Literal["validation", "test"]
 
 
 class Objective:
-    """What a run of `config` trains on, for a loop of your own. See docs/own-model.md.
+    """What a run of `config` trains on, for a loop of your own.
 
     Attributes:
         graphs, host_graphs: what `terms` takes, and the same before it is spread over a mesh.

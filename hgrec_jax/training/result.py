@@ -23,13 +23,15 @@ class Result(Report):
     """A report of the test part, with the training that led to it.
 
     Attributes:
-        validation: the validation scores of the chosen epoch.
+        validation: the validation scores of the chosen epoch, which is `best_epoch`, counted from 1.
         history: a row for each epoch, with the mean of each loss term, the validation scores and the time.
         params, graphs: those of the chosen epoch, or of the refit, as `model.apply` takes them.
+        recommender: it holds the test events as history, so score `lists` and never the recommender's.
         seconds: the whole run, from loading the data to the test scores.
         origin: the "version" and "commit" of the package, the "data_digest" and the "settings" that made it.
         leaderboard: for a blend, a row for each member: its validation score, its time and what became of it.
-        weights: for a blend, how much each member and each signal counts. See docs/blending.md.
+        weights: for a blend, what one standard deviation in each member's or signal's inputs adds to the
+            score of a query's best item.
     """
 
     validation: dict[str, float]

@@ -3,7 +3,6 @@
 import re
 import runpy
 import shlex
-import shutil
 import socket
 import sys
 from pathlib import Path
@@ -32,6 +31,13 @@ def read(page):
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", read(page)), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def as_invoices(events):
+    """With the columns and the ids that the guide takes from Online Retail."""
+    events = events[["user", "item", "time"]].astype({"user": str, "item": str})
+    events = events.replace({"u1": "17850", "u2": "13047", "i7": "85123A", "i12": "71053"})
+    return events.set_axis(["CustomerID", "StockCode", "InvoiceDate"], axis=1)
 
 
 def of_two_epochs(recipe):
@@ -71,8 +77,10 @@ def test_the_examples_run(page, tmp_path, monkeypatch, short_epochs):
     monkeypatch.setenv("HGREC_DATA", str(tmp_path / "data"))
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("an example needs the network"))
-    hg.datasets.load("demo").to_frame().to_csv("events.csv", index=False)
-    shutil.copytree(ROOT / "experiments", "experiments")
+    demo = hg.datasets.load("demo")
+    demo.to_frame().to_csv("events.csv", index=False)
+    as_invoices(demo.to_frame()).to_csv("invoices.csv", index=False)
+    monkeypatch.setattr(hg.datasets, "load", lambda _: demo)
 
     text, namespace = read(page), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
@@ -85,7 +93,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, short_epochs):
                 assert main(shlex.split(line, comments=True)) == 0, line
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("C*.md")], ids=lambda page: page.name)
 def test_relative_links_resolve(page):
     prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", read(page)))
     for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose):
@@ -96,7 +104,7 @@ def test_relative_links_resolve(page):
 
 
 def test_every_config_key_is_documented():
-    assert set(KEYS) <= set(re.findall(r"^\| `(\w+)` \|", read(ROOT / "docs/config.md"), re.MULTILINE))
+    assert set(KEYS) <= set(re.findall(r"- `(\w+)`:", hg.train_and_eval.__doc__))
 
 
 @pytest.mark.slow
@@ -148,5 +156,5 @@ def test_every_public_name_is_in_the_reference():
         extend,
         testing,
     ]
-    listed = set(re.findall(r"`(\w+)[`(]", read(ROOT / "docs/api.md")))
+    listed = set(re.findall(r"(\w+)`", read(ROOT / "docs/api.md")))
     assert {name for module in modules for name in module.__all__} <= listed

@@ -25,7 +25,12 @@ _GELU = partial(nn.gelu, approximate=False)
 
 
 class BERT4Rec(SequentialModel):
-    """`score = GELU(h W + b) Xᵀ + c`, where `h` is the state of a mask token that follows the history."""
+    """`score = GELU(h W + b) Xᵀ + c`, where `h` is the state of a mask token that follows the history.
+
+    Attributes:
+        hidden_share: the share of events that training hides. In a tenth of the sequences it hides only the
+            last. The paper has 0.6 on Beauty, and 0.2 on MovieLens 1M.
+    """
 
     blocks: Size = 2
     heads: Size = 2

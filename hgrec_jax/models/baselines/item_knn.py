@@ -23,7 +23,9 @@ class ItemKNN(NeighborModel):
     `c` counts the users that hold the items. In `c_ij`, a user with n items counts as `n^-user_power`.
 
     Attributes:
-        half_life: in paces. With it, the events of `j` fade in `c_ij` and in `c_j`, which gains 1.
+        items_per_user: only so many of a user's latest items count, since n items make n² pairs.
+        half_life: in the log's time scale, as docs/blending.md defines it.
+            With it, the events of `j` fade in `c_ij` and in `c_j`, which gains 1.
     """
 
     shrink: Weight = 0.0

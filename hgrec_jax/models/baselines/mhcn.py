@@ -34,10 +34,18 @@ class Encoded(NamedTuple):
 
 
 class MHCN(LightGCN):
-    """Top-N recommendation with friends.
+    """Top-N recommendation with friends (Yu et al., WWW 2021).
 
-    `graphs` has "interactions" (users × items) and each of `CHANNELS` (users × users), all unnormalised.
-    The equations and fields are in docs/baselines.md.
+    `graphs` has "interactions" `R` and each of `CHANNELS` (users × users), all unnormalised. With the
+    symmetric matrix of friends `F`, the paper's ten directed motifs add up to three channels: `F F ⊙ F`,
+    `R Rᵀ ⊙ F`, and the rest of `R Rᵀ` where it is over `shared_items`.
+
+    1. Each channel, and the user-item graph, starts from its own gate on the users' table.
+    2. A channel's layer is `P_c ← D_c⁻¹ A_c P_c`. Attention `att` mixes them by the softmax of `a · p_c`.
+    3. `P_r ← R̂ Q` and `Q ← R̂ᵀ (att(P_c) + P_r / 2)`, where `R̂` has the given `normalization`.
+    4. A user is `att` of the channels' means over layers, plus that of `P_r`. An item is the mean of `Q`.
+    5. The term "information" gates the users again, and takes `z = D_c⁻¹ A_c p`. BPR asks `p · z` and
+       `mean(z) · z` to be higher than with `z` shuffled.
     """
 
     layers: Count = 2

@@ -19,7 +19,8 @@ class Popularity(HostModel):
     """An item's score is the total weight of its training events. `graphs` is `{"counts": [items]}`.
 
     Attributes:
-        recent: the events fade, at the half-life that suits the log. That is "recent popularity".
+        recent: the events fade, which is "recent popularity". It scores six half-lives, and no fading, on its
+            last six periods of training events, and takes the shortest within 1% of the best.
     """
 
     recent: bool = False

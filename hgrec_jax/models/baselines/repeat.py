@@ -30,7 +30,10 @@ _CUTS, _MOST_EVENTS_TO_FIT, _POSITIONS_AT_ONCE = 2, 2_000_000, 2**18
 
 
 class Repeat(HostModel):
-    """A history's items score from 0 to 1, and all others below 0 by popularity. Queries use `history`.
+    """Which of their own items a user will take again. They score from 0 to 1, and all others below 0.
+
+    It is a logistic regression on the logs of twelve counts and ages, of the pair, the user and the item, and
+    on their products. It is fitted to predict each of the log's last two periods. Queries use `history`.
 
     Attributes:
         fitted: without it, the history's items rank by their count alone, which is "own most-bought".

@@ -16,10 +16,13 @@ from hgrec_jax.models.transforms.repeats import WithRepeats
 
 
 class SASRec(WithRepeats, WithPriors, CausalModel):
-    """Transformer blocks over item and position embeddings. Position 0 is the oldest item that it reads.
+    """Causal transformer blocks over item and position embeddings (Kang and McAuley, ICDM 2018).
+
+    It has one item table for input and output, and the softmax loss in place of the paper's binary one.
+    Position 0 is the oldest item that it reads.
 
     Attributes:
-        gated: the blocks are HSTU's, which have one head.
+        gated: the blocks are HSTU's (Zhai et al., 2024), with one head and no bias for gaps in time.
     """
 
     blocks: Size = 2

@@ -27,7 +27,12 @@ class Encoded(NamedTuple):
 
 
 class XSimGCL(LightGCN):
-    """The vectors are the mean of layers `1..layers`. The fields are described in docs/baselines.md."""
+    """LightGCN without layer 0, trained with noise and a contrast (Yu et al., TKDE 2023).
+
+    In training, each layer gains `noise · sign(e) ⊙ unit(U(0, 1)^d)`. "user_contrast" and "item_contrast" are
+    InfoNCE between the output and layer 1, over up to `sample` of the batch's users and items. The ranking
+    loss is the softmax, in place of the paper's BPR.
+    """
 
     layers: Size = 3
     own_embedding: bool = False

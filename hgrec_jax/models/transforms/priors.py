@@ -19,7 +19,12 @@ PRIOR = "score_prior"
 
 
 class WithPriors(Model):
-    """Put it before a model's class, as in `class Mine(WithPriors, SHT)`. See docs/transforms.md."""
+    """Put it before a model's class, as in `class Mine(WithPriors, SHT)`.
+
+    After training, an item with `n` events gains `popularity_prior · log(1 + n)` and
+    `trend_prior · log((r + 0.3) / (e + 0.3))`. `r` is its fading count of events, and `e` is what `r` would
+    be if they were spread like all events.
+    """
 
     popularity_prior: Weight = field(default=0.0, kw_only=True)
     trend_prior: Weight = field(default=0.0, kw_only=True)

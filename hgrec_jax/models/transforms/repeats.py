@@ -53,7 +53,10 @@ class _OwnItems(NamedTuple):
 class WithRepeats(Model):
     """Put it before the class of a model that trains on histories through `rank_term`.
 
-    See docs/transforms.md.
+    With `repeats`, the score `s` of an item in the history becomes `0.3 s + 7 + 10 (w · tanh(W f + b) + c)`.
+    `f` holds its count and latest place, and the history's length and variety. Training memorises a session's
+    items, so little of `s` is kept, and scoring adds 1 more. A row's own items are always among its
+    negatives, since a draw would seldom find them.
     """
 
     repeats: bool = field(default=False, kw_only=True)

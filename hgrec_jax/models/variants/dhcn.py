@@ -20,7 +20,14 @@ from hgrec_jax.models.transforms.repeats import WithRepeats
 
 
 class DHCNPlus(WithRepeats, WithPriors, DHCN):
-    """DHCN with our changes to steps 4 to 6. The fields are described in docs/dhcn.md."""
+    """DHCN with our changes to steps 4 to 6. It has the fields of `WithRepeats` and `WithPriors` too.
+
+    Attributes:
+        cosine: the score is this number times the cosine, and the readout's items have one length.
+        dropout: on a session's items in the readout.
+        line_block: the line graph is built within blocks of about this many rows.
+        last_item: without it, the first version's readout has no `W3`.
+    """
 
     cosine: Positive | None = None
     dropout: Rate = 0.0

@@ -12,7 +12,14 @@ from hgrec_jax.models.stock import needs_relations, needs_users
 
 
 class HGCLPlus(HGCL):
-    """HGCL with our changes to steps 3 to 6. The fields are described in docs/hgcl.md."""
+    """HGCL with our changes to steps 3 to 6.
+
+    Attributes:
+        score_scale: a factor on the scores. The normalised layers are short vectors, so at 1 only the
+            embeddings can fit the data, and they memorise it.
+        sample: in training, step 3's mean and steps 5 and 6 use at most this many nodes.
+        history: how many latest items stand for a query with no user.
+    """
 
     score_scale: Positive = 1.0
     sample: Size | None = None

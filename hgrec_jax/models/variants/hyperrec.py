@@ -33,7 +33,16 @@ class EncodedWithTrends(NamedTuple):
 
 
 class HyperRecPlus(HyperRec):
-    """HyperRec with our changes to steps 3 and 7. The fields are described in docs/hyperrec.md."""
+    """HyperRec with our changes to steps 3 and 7.
+
+    Attributes:
+        smoothing: with `g`, a layer is `X = g D^-1/2 H B⁻¹ Hᵀ D^-1/2 X`, so `x_t` stays comparable with `e`.
+        cosine: the score is this number times the cosine.
+        trend: add `(W d_u + b) · log(1 + c_i)` to the score. `c_i` has four counts of the item's users in
+            past periods, of which 0, 0.5, 0.8 and all is left after each further period.
+        trend_lift: add this many times the mean of the four `log(1 + c_i)`. Training does not see it, or it
+            would learn to undo it.
+    """
 
     smoothing: Positive | None = None
     cosine: Positive | None = None

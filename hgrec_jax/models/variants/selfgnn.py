@@ -20,7 +20,16 @@ from hgrec_jax.models.stock import needs_order, needs_users
 
 
 class SelfGNNPlus(SelfGNN):
-    """SelfGNN with our changes to steps 2 to 5. The fields are described in docs/selfgnn.md."""
+    """SelfGNN with our changes to steps 2 to 5.
+
+    Attributes:
+        smoothing: with `g`, all intervals share one item table `E`, users have none, and step 2 is linear:
+            `e_t,item = E + g Σ (A_tᵀ A_t)^l E` for `l` from 1 to `L`. 0 leaves the graphs out.
+        residual: `ē` is the mean of the `e_t`, plus step 3's result times a learned number.
+        causal: step 4 has SASRec's causal blocks, so one pass trains on all of a history's prefixes.
+        cosine: the score is this number times the cosine.
+        dropout, user_dropout: on the items of step 4, and on `ē_u`, which trains it for visitors too.
+    """
 
     smoothing: Weight | None = None
     residual: bool = False

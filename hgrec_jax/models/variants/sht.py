@@ -19,7 +19,16 @@ from hgrec_jax.models.terms import Term, batch_vectors_term
 
 
 class SHTPlus(SHT):
-    """SHT with our changes to steps 2, 4, 5 and 7. The fields are described in docs/sht.md."""
+    """SHT with our changes to steps 2, 4, 5 and 7.
+
+    Attributes:
+        unit_sums: divide step 2's sum by `Σ ‖ẽ_i‖²`. Without it, the sum grows with the graph.
+        layer_bound: with `b`, a layer's map `M` is divided by `√(1 + ‖M‖² / b²)`. Without it, the transformer
+            can grow to undo the L2.
+        cosine: the score is this number times the cosine.
+        l2_on: with "batch", `l2` covers only the batch's embeddings, as in LightGCN.
+        history: how many latest items stand for a query with no user.
+    """
 
     unit_sums: bool = False
     layer_bound: Positive | None = None
