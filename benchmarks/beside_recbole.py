@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import optax
-from measuring import hardware
+from measuring import stamp
 from speed import experiment, step_times
 from speed_tables import keep
 
@@ -56,7 +56,7 @@ def main(python: str, scratch: Path) -> None:
         command = [python, Path(__file__).resolve().with_name("recbole_side.py"), name]
         output = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, check=True).stdout
         ours = step_times(COMMON | config | {"data": data}, with_floor=False)
-        keep("recbole", name, {"theirs": json.loads(output.splitlines()[-1]), "ours": ours, "on": hardware()})
+        keep("recbole", name, {"theirs": json.loads(output.splitlines()[-1]), "ours": ours} | stamp())
 
 
 if __name__ == "__main__":

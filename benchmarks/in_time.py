@@ -21,12 +21,11 @@ import in_time_peers as peers
 import pandas as pd
 from blind_cuts import LOGS, Cut, K
 from in_time_tables import FIRST, ONE_MINUTE, PLOT, RELEASE, SIDES, TEN_MINUTES, draw, file_of
-from measuring import hardware
-from pages import ROOT, rewrite
-from result_tables import PAGE, markdown
+from pages import ROOT
+from result_tables import rewrite_pages
+from saved_runs import save
 
 from hgrec_jax.datasets.downloads import data_folder
-from hgrec_jax.training.origin import commit_of
 
 RECTOOLS, SASREC_SECONDS = ROOT / ".venv/rectools/bin/python", 60
 LISTS = (
@@ -120,12 +119,7 @@ def run_cut(name: str, date: str, sides: list[str]) -> None:
         for side in sides:
             print(f"{name}, {date}: {side}", file=sys.stderr)
             for own, scores in RUNS[side](cut, scratch).items():
-                file = file_of(name, date, own)
-                file.parent.mkdir(exist_ok=True)
-                file.write_text(
-                    json.dumps(scores | {"commit": commit_of(ROOT / "hgrec_jax"), "on": hardware()}, indent=1)
-                    + "\n"
-                )
+                save(file_of(name, date, own), scores)
 
 
 def main() -> None:
@@ -143,7 +137,7 @@ def main() -> None:
             sides = [side for side in args.sides if args.again or not file_of(name, date, side).exists()]
             if sides := [side for side in sides if LOGS[name].repeats or side != "Own most-bought"]:
                 run_cut(name, date, sides)
-    rewrite(PAGE, markdown)
+    rewrite_pages()
     draw(PLOT)
 
 

@@ -6,23 +6,19 @@ On Online Retail, a random seventh of the products lose all their events before 
 LowRank ranks those for each customer who went on to buy one. There are five such draws.
 """
 
-import json
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from blind_cuts import LOGS, Cut, K
-from measuring import hardware
-from pages import ROOT, rewrite
-from result_tables import PAGE, markdown
-from saved_runs import summary_file
+from result_tables import rewrite_pages
+from saved_runs import save, summary_file
 
 import hgrec_jax as hg
 from hgrec_jax.data.interactions import Interactions
 from hgrec_jax.datasets.downloads import data_folder
 from hgrec_jax.ranking.scorers import ModelScorer
 from hgrec_jax.serving.recommender import Recommender
-from hgrec_jax.training.origin import commit_of
 
 DRAWS, HIDDEN_SHARE = 5, 1 / 7
 
@@ -52,9 +48,8 @@ def main() -> None:
         "Words and all-MiniLM-L6-v2": hg.with_items(log, products, embed="Description"),
     }
     draws = pd.DataFrame([scores(cut, logs, seed) for seed in range(DRAWS)])
-    summary = {"ndcg": draws.to_dict("list"), "commit": commit_of(ROOT / "hgrec_jax"), "on": hardware()}
-    summary_file("new_items/text").write_text(json.dumps(summary, indent=1) + "\n")
-    rewrite(PAGE, markdown)
+    save(summary_file("new_items/text"), {"ndcg": draws.to_dict("list")})
+    rewrite_pages()
 
 
 if __name__ == "__main__":

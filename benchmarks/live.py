@@ -24,7 +24,8 @@ import jax
 import numpy as np
 import pandas as pd
 import psutil
-from measuring import hardware, measured
+from measuring import measured, stamp
+from speed_tables import keep
 
 import hgrec_jax as hg
 
@@ -90,25 +91,23 @@ async def writer(port: int, size: int, seed: int, done: asyncio.Event) -> int:
             due += pause
 
 
-async def run(port: int, clients: int, count: int, size: int) -> None:
+async def run(port: int, clients: int, count: int, size: int) -> dict:
     """With a `size` of 0, no events come."""
     done, started = asyncio.Event(), time.perf_counter()
     writers = asyncio.gather(*(writer(port, size, seed, done) for seed in range(WRITERS if size else 0)))
     times = np.ravel(await asyncio.gather(*(client(port, count, seed, USERS) for seed in range(clients))))
     seconds = time.perf_counter() - started
     done.set()
-    median, slow = 1000 * np.percentile(times, [50, 99])
-    print(
-        f"{clients} clients, {len(times):,} requests: {len(times) / seconds:.0f} lists and "
-        f"{sum(await writers) / seconds:.0f} events a second, {size} in a request; "
-        f"median {median:.1f} ms, 99th percentile {slow:.1f} ms"
-    )
+    median, slow = np.percentile(times, [50, 99])
+    rates = {"lists": len(times) / seconds, "events": sum(await writers) / seconds}
+    return {"clients": clients, "size": size, "median": median, "slow": slow} | rates
 
 
-async def measure(port: int, server: psutil.Process) -> None:
+async def measure(port: int, server: psutil.Process) -> dict:
+    loads = []
     for size in (0, 10, 1):
-        await run(port, 1, 4 * REQUESTS, size)
-        await run(port, CLIENTS, REQUESTS, size)
+        loads.append(await run(port, 1, 4 * REQUESTS, size))
+        loads.append(await run(port, CLIENTS, REQUESTS, size))
 
     rng, megabytes, started = np.random.default_rng(0), [], time.perf_counter()
     async with Connection(port) as connection:
@@ -117,9 +116,8 @@ async def measure(port: int, server: psutil.Process) -> None:
                 assert "accepted" in await connection.post("/events", some_events(rng, EVENTS_AT_ONCE))
             megabytes.append(round(server.memory_info().rss / 1e6))
     rate = MANY_EVENTS / (time.perf_counter() - started)
-    print(f"{MANY_EVENTS:,} events, {rate:,.0f} a second. MB after each tenth: {megabytes}")
-    await run(port, 1, 4 * REQUESTS, 0)
-    await run(port, CLIENTS, REQUESTS, 10)
+    about = f"After each tenth of {MANY_EVENTS:,} events, which came at {rate:,.0f} a second"
+    return {"loads": loads, "measured": about, "megabytes": megabytes}
 
 
 def save_blend(folder: Path, count: int, users: int, items: int, minutes: float) -> list[str]:
@@ -142,7 +140,7 @@ def save_small_models(folder: Path) -> None:
         jax.clear_caches()
 
 
-async def swap(port: int, server: psutil.Process, folder: Path) -> None:
+async def swap(port: int, server: psutil.Process, folder: Path) -> dict:
     """A request that fails ends the benchmark."""
 
     def loaded() -> str:
@@ -160,7 +158,10 @@ async def swap(port: int, server: psutil.Process, folder: Path) -> None:
             times = await asyncio.gather(*(client(port, 10, seed, SMALL_ITEMS // 2) for seed in range(4)))
             requests += np.size(times)
         megabytes.append(round(server.memory_info().rss / 1e6))
-    print(f"{SWAPS} swaps under {requests:,} requests, none of which failed. MB after each: {megabytes}")
+    return {
+        "measured": f"Over {SWAPS} swaps of small models, under {requests:,} requests",
+        "megabytes": megabytes,
+    }
 
 
 @contextmanager
@@ -174,21 +175,17 @@ def serving(folder: Path, *flags: str) -> Iterator[tuple[int, psutil.Process]]:
 
 
 def main() -> None:
-    print(hardware())
     parts = sys.argv[1:] or ["load", "swaps"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if "load" in parts:
-            print(
-                "Members:",
-                ", ".join(measured(save_blend, folder / "large", EVENTS, USERS, ITEMS, MINUTES).value),
-            )
+            members = measured(save_blend, folder / "large", EVENTS, USERS, ITEMS, MINUTES).value
             with serving(folder / "large", "--log", str(folder / "live.csv")) as (port, server):
-                asyncio.run(measure(port, server))
+                keep("server", "load", asyncio.run(measure(port, server)) | {"members": members} | stamp())
         if "swaps" in parts:
             measured(save_small_models, folder)
             with serving(folder / "0") as (port, server):
-                asyncio.run(swap(port, server, folder))
+                keep("server", "swaps", asyncio.run(swap(port, server, folder)) | stamp())
 
 
 if __name__ == "__main__":

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+from pages import ROOT
 
 from hgrec_jax.devices import cores
-from hgrec_jax.training.origin import installed_version
+from hgrec_jax.training.origin import commit_of, installed_version
 
 
 class Measured(NamedTuple):
@@ -72,6 +73,10 @@ def seconds(run: Callable[[], Any]) -> float:
 def median_seconds(run: Callable[[], Any], repeats: int = 5) -> float:
     """After one call that is not counted, since it compiles."""
     return statistics.median([seconds(run) for _ in range(1 + repeats)][1:])
+
+
+def stamp() -> dict[str, str | None]:
+    return {"commit": commit_of(ROOT / "hgrec_jax"), "on": hardware()}
 
 
 def hardware() -> str:

@@ -8,16 +8,13 @@ item table. The figures go to benchmarks/results/new_items/, and to their table 
 """
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from measuring import hardware
-from pages import rewrite
-from result_tables import PAGE, markdown
-from saved_runs import summary_file
+from result_tables import rewrite_pages
+from saved_runs import save, summary_file
 from speed_tables import TRAINED
 
 import hgrec_jax as hg
@@ -106,10 +103,8 @@ def main() -> None:
     rules = {"chance": task.chance(), "similarity": task.feature_similarity()}
     for model in args.models:
         scores = rules | task.with_table(model) | {"others_without_table": task.without_table(model)}
-        file = summary_file(f"new_items/{args.name} {model}")
-        file.parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps(scores | {"on": hardware()}, indent=1) + "\n")
-        rewrite(PAGE, markdown)
+        save(summary_file(f"new_items/{args.name} {model}"), scores)
+        rewrite_pages()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,9 @@ ROOT = Path(__file__).parents[1]
 
 
 def markdown_table(rows: list[list[str]]) -> str:
+    """Nothing, for a header alone."""
+    if len(rows) == 1:
+        return ""
     return "".join(f"| {' | '.join(cells)} |\n" for cells in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 

@@ -32,16 +32,6 @@ def with_model(config: dict, model: object) -> dict:
     return {key: value for key, value in config.items() if key in PROTOCOL_KEYS} | {"model": model}
 
 
-def bert4rec() -> dict:
-    """With our training, since the paper's takes 400,000 steps."""
-    return {
-        "data": lambda: hg.split(hg.datasets.load("s3rec_beauty"), "leave_last_out"),
-        "model": hg.models.BERT4Rec(),
-        "metrics": ["hit@10", "ndcg@10"],
-        "patience": None,
-    }
-
-
 def sht() -> dict:
     return {
         "data": small_beauty.for_sht,
@@ -72,9 +62,9 @@ def hyperrec(**fields: object) -> dict:
     }
 
 
-def hyperrec_as_released(mixing_dropout: float = 0.5) -> dict:
+def hyperrec_as_released() -> dict:
     fields = {"blocks": 2, "dropout": 0.5, "graph_dropout": 0.6, "warm_epochs": 20}
-    return hyperrec(**fields, mixing_dropout=mixing_dropout) | {
+    return hyperrec(**fields, mixing_dropout=0.5) | {
         "losses": {"rank": hg.losses.binary_cross_entropy},
         "loss_weights": {"l2": 0.0},
         "batch_size": 4096,
@@ -88,12 +78,10 @@ RUNS = {
     "hgcl_epinions": Run(lambda: hgcl("epinions")),
     "srgnn_yoochoose": Run(lambda: with_model(experiment("dhcn_yoochoose"), hg.models.SRGNN.paper())),
     "narm_yoochoose": Run(lambda: with_model(experiment("dhcn_yoochoose"), hg.models.NARM.paper())),
-    "bert4rec_beauty": Run(bert4rec),
     "sht": Run(sht, seeds=3),
-    "selfgnn": Run(selfgnn, seeds=3),
+    "selfgnn": Run(selfgnn, seeds=2),
     "selfgnn_latest_counts": Run(lambda: with_model(selfgnn(), LatestCounts())),
     "hyperrec_latest_counts": Run(lambda: with_model(hyperrec(), LatestCounts())),
     "hyperrec": Run(hyperrec, seeds=3),
     "hyperrec_as_released": Run(hyperrec_as_released, seeds=3),
-    "hyperrec_no_mixing_dropout": Run(lambda: hyperrec_as_released(mixing_dropout=0.0), seeds=3),
 }

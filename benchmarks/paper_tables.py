@@ -4,35 +4,28 @@ import json
 
 import numpy as np
 from pages import ROOT
-from paper_rows import ON_SMALL_BEAUTY, Row
+from paper_rows import ON_SMALL_BEAUTY, PAPERS, Row
 from part_trials import TRIALS, Trial
 from saved_runs import saved
-
-from hgrec_jax.evaluation.significance import half_interval
 
 AUTHORS = ROOT / "benchmarks/results/papers/authors.json"
 _LEAST_SHARE = 0.01  # of the gradient, below which a term has had no trial
 
 
-def beside_the_papers(rows: list[Row]) -> list[list[str]]:
-    header = ["Model", "Data", "Metrics", "Theirs", "Ours", "Gap", "Epoch", "Run", "Remark"]
-    return [header, *map(_line, rows)]
+def beside_the_papers() -> list[list[str]]:
+    lines = [_line(row, runs) for row in PAPERS if (runs := saved(f"papers/{row.run}"))]
+    return [["Model", "Data", "Metrics", "Theirs", "Ours", "Gap"], *lines]
 
 
-def _line(row: Row) -> list[str]:
+def _line(row: Row, runs: list[dict]) -> list[str]:
     """A published score is at the epoch that was best on the test part. Beside code, both take the last."""
     if row.published:
         theirs = np.array([row.published])
-        their_cell = " / ".join(f"{score:g}" for score in row.published)
+        their_cell = f"Paper: {_cell(theirs)}"
     else:
         by_metric = json.loads(AUTHORS.read_text("utf-8"))[row.authors_code]["by_seed"]
         theirs = np.array([by_metric[metric] for metric in row.metrics]).T
-        their_cell = f"Their code: {_cell(theirs)}"
-    start = [row.label, row.data, " / ".join(row.metrics), their_cell]
-    end = [f"`{row.run}`", row.remark]
-    runs = saved(f"papers/{row.run}")
-    if not runs:
-        return [*start, "Not run", "", "", *end]
+        their_cell = f"Code: {_cell(theirs)}"
     epochs = [len(run["by_epoch"][row.metrics[0]]) for run in runs]
     shown = [run["best_epoch"] for run in runs] if row.published else epochs
     ours = np.array(
@@ -42,38 +35,25 @@ def _line(row: Row) -> list[str]:
         ]
     )
     gap = " / ".join(f"{share:+z.1%}" for share in ours.mean(axis=0) / theirs.mean(axis=0) - 1)
-    epoch = f"{shown[0]} of {epochs[0]}, picked on test" if row.published else "The last"
-    epoch += "; **cut short**" if runs[0].get("was_cut_short") else ""
-    return [*start, _cell(ours), gap, epoch, *end]
+    data = f"{row.data}, stopped after epoch {epochs[0]}" if runs[0]["was_cut_short"] else row.data
+    return [row.label, data, " / ".join(row.metrics), their_cell, _cell(ours), gap]
 
 
 def _cell(by_seed: np.ndarray) -> str:
-    if len(by_seed) == 1:
-        return " / ".join(f"{score:.4f}" for score in by_seed[0])
-    return " / ".join(f"{scores.mean():.3f} ± {half_interval(scores):.3f}" for scores in by_seed.T)
-
-
-def hgcl_by_epoch() -> list[list[str]]:
-    theirs = json.loads(AUTHORS.read_text("utf-8"))["HGCL"]["by_epoch"]
-    ours = saved("papers/hgcl_ciao")[0]["by_epoch"]
-    last = min(len(theirs["hit@10"]), len(ours["hit@10"]))
-    lines = [["Epoch", "Their code, hit@10 / ndcg@10", "Ours"]]
-    for epoch in [*range(5, last, 5), last]:
-        cells = [" / ".join(f"{run[metric][epoch - 1]:.4f}" for metric in theirs) for run in (theirs, ours)]
-        lines.append([str(epoch), *cells])
-    return lines
+    means = " / ".join(f"{mean:.3f}" for mean in by_seed.mean(axis=0))
+    return means if len(by_seed) == 1 else f"{means} ({len(by_seed)} seeds)"
 
 
 def trivial_rules() -> list[list[str]]:
-    lines = [["Run", "Metrics", "Popularity", "Popularity among each user's last two events"]]
+    lines = [["Run", "Popularity", "Popularity among each user's last two events"]]
     for name, metrics in ON_SMALL_BEAUTY.items():
-        popularity = saved(f"papers/{name}")[0]["baselines"]["popularity"]
         latest = [
             " / ".join(f"{run['by_epoch'][metric][0]:.3f}" for metric in metrics)
             for run in saved(f"papers/{name}_latest_counts")
         ]
-        scores = " / ".join(f"{popularity[metric]:.3f}" for metric in metrics)
-        lines.append([f"`{name}`", " / ".join(metrics), scores, "".join(latest)])
+        for run in saved(f"papers/{name}")[:1]:
+            scores = " / ".join(f"{run['baselines']['popularity'][metric]:.3f}" for metric in metrics)
+            lines.append([f"`{name}`", scores, "".join(latest)])
     return lines
 
 
@@ -95,18 +75,6 @@ def parts() -> list[list[str]]:
                 claimed = "" if trial.claimed is None else f"{trial.claimed:+.1%}"
                 gain, outcome = _outcome(run, trial)
                 lines.append([*start, shares, without, gain, claimed, outcome])
-    return lines
-
-
-def verdicts() -> list[list[str]]:
-    """The short form, for the README."""
-    lines = [["Model", "Part", "In `X.paper()`", "In `X.tuned()`"]]
-    for model, trial in TRIALS.items():
-        cells = []
-        for preset in ("paper", "tuned"):
-            outcomes = [_outcome(run, trial) for run in saved(f"parts/{model}.{preset}")]
-            cells.append("".join(f"{outcome} ({gain})" for gain, outcome in outcomes) or "Not run")
-        lines.append([model, trial.part, *cells])
     return lines
 
 

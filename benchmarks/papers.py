@@ -8,14 +8,12 @@ A run that is stopped goes on from its checkpoint in runs/papers/.
 """
 
 import argparse
-import json
 from pathlib import Path
 
-from measuring import hardware
-from pages import ROOT, rewrite
+from pages import ROOT
 from paper_runs import RUNS
-from result_tables import PAGE, markdown
-from saved_runs import summary_file
+from result_tables import rewrite_pages
+from saved_runs import save, summary_file
 
 from hgrec_jax.evaluation.evaluator import Evaluator
 from hgrec_jax.evaluation.report import baseline_scores
@@ -42,7 +40,6 @@ def run(config: dict, checkpoint_file: Path, stop_after: int | None) -> dict:
         "was_cut_short": len(fitted.history) == stop_after,
         "best_epoch": fitted.best_epoch,
         "by_epoch": {name: [round(row[name], 4) for row in epochs] for name in settings.metric_names},
-        "on": hardware(),
     }
 
 
@@ -60,9 +57,8 @@ def main() -> None:
             if not file.exists():
                 checkpoint_file = ROOT / f"runs/papers/{name}_{seed}.npz"
                 summary = run(RUNS[name].config() | {"seed": seed}, checkpoint_file, args.stop_after)
-                file.parent.mkdir(exist_ok=True)
-                file.write_text(json.dumps(summary) + "\n")
-                rewrite(PAGE, markdown)
+                save(file, summary)
+                rewrite_pages()
 
 
 if __name__ == "__main__":

@@ -7,15 +7,12 @@ A model is trained with and without the part, seed by seed, with its epoch chose
 trial asks for it, three weights of the part's loss terms are first tried on validation, with seed 0.
 """
 
-import json
 import sys
 
 import numpy as np
-from measuring import hardware
-from pages import ROOT, rewrite
 from part_trials import TRIALS, Trial
-from result_tables import PAGE, markdown
-from saved_runs import summary_file
+from result_tables import rewrite_pages
+from saved_runs import save, summary_file
 
 import hgrec_jax as hg
 from hgrec_jax.evaluation.significance import half_interval_over_users
@@ -49,7 +46,6 @@ def run(trial: Trial, preset: str) -> dict:
         "shares": {name: having[0].history[f"share/{name}"].median() for name in trial.weights},
         "epochs": [result.best_epoch for result in having + lacking],
         "origin": having[0].origin,
-        "on": hardware(),
     }
 
 
@@ -59,8 +55,5 @@ if __name__ == "__main__":
             name = f"{model}.{preset}"
             file = summary_file(f"parts/{name}", "all")
             if not file.exists() and name.startswith(tuple(sys.argv[1:]) or ""):
-                summary = run(trial, preset)
-                file.parent.mkdir(exist_ok=True)
-                file.write_text(json.dumps(summary, indent=1) + "\n")
-                rewrite(PAGE, markdown)
-                rewrite(ROOT / "README.md", markdown)
+                save(file, run(trial, preset))
+                rewrite_pages()

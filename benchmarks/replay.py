@@ -5,20 +5,16 @@
 It rewrites those tables of docs/results.md. The logs are those of `in_time.py`.
 """
 
-import json
 import sys
 
 import numpy as np
 import pandas as pd
 from blind_cuts import K
-from measuring import hardware
-from pages import ROOT, rewrite
-from result_tables import PAGE, markdown
-from saved_runs import summary_file
+from result_tables import rewrite_pages
+from saved_runs import save, summary_file
 
 import hgrec_jax as hg
 from hgrec_jax.datasets.downloads import data_folder
-from hgrec_jax.training.origin import commit_of
 
 GLOBO_CUT, GROCERY_CUT = "2017-10-07", "2017-12-04"
 MINUTES = 10  # of auto
@@ -86,11 +82,8 @@ def grocery() -> dict:
 
 def main() -> None:
     for name in sys.argv[1:] or ["globo", "grocery"]:
-        found = {"globo": globo, "grocery": grocery}[name]()
-        (file := summary_file(f"replay/{name}")).parent.mkdir(exist_ok=True)
-        origin = {"commit": commit_of(ROOT / "hgrec_jax"), "on": hardware()}
-        file.write_text(json.dumps(found | origin, indent=1) + "\n")
-    rewrite(PAGE, markdown)
+        save(summary_file(f"replay/{name}"), {"globo": globo, "grocery": grocery}[name]())
+    rewrite_pages()
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """The saved runs, and the tables of docs/results.md that show them."""
 
 import json
+import re
+from collections import Counter
+from pathlib import Path
 
 import in_time_tables
 import numpy as np
-import paper_rows
 import paper_tables
-from pages import ROOT, markdown_table, processor
-from result_rows import ABLATIONS, ADDITIONS, SEARCHES, TABLES, as_changes, search_file
-from saved_runs import saved
+from pages import ROOT, markdown_table, rewrite
+from result_rows import TABLES
+from saved_runs import FOLDER, saved
 from speed_tables import TRAINED
 
 from hgrec_jax.evaluation.significance import half_interval
@@ -16,10 +18,14 @@ from hgrec_jax.evaluation.significance import half_interval
 PAGE = ROOT / "docs/results.md"
 
 
+def rewrite_pages() -> None:
+    for page in (PAGE, ROOT / "README.md"):
+        rewrite(page, markdown)
+
+
 def markdown(table: str) -> str:
     others = {
-        "ablations": _ablations,
-        "changes": _changes,
+        "commits": _commits,
         "in_time": in_time_tables.scores,
         "in_time_ratios": in_time_tables.ratios,
         "replay": _replay,
@@ -27,29 +33,12 @@ def markdown(table: str) -> str:
         "page_lists": _page_lists,
         "new_items": _new_items,
         "item_text": _item_text,
-        "papers": lambda: paper_tables.beside_the_papers(paper_rows.PAPERS),
-        "hyperrec_steps": lambda: paper_tables.beside_the_papers(paper_rows.HYPERREC_STEPS),
-        "their_baselines": lambda: paper_tables.beside_the_papers(paper_rows.BASELINES),
-        "hgcl_by_epoch": paper_tables.hgcl_by_epoch,
+        "papers": paper_tables.beside_the_papers,
         "trivial_rules": paper_tables.trivial_rules,
         "parts": paper_tables.parts,
-        "verdicts": paper_tables.verdicts,
         "solidity": _solidity,
-        "searches": _searches,
     }
     return markdown_table(others[table]() if table in others else _scores(table))
-
-
-def additions_markdown(model: str) -> str:
-    lines = [["Field", "On", "Metric", "Without it", "Gain from it"]]
-    for row in ADDITIONS[model]:
-        table = row.split("/")[0]
-        for run in saved(f"additions/{model} {table}"):
-            for field, gains in run["gains"].items():
-                without = ", ".join(f"{x['without']:.4f}" for x in gains.values())
-                gained = ", ".join(f"{x['gain']:+z.4f} ± {x['interval']:.4f}" for x in gains.values())
-                lines.append([f"`{field}`", f"`{table}`", ", ".join(gains), without, gained])
-    return markdown_table(lines)
 
 
 def _with_interval(form: str, by_seed: np.ndarray) -> str:
@@ -58,38 +47,20 @@ def _with_interval(form: str, by_seed: np.ndarray) -> str:
 
 
 def _scores(table: str) -> list[list[str]]:
-    metrics, labels = TABLES[table]
+    metrics, labels, published = TABLES[table]
     rows = {label: runs for label in labels if (runs := saved(f"{table}/{label}"))}
-    scores = {label: [run["metrics"] for run in runs] for label, runs in rows.items()}
-    for runs in rows.values():
-        for name, baseline in runs[0]["baselines"].items():
-            scores.setdefault("ItemKNN" if name == "item-kNN" else name.capitalize(), [baseline])
-
-    def cell(label: str, metric: str) -> str:
-        own = np.array([run[metric] for run in scores[label]])
-        best = max(np.mean([run[metric] for run in runs]) for runs in scores.values())
-        return _with_interval("**{:.4f}**" if own.mean() == best else "{:.4f}", own)
-
-    def cost(label: str) -> list[str]:
-        if label not in rows:
-            return [""] * 3
-        first = rows[label][0]
-        time = f"{first['seconds']:.0f} s, {processor(first['on'])}"
-        return [str(len(rows[label])), time, f"{first['peak_bytes'] / 1e9:.1f} GB"]
-
-    lines = [[label, *(cell(label, metric) for metric in metrics), *cost(label)] for label in scores]
-    return [["Model", *metrics, "Seeds", "Time", "Memory"], *lines]
-
-
-def _ablations() -> list[list[str]]:
-    lines = [["Part", "On", "Metric", "Without it", "Gain from it", "Seeds"]]
-    for part, (whole, ablated) in ABLATIONS.items():
-        table = whole.split("/")[0]
-        metric = TABLES[table][0][-1]
-        if by_seed := list(zip(saved(whole), saved(ablated), strict=False)):
-            having, lacking = np.array([[run["metrics"][metric] for run in pair] for pair in by_seed]).T
-            scores = [f"{lacking.mean():.4f}", _with_interval("{:+z.4f}", having - lacking)]
-            lines.append([part, f"`{table}`", metric, *scores, str(len(by_seed))])
+    lines = [["Model", *metrics, "Time"]]
+    for label, runs in rows.items():
+        by_seed = np.array([[run["metrics"][metric] for metric in metrics] for run in runs])
+        cores = re.search(r"(\d+) cores", runs[0]["on"])[1]
+        time = f"{runs[0]['seconds']:.0f} s on {cores}"
+        lines.append([label, *(_with_interval("{:.4f}", scores) for scores in by_seed.T), time])
+    for runs in list(rows.values())[-1:]:
+        rules = {name: scores for name, scores in runs[0]["baselines"].items() if name != "item-kNN"}
+        best = max(rules, key=lambda name: rules[name][metrics[-1]])
+        lines.append([f"Best trivial rule: {best}", *(f"{rules[best][x]:.4f}" for x in metrics), ""])
+    for label, scores in published.items():
+        lines.append([f"Published: {label}", *(f"{score:.4f}" for score in scores), ""])
     return lines
 
 
@@ -98,17 +69,6 @@ def _solidity() -> list[list[str]]:
     for draw in ("uniformly", "by popularity"):
         for run in saved(f"solidity/{draw}"):
             lines.append([draw.capitalize(), *(f"{area:.3f}" for area in run["auc"].values())])
-    return lines
-
-
-def _searches() -> list[list[str]]:
-    lines = [["Baseline", "On", "Trials", "Best on validation"]]
-    for name in SEARCHES:
-        (table, label), outcome = name.split("/"), ["0", "Not run"]
-        if (file := search_file(name)).exists():
-            found = json.loads(file.read_text())
-            outcome = [str(len(found["tried"])), f"`{as_changes(found['values'])}`"]
-        lines.append([label, f"`{table}`", *outcome])
     return lines
 
 
@@ -159,15 +119,14 @@ def _item_text() -> list[list[str]]:
     return lines
 
 
-def _changes() -> list[list[str]]:
-    """Every row that does not run with its experiment's or its model's own recipe."""
-    rows: dict[str, dict[str, list[str]]] = {}
-    for table, (_, labelled) in TABLES.items():
-        for label, row in labelled.items():
-            if changes := row.changes.replace("eval_negatives=none", "").strip():
-                rows.setdefault(changes, {}).setdefault(label, []).append(f"`{table}`")
-    lines = [
-        ["; ".join(f"{label} in {', '.join(tables)}" for label, tables in labels.items()), f"`{changes}`"]
-        for changes, labels in rows.items()
-    ]
-    return [["Rows", "Changes, as `--set` takes them"], *lines]
+def _commits() -> list[list[str]]:
+    """Of all the stored runs of our own code."""
+    files = [file for file in FOLDER.rglob("*.json") if not is_of_a_peer(file)]
+    runs = [json.loads(file.read_text()) for file in files]
+    counts = Counter((run["commit"][:7], re.sub(r", \d+ cores", "", run["on"])) for run in runs)
+    lines = [[commit, str(count), on] for (commit, on), count in sorted(counts.items())]
+    return [["Commit", "Stored runs", "On"], *lines]
+
+
+def is_of_a_peer(file: Path) -> bool:
+    return any(name in file.name for name in ("authors", "rectools", "7b70a9b"))

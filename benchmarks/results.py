@@ -1,48 +1,47 @@
 """Run the rows of docs/results.md, keep their summaries in benchmarks/results/, and rewrite its tables.
 
     python benchmarks/results.py                     # every run that has no summary yet
-    python benchmarks/results.py beauty/SASRec nyc   # only those of these rows or tables
+    python benchmarks/results.py tmall/SASRec nyc    # only those of these rows or tables
 
 Each run is alone in a new process, so that its time and peak memory are its own.
 """
 
 import argparse
-import json
 import sys
 
 import trivial_rules
-from measuring import hardware, measured
-from pages import ROOT, rewrite
-from result_rows import ROWS, Row
-from result_tables import PAGE, markdown
-from saved_runs import saved, summary_file
+from measuring import measured, stamp
+from pages import ROOT
+from result_rows import ROWS, USUAL_FILES, Row
+from result_tables import rewrite_pages
+from saved_runs import save, saved, summary_file
 
 import hgrec_jax as hg
 from hgrec_jax.splits.protocol import PROTOCOL_KEYS, Protocol
 from hgrec_jax.training.experiment import read_config, with_changes
 
-LONGEST_TO_REPEAT = 600  # seconds
+FOR_REPORTS = ("overview", "log")
 
 
 def config_of(row: Row) -> dict:
-    config = read_config(ROOT / f"experiments/{row.experiment}.py")
-    if row.experiment == "hgcl_ciao":  # the table's other rows are on our draw of the authors' protocol
-        config["data"] = config["data"](hg.datasets.load("ciao"))
-    if row.model not in (None, "auto"):
+    if row.experiment in USUAL_FILES:
+        config = {"data": USUAL_FILES[row.experiment], "refit": True}
+    else:
+        config = read_config(ROOT / f"experiments/{row.experiment}.py")
+    if row.model not in (None, "Auto"):
         config = {key: config[key] for key in PROTOCOL_KEYS if key in config}
-        name, _, preset = row.model.partition(".")
-        kind = (vars(trivial_rules) | vars(hg.models))[name]
-        config["model"] = getattr(kind, preset or "tuned")()
+        config["model"] = (vars(trivial_rules) | vars(hg.models))[row.model].tuned()
     return with_changes(config, row.changes.split())
 
 
 def run(row: Row, seed: int) -> dict:
     config = config_of(row)
-    if row.model == "auto":  # it is told the split and what to report, and nothing else
+    if row.model == "Auto":  # it is told the split and what to report, and nothing else
         result = hg.auto(config["data"](), metrics=config.get("metrics", Protocol.metrics), seed=seed)
     else:
         result = hg.train_and_eval(config | {"seed": seed})
-    return {"row": row._asdict()} | result.summary() | {"on": hardware()}
+    summary = {key: value for key, value in result.summary().items() if key not in FOR_REPORTS}
+    return {"row": row._asdict()} | summary | stamp()
 
 
 def run_seeds(name: str, seeds: int, again: bool) -> None:
@@ -51,18 +50,16 @@ def run_seeds(name: str, seeds: int, again: bool) -> None:
         if again or not file.exists():
             print(f"{name}, seed {seed}", file=sys.stderr)
             cost = measured(run, ROWS[name], seed)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(json.dumps(cost.value | {"peak_bytes": cost.peak_bytes}, indent=1) + "\n")
-            rewrite(PAGE, markdown)
-        first = saved(name)[0]
-        if not first["best_epoch"] or first["seconds"] > LONGEST_TO_REPEAT:
+            save(file, cost.value | {"peak_bytes": cost.peak_bytes})
+            rewrite_pages()
+        if not saved(name)[0]["best_epoch"]:
             return
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="TABLE[/ROW]")
-    parser.add_argument("--seeds", type=int, default=3, help="for rows that train, in under ten minutes")
+    parser.add_argument("--seeds", type=int, default=1, help="for rows that train")
     parser.add_argument("--again", action="store_true", help="replace the summaries that are there")
     args = parser.parse_args()
     tables = {name: name.split("/")[0] for name in ROWS}
@@ -71,7 +68,7 @@ def main() -> None:
     for name, table in tables.items():
         if not args.names or {name, table} & set(args.names):
             run_seeds(name, args.seeds, args.again)
-    rewrite(PAGE, markdown)
+    rewrite_pages()
 
 
 if __name__ == "__main__":

@@ -7,14 +7,12 @@ training edges for docs/results.md.
 A random edge takes the user of a real one, and an item drawn uniformly or by popularity.
 """
 
-import json
-
 import numpy as np
 import pandas as pd
 import scipy.stats
-from pages import ROOT, rewrite
-from result_tables import PAGE, markdown
-from saved_runs import summary_file
+from pages import ROOT
+from result_tables import rewrite_pages
+from saved_runs import save, summary_file
 
 import hgrec_jax as hg
 from hgrec_jax.training.experiment import read_config
@@ -42,10 +40,8 @@ def main() -> None:
         edges = result.recommender.solidity().merge(events)
         edges["popularity"] = edges.groupby("item")["item"].transform("size")
         areas = {column: auc(edges[column], edges["real"]) for column in ("solidity", "score", "popularity")}
-        file = summary_file(f"solidity/{name}")
-        file.parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps({"auc": areas, "origin": result.origin}, indent=1) + "\n")
-    rewrite(PAGE, markdown)
+        save(summary_file(f"solidity/{name}"), {"auc": areas, "origin": result.origin})
+    rewrite_pages()
 
 
 if __name__ == "__main__":

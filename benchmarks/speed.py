@@ -18,7 +18,7 @@ import jax
 from floor import peak_rates, work
 from large_logs import size
 from list_speed import lists
-from measuring import hardware, measured, median_seconds
+from measuring import measured, median_seconds, stamp
 from pages import ROOT
 from speed_tables import LISTS, MODELS, SIZES, TRAINED, TUNED, VARIANTS, keep
 
@@ -144,7 +144,7 @@ ROWS = {
 def run(table: Any, name: str) -> dict[str, Any]:
     jax.config.update("jax_enable_compilation_cache", False)
     # Asked here, since a parent process that opened a GPU would hold most of its memory.
-    return table(name) | {"on": hardware()}
+    return table(name) | stamp()
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pages import ROOT, markdown_table, processor, rewrite
+from saved_runs import save
 
 PAGE, SAVED = ROOT / "docs/performance.md", ROOT / "benchmarks/results/speed"
 MODELS = ["SelfGNN", "DHCN", "HyperRec", "SHT", "HGCL"]
@@ -21,10 +22,8 @@ Rows = list[list[str]]
 
 def keep(table: str, name: str, run: Run) -> None:
     """Save a row in the folder of its kind of hardware, and rewrite the page."""
-    content, folder = json.dumps(run, indent=1), SAVED / processor(run["on"]).replace(" ", "_")
-    print(f"{table}/{name}", content, flush=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{table}_{name.lower()}.json").write_text(content + "\n")
+    print(f"{table}/{name}", json.dumps(run, indent=1), flush=True)
+    save(SAVED / processor(run["on"]).replace(" ", "_") / f"{table}_{name.lower()}.json", run)
     rewrite(PAGE, markdown)
 
 
@@ -105,7 +104,7 @@ def _authors(folder: Path) -> Rows:
     rows, file = [["Model", "Their step", "Times ours", "Where the work differs"]], folder / "authors.json"
     for name, run in saved(folder, "steps").items() if file.exists() else ():
         theirs = json.loads(file.read_text())["models"][name]
-        ratio = theirs["step"] / theirs.get("our_step", run["step"])
+        ratio = theirs["step"] / run["step"]
         rows.append([name, _time(theirs["step"]), f"{ratio:.1f}", theirs["difference"]])
     return rows
 
@@ -181,7 +180,28 @@ def _events(folder: Path) -> Rows:
     return [header, *_tenth_and_whole(folder, "events", of_stages)]
 
 
+def _server(folder: Path) -> Rows:
+    rows = [
+        ["Clients", "Events in a request", "Lists a second", "Events a second", "Median", "99th percentile"]
+    ]
+    for run in saved(folder, "server", ["load"]).values():
+        for load in run["loads"]:
+            rates = [f"{load[key]:,.0f}" for key in ("clients", "size", "lists", "events")]
+            rows.append([*rates, _time(load["median"]), _time(load["slow"])])
+    return rows
+
+
+def _server_memory(folder: Path) -> Rows:
+    rows = [["The server's memory", "MB, in order"]]
+    for run in saved(folder, "server", ["load", "swaps"]).values():
+        step = max(1, len(run["megabytes"]) // 10)
+        rows.append([run["measured"], ", ".join(map(str, run["megabytes"][step - 1 :: step]))])
+    return rows
+
+
 TABLES = {
+    "server": _server,
+    "server_memory": _server_memory,
     "steps": _steps,
     "floor": _floor,
     "targets": _targets,

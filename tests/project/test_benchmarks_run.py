@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import json
+import pickle
 import runpy
 import shutil
 import sys
@@ -42,12 +43,11 @@ class Bench:
             module.main() if hasattr(module, "main") else runpy.run_path(module.__file__, run_name="__main__")
         )
 
-    def forget(self, pattern):
-        """The first of the stored results that it removes, to be made again."""
-        files = sorted(self.root.glob(f"benchmarks/results/{pattern}"))
-        for file in files:
-            file.unlink()
-        return files[0]
+    def forget(self, row, seed=0):
+        """The file of a run that is to be made again."""
+        file = importlib.import_module("saved_runs").summary_file(row, seed)
+        file.unlink(missing_ok=True)
+        return file
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def bench(tmp_path, monkeypatch):
 
     bench.set("measuring", measured=lambda call, *given: measuring.Measured(call(*given), 1.0, 10**9))
     bench.real_command = measuring.command
-    bench.set("measuring", command=command)
+    bench.set("measuring", command=command, commit_of=lambda _: "0" * 40)
     yield bench
     for name in MODULES:
         sys.modules.pop(name, None)
@@ -117,23 +117,23 @@ def test_in_time_peers(bench):
 def test_replay(bench):
     for name in ("globo", "grocery"):
         (bench.root / "data" / name).mkdir(parents=True)
-    news(1500, 60).to_parquet(bench.root / "data/globo/clicks.parquet")
+    news(4000, 600).to_parquet(bench.root / "data/globo/clicks.parquet")
     baskets = pantry(400, 30).set_axis(["household_id", "product_id", "transaction_timestamp"], axis=1)
     baskets["basket_id"] = baskets["transaction_timestamp"].astype(str)
     baskets.to_parquet(bench.root / "data/grocery/transactions.parquet")
     products = baskets[["product_id"]].drop_duplicates()
     products["product_category"] = products["product_type"] = products["product_id"].str[:7]
     products.assign(brand="x").to_parquet(bench.root / "data/grocery/products.parquet")
-    bench.set("replay", GLOBO_CUT="2024-01-04 20:00", GROCERY_CUT="2024-01-14", MINUTES=0.1, HALF_LIVES=[60])
+    bench.set("replay", GLOBO_CUT="2024-01-04 20:00", GROCERY_CUT="2024-01-14", MINUTES=0.1, HALF_LIVES=[120])
     bench.run("replay")
     globo, grocery = map(read, sorted(bench.root.glob("benchmarks/results/replay/*")))
-    assert globo["ndcg"]["Best trend"] == pytest.approx(globo["ndcg"]["Recent popularity"], 0.15)
+    assert globo["ndcg"]["Best trend"] == pytest.approx(globo["ndcg"]["Recent popularity"], 0.1)
     assert 0 < grocery["same_category"]["No item table"] <= grocery["same_category"]["Without category"]
 
 
 def test_item_text(bench, sentence_model):
     invoices(bench)
-    file = bench.forget("new_items/text*")
+    file = bench.forget("new_items/text")
     bench.run("item_text")
     assert [len(draws) for draws in read(file)["ndcg"].values()] == [5, 5, 5]
 
@@ -161,7 +161,7 @@ def test_speed(bench, ring_config):
     bench.set(
         "speed", experiment=lambda *_: ring_config, peak_rates=lambda: {"operations": 1e9, "bytes": 1e9}
     )
-    bench.set("speed", run=lambda table, name: table(name) | {"on": "Some Card (and its host)"})
+    bench.set("speed", run=lambda table, name: table(name) | {"commit": "", "on": "Some Card (and its host)"})
     sizes = [f"size/{log}_tenth" for log in ("sessions", "catalogue", "events")]
     bench.run("speed", "steps/SHT", "targets/SHTPlus", "host/sht_gowalla_plus", "first/MatrixFactorization")
     bench.run("speed", "lists", *sizes)
@@ -176,7 +176,7 @@ def test_speed(bench, ring_config):
     assert bench.real_command("--help").peak_bytes > 10**8
 
 
-def test_live(bench, capsys):
+def test_live(bench):
     sizes = {
         "EVENTS": 900,
         "USERS": 40,
@@ -189,8 +189,8 @@ def test_live(bench, capsys):
     bench.patch.setattr(hg.models, "SASRec", lambda **_: hg.models.ItemKNN())
     bench.patch.setattr("jax.clear_caches", lambda: None)
     bench.run("live")
-    said = capsys.readouterr().out
-    assert "32 clients, 64 requests" in said and "1 swaps under" in said
+    page = (bench.root / "docs/performance.md").read_text("utf-8")
+    assert "After each tenth of 100 events" in page and "Over 1 swaps" in page
 
 
 def test_sparse_product(bench, capsys):
@@ -214,43 +214,36 @@ def test_beside_recbole(bench, ring_config):
 
 
 def test_results(bench):
-    file = bench.forget("nyc/itemknn.*")
+    file = bench.forget("nyc/ItemKNN")
     bench.run("results", "nyc/ItemKNN")
     assert read(file)["protocol"]["items"] == 50
 
 
+def test_the_movielens_copy_keeps_its_order_and_its_parts(bench):
+    parts = {"train": {0: [9, 3], 1: [5, 4, 3]}, "val": {0: [5], 1: [9]}, "test": {0: [4], 1: [1]}}
+    (file := bench.root / "data/movielens_1m/dataset.pkl").parent.mkdir(parents=True)
+    file.write_bytes(pickle.dumps(parts))
+    data = importlib.import_module("result_rows").movielens_in_order()
+    found = ["".join(part.to_frame()["item"]) for part in (data.train, data.validation, data.test)]
+    assert found == ["93543", "59", "41"]
+
+
 def test_papers(bench):
-    file = bench.forget("papers/selfgnn_latest_counts.*")
+    file = bench.forget("papers/selfgnn_latest_counts")
     bench.run("papers", "selfgnn_latest_counts")
     assert read(file)["protocol"]["items"] == 50
 
 
 def test_parts(bench, ring_config):
-    file, trials = bench.forget("parts/sht_tuned.*"), importlib.import_module("part_trials").TRIALS
+    file, trials = bench.forget("parts/SHT.tuned", "all"), importlib.import_module("part_trials").TRIALS
     tiny = {"config": lambda _: ring_config, "weights": {"l2": 1e-4}, "seeds": {"tuned": 2}}
     bench.patch.setitem(trials, "SHT", trials["SHT"]._replace(**tiny))
     bench.run("parts", "SHT.tuned")
     assert len(read(file)["with"]) == len(read(file)["without"]) == 2
 
 
-def test_additions(bench, ring_config):
-    file, rows = bench.forget("additions/sht_nyc.*"), importlib.import_module("result_rows")
-    bench.patch.setitem(rows.ADDITIONS, "SHT", {"nyc/SHTPlus": ("decay",)})
-    bench.set("results", config_of=lambda _: ring_config | {"model": hg.models.ItemKNN(decay=0.3)})
-    bench.run("additions", "SHT")
-    assert read(file)["gains"]["decay"].keys() == {"hit@10", "ndcg@10"}
-
-
-def test_searches(bench, ring_config):
-    importlib.import_module("result_rows").SEARCHES["nyc/SASRec"] = "ndcg@10", 2, {"model.history": [1, 2]}
-    file = bench.forget("searches/nyc_sasrec.json")
-    bench.set("results", config_of=lambda _: ring_config | {"model": hg.models.ItemKNN()})
-    bench.run("searches", "nyc")
-    assert len(read(file)["tried"]) >= 2
-
-
 def test_solidity(bench):
-    file, solidity = bench.forget("solidity/*"), importlib.import_module("solidity")
+    file, solidity = bench.forget("solidity/uniformly"), importlib.import_module("solidity")
     config = solidity.read_config(solidity.EXPERIMENT) | {
         "model": PAPERS["SHT"].clone(layers=0, local_layers=1)
     }
@@ -260,7 +253,7 @@ def test_solidity(bench):
 
 
 def test_new_items(bench):
-    file = bench.forget("new_items/movielens_matrixfactorization.*")
+    file = bench.forget("new_items/movielens MatrixFactorization")
     log = small_log(relations=(), users=60, items=300, events=3000)
     bench.patch.setattr(hg.datasets, "load", lambda *_: log)
     movies = pd.DataFrame({"movieId": range(300), "genres": ["a|b", "c", "d"] * 100})

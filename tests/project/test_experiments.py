@@ -1,6 +1,8 @@
 """Every experiment file holds a config that can be traced, and the results page matches the saved runs."""
 
 import importlib
+import json
+import re
 from pathlib import Path
 
 import jax
@@ -62,37 +64,23 @@ def test_a_page_shows_the_saved_figures(name, benchmark_module):
     assert all(f"<!-- table {table} -->" in page for table in tables.TABLES)
 
 
-def test_the_readme_shows_the_saved_verdicts(benchmark_module):
-    assert benchmark_module("result_tables").markdown("verdicts") in (ROOT / "README.md").read_text("utf-8")
+def test_the_readme_shows_the_saved_papers(benchmark_module):
+    table = benchmark_module("result_tables").markdown("papers")
+    assert table.count("\n") >= 2 + 5 and table in (ROOT / "README.md").read_text("utf-8")
 
 
-def test_a_models_page_shows_the_saved_gain_of_each_addition(benchmark_module):
-    for model, rows in benchmark_module("result_rows").ADDITIONS.items():
-        table = benchmark_module("result_tables").additions_markdown(model)
-        assert len(table.splitlines()) == 2 + sum(map(len, rows.values()))
-        assert table in (ROOT / f"docs/{model.lower()}.md").read_text("utf-8")
-
-
-def test_the_interval_of_a_gain_counts_a_users_queries_as_one(benchmark_module):
-    # Three users gain 0.1, 0.2 and 0.3 on each of their two queries, and 4.3027 × 0.1 / √3 = 0.2484.
-    having, users = np.repeat([0.6, 0.7, 0.8], 2), np.repeat(list("abc"), 2)
-    found = benchmark_module("additions").gain(having, np.full(6, 0.5), users)
-    assert found == pytest.approx({"without": 0.5, "gain": 0.2, "interval": 0.2484}, abs=1e-4)
+def test_every_stored_run_of_ours_names_a_commit_with_no_edits(benchmark_module):
+    tables = benchmark_module("result_tables")
+    files = [file for file in tables.FOLDER.rglob("*.json") if not tables.is_of_a_peer(file)]
+    assert files and all(
+        re.fullmatch("[0-9a-f]{40}", json.loads(file.read_text())["commit"]) for file in files
+    )
 
 
 def test_every_row_has_a_run_of_its_own_settings(benchmark_module):
     for name, row in benchmark_module("result_rows").ROWS.items():
         runs = benchmark_module("result_tables").saved(name)
         assert runs and all(run["row"] == row._asdict() for run in runs), name
-
-
-def test_an_ablation_is_paired_by_seed(benchmark_module, monkeypatch):
-    tables = benchmark_module("result_tables")
-    scores = {"nyc/whole": [0.3, 0.5, 0.7], "ablations/ablated": [0.2, 0.3, 0.4]}
-    monkeypatch.setattr(tables, "ABLATIONS", {"part": tuple(scores)})
-    monkeypatch.setattr(tables, "saved", lambda row: [{"metrics": {"ndcg@10": x}} for x in scores[row]])
-    # The gains are 0.1, 0.2 and 0.3, and 4.3027 × 0.1 / √3 = 0.2484.
-    assert "| 0.3000 | +0.2000 ± 0.2484 | 3 |" in tables.markdown("ablations")
 
 
 def test_the_floor_counts_a_hand_worked_step(benchmark_module):
