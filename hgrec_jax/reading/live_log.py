@@ -1,6 +1,7 @@
 """The file in which a server keeps the events that it takes in: CSV, with one event a line."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -49,10 +50,16 @@ def read_from(path: Path, start: int = 0, stop: int | None = None) -> Iterator[R
     with path.open("rb") as file:
         position = file.seek(max(start, len(HEADER)))
         while block := file.read(_BYTES_AT_ONCE if stop is None else min(_BYTES_AT_ONCE, stop - position)):
-            if not (size := block.rfind(b"\n") + 1):
+            size = len(block) if ends_whole(block) else block.rfind(b"\n") + 1
+            if not size:
                 return
             position = file.seek(position + size)
             yield _parsed(path, block[:size])
+
+
+def ends_whole(lines: bytes) -> bool:
+    """Whether the last event lacks only its line break, as after an editor has saved the file."""
+    return re.search(rb"Z,\d{4}-\d\d-\d\dT[\d:.]+Z\Z", lines[-64:]) is not None
 
 
 def _parsed(path: Path, lines: bytes) -> RawEvents:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hgrec_jax.errors import FolderBusy, HgrecError
 from hgrec_jax.files import cannot_write
-from hgrec_jax.reading.live_log import HEADER
+from hgrec_jax.reading.live_log import HEADER, ends_whole
 
 _BYTES_AT_ONCE = 2**16
 _FIX = "none of these events was taken in, so send them again once that is put right"
@@ -89,7 +89,11 @@ def _mended(file: int, path: Path) -> int:
         )
     if start != HEADER:
         _write(file, HEADER, 0)
-    size, last_break = os.fstat(file).st_size, -1
+    size = os.fstat(file).st_size
+    if ends_whole(os.pread(file, _BYTES_AT_ONCE, max(0, size - _BYTES_AT_ONCE))):
+        _write(file, b"\n", size)
+        return size + 1
+    last_break = -1
     while last_break < 0:
         size = max(0, size - _BYTES_AT_ONCE)
         last_break = os.pread(file, _BYTES_AT_ONCE, size).rfind(b"\n")

@@ -6,6 +6,7 @@ import pytest
 import hgrec_jax as hg
 from hgrec_jax.data.raw_events import RawEvents
 from hgrec_jax.reading.live_log import HEADER, lines_of
+from hgrec_jax.server.event_log import EventLog
 
 APRIL = pd.Timestamp("2024-04-01").value // 1000
 
@@ -52,6 +53,16 @@ def test_it_joins_an_export_of_any_layout_and_each_event_counts_once(live, tmp_p
     assert len(log) == count and log.item_ids[log.items].tolist() == ["a", "c", "a"]
     assert log.users.tolist() == [0, 0, 1]
     assert log.read_as == hg.read_interactions(tmp_path / "export.csv", **options).read_as
+
+
+def test_a_last_event_with_no_line_break_is_read_and_a_server_keeps_it(tmp_path):
+    whole = HEADER + lines_of(RawEvents.of_likes(["7", "8"], ["a", "b"], [APRIL, APRIL]), APRIL)
+    (log := tmp_path / "log").write_bytes(whole[:-1])
+    assert len(hg.read_interactions(log)) == 2
+    EventLog(log).close()
+    assert log.read_bytes() == whole
+    log.write_bytes(whole[:-2])
+    assert len(hg.read_interactions(log)) == 1
 
 
 def test_one_with_no_events_yet_adds_none_and_a_broken_line_is_named(live, tmp_path):
