@@ -126,7 +126,8 @@ class Streams:
     """The examples of `Prefixes`, for causal models, where one pass over a history serves all its prefixes.
 
     The users' events are laid end to end and cut into the lines of `queries.history`. Each position is a row
-    of the batch, and its target is the event after it. `owners` tells where one user ends.
+    of the batch, and its target is the event after it. `owners` tells where one user ends. A history that
+    crosses the end of a line starts anew there, and the cuts move each epoch.
     """
 
     def __init__(self, train: Interactions, *, history: int) -> None:

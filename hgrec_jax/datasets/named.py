@@ -40,7 +40,8 @@ def load(name: str, source: str | os.PathLike[str] | Interactions | None = None)
     """A named data set: a log, or a split where the set is published as one.
 
     Every row is an event, whatever its rating. Where a published split has no validation part, a tenth of its
-    training pairs or its latest tenth of sessions validates. Pickles may hold only containers and arrays.
+    training pairs or its latest tenth of sessions validates. For HGCL one random item of each user does, and
+    for SelfGNN and HyperRec the event before the test event. Pickles may hold only containers and arrays.
 
     A `source` of your own may have one of these formats in place of a name:
 

@@ -15,9 +15,9 @@ from hgrec_jax.training.run import Job, Workdir, fit_model, rescored, run
 def train_and_eval(config: Mapping[str, Any], workdir: Workdir = None, *, restart: bool = False) -> Result:
     """Train a model, choose its epoch on validation, and score the test part once.
 
-    A config needs `data` and `model`. The model's recipe gives the defaults that are not named below, and a
-    published split may bring its own. On the same CPU and versions, the same seed gives the same result.
-    After Ctrl-C, the `KeyboardInterrupt` has the best model so far as its `recommender`.
+    A config needs `data` and `model`. The model's recipe gives the defaults for training, and a published
+    split may bring its own. On the same CPU and versions, the same seed gives the same result. After Ctrl-C,
+    the `KeyboardInterrupt` has the best model so far as its `recommender`.
 
     - `data`: a split, or a function `data(path=None)` that returns one.
     - `model`: a model object. A blend has `members` in its place: see `blend`.
@@ -37,21 +37,23 @@ def train_and_eval(config: Mapping[str, Any], workdir: Workdir = None, *, restar
     - `batch_size`: the most examples in a step.
     - `epochs`: the most epochs to train.
     - `steps_per_epoch`: the steps between two validations. The default is one pass over the examples.
-    - `metrics`: names such as "ndcg@10", or functions. See docs/evaluation.md.
+    - `metrics`: names such as "ndcg@10", or functions. The default is hit and NDCG at 10, and hit, recall,
+      NDCG and MRR at 20.
     - `eval_negatives`: rank targets against this many sampled items. The default is full ranking.
     - `exclude_seen`: leave a user's own items out of their lists. It is on, except for anonymous sessions and
       `Repeat`.
     - `select`: the validation metric that chooses the epoch, by default "ndcg@10". None keeps the last.
     - `patience`: stop after this many epochs with no better score. The default is 10, and None never stops.
-    - `refit`: True trains again on the training and validation events before the test. "all" trains again on
-      all events after the test, and saves that model. The default is False.
+    - `refit`: True trains again from scratch before the test, on the training and validation events, for the
+      chosen number of epochs. "all" trains again on all events after the test, and saves that model. The
+      default is False.
     - `init_from`: the path of a saved model to start from.
     - `baselines`: by label, more models to test. They must need no training steps.
-    - `seed`: it sets the starting parameters, the batches and dropout, and not the split.
+    - `seed`: it sets the starting parameters, the batches and dropout, and not the split. The default is 0.
     - `on_epoch`: a function that gets each epoch's row of the history as a dict, such as `wandb.log`.
     - `gradient_shares`: report each term's gradient as a share of the ranking term's.
-    - `mesh`: the devices to use: a number, "all" or a `jax.sharding.Mesh`.
-    - `precision`: that of matrix products in training: "float32", "tensorfloat32" or "bfloat16".
+    - `mesh`: the devices to use: a number, "all" or a `jax.sharding.Mesh`. The default is one.
+    - `precision`: that of matrix products in training: "float32" by default, "tensorfloat32" or "bfloat16".
 
     Args:
         config: a dict of those keys.
@@ -69,8 +71,8 @@ def blend(
 
     It is `train_and_eval` of `{"members": members, **config}`. A blend's keys are `data`, `metrics`,
     `select`, `exclude_seen`, `eval_negatives`, `refit`, `baselines`, `seed` and `mesh`. What it leaves out
-    comes from the members, which must agree on the data and the protocol. `refit` is True unless someone
-    states it. Validation metrics go up to @50. `--set members.NAME.KEY=VALUE` reaches a member.
+    comes from the members, which must agree on the data and the protocol. `refit` defaults to True.
+    Validation metrics go up to @50. `--set members.NAME.KEY=VALUE` reaches a member.
     """
     return train_and_eval({"members": members, **config}, workdir, restart=restart)
 

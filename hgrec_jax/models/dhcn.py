@@ -48,6 +48,8 @@ class DHCN(DHCNPresets):
 
     `graphs` is `{"sessions": H}`: the unnormalised items × sessions matrix. Queries use `history`.
 
+    The steps and symbols are those of docs/dhcn.md.
+
     Attributes:
         variant: the paper's first version, or its final one.
         positions: whether the readout uses `z_t`. By default only the final version's does.

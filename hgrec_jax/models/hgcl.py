@@ -55,6 +55,8 @@ class HGCL(HGCLPresets):
     items) and "categories" (items × categories). All are unnormalised, and the square ones are symmetric,
     with no self loops. Queries use `users`, and `history` where there is no user.
 
+    The steps and symbols are those of docs/hgcl.md.
+
     Attributes:
         rank, gelu: `r`, and whether step 3 has its GELU. The authors leave it out on Epinions.
         auxiliary_share: the auxiliary view's share in step 4.

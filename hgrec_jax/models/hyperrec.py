@@ -46,6 +46,8 @@ class HyperRec(HyperRecPresets):
     `graphs` is `{"periods": [H_0, ..., H_(T-1)]}`: one unnormalised items × users matrix a period. Queries
     use `users`, `history`, `period` and `history_periods`; without periods they come after the last.
 
+    The steps and symbols are those of docs/hyperrec.md.
+
     Attributes:
         months, periods: a period's length, or the number of periods with equally many events.
         blocks: causal transformer blocks in place of step 6's attention. Events are then scaled by `√dim`.

@@ -47,6 +47,8 @@ class SelfGNN(SelfGNNPresets):
     `graphs` is `{"intervals": [A_1, ..., A_T]}`: one unnormalised users × items matrix an interval. Queries
     use `users` and `history`.
 
+    The steps and symbols are those of docs/selfgnn.md.
+
     Attributes:
         intervals, layers, attention_layers, history: `T`, `L`, `L_a` and `M`.
         equal: whether intervals have equal lengths or equal numbers of events.

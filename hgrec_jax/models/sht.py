@@ -56,6 +56,8 @@ class SHT(SHTPresets):
     `graphs` is `{"interactions": A}`: the unnormalised users × items matrix. Queries use `users`, and
     `history` where there is no user.
 
+    The steps and symbols are those of docs/sht.md.
+
     Attributes:
         layers, local_layers: `L`, and the hops of step 1.
         variant: the authors' code, or their paper.

@@ -38,7 +38,8 @@ class MHCN(LightGCN):
 
     `graphs` has "interactions" `R` and each of `CHANNELS` (users × users), all unnormalised. With the
     symmetric matrix of friends `F`, the paper's ten directed motifs add up to three channels: `F F ⊙ F`,
-    `R Rᵀ ⊙ F`, and the rest of `R Rᵀ` where it is over `shared_items`.
+    `R Rᵀ ⊙ F`, and the rest of `R Rᵀ` where it is over `shared_items`. That one's time and memory grow with
+    the square of an item's users.
 
     1. Each channel, and the user-item graph, starts from its own gate on the users' table.
     2. A channel's layer is `P_c ← D_c⁻¹ A_c P_c`. Attention `att` mixes them by the softmax of `a · p_c`.

@@ -33,7 +33,8 @@ class Repeat(HostModel):
     """Which of their own items a user will take again. They score from 0 to 1, and all others below 0.
 
     It is a logistic regression on the logs of twelve counts and ages, of the pair, the user and the item, and
-    on their products. It is fitted to predict each of the log's last two periods. Queries use `history`.
+    on their products. It is fitted to predict each of the log's last two periods. Queries use `history`. With
+    a query for each event, its time is quadratic in the longest one.
 
     Attributes:
         fitted: without it, the history's items rank by their count alone, which is "own most-bought".

@@ -22,6 +22,8 @@ from hgrec_jax.models.transforms.repeats import WithRepeats
 class DHCNPlus(WithRepeats, WithPriors, DHCN):
     """DHCN with our changes to steps 4 to 6. It has the fields of `WithRepeats` and `WithPriors` too.
 
+    The steps and symbols are those of docs/dhcn.md.
+
     Attributes:
         cosine: the score is this number times the cosine, and the readout's items have one length.
         dropout: on a session's items in the readout.

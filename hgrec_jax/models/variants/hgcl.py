@@ -14,6 +14,8 @@ from hgrec_jax.models.stock import needs_relations, needs_users
 class HGCLPlus(HGCL):
     """HGCL with our changes to steps 3 to 6.
 
+    The steps and symbols are those of docs/hgcl.md.
+
     Attributes:
         score_scale: a factor on the scores. The normalised layers are short vectors, so at 1 only the
             embeddings can fit the data, and they memorise it.

@@ -35,6 +35,8 @@ class EncodedWithTrends(NamedTuple):
 class HyperRecPlus(HyperRec):
     """HyperRec with our changes to steps 3 and 7.
 
+    The steps and symbols are those of docs/hyperrec.md.
+
     Attributes:
         smoothing: with `g`, a layer is `X = g D^-1/2 H B⁻¹ Hᵀ D^-1/2 X`, so `x_t` stays comparable with `e`.
         cosine: the score is this number times the cosine.

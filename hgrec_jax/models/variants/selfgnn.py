@@ -22,6 +22,8 @@ from hgrec_jax.models.stock import needs_order, needs_users
 class SelfGNNPlus(SelfGNN):
     """SelfGNN with our changes to steps 2 to 5.
 
+    The steps and symbols are those of docs/selfgnn.md.
+
     Attributes:
         smoothing: with `g`, all intervals share one item table `E`, users have none, and step 2 is linear:
             `e_t,item = E + g Σ (A_tᵀ A_t)^l E` for `l` from 1 to `L`. 0 leaves the graphs out.

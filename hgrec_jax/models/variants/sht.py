@@ -21,6 +21,8 @@ from hgrec_jax.models.terms import Term, batch_vectors_term
 class SHTPlus(SHT):
     """SHT with our changes to steps 2, 4, 5 and 7.
 
+    The steps and symbols are those of docs/sht.md.
+
     Attributes:
         unit_sums: divide step 2's sum by `Σ ‖ẽ_i‖²`. Without it, the sum grows with the graph.
         layer_bound: with `b`, a layer's map `M` is divided by `√(1 + ‖M‖² / b²)`. Without it, the transformer
