@@ -83,7 +83,7 @@ TABLES = {
     ),
     "nyc": Table(
         AT_10,
-        beside(NYC, "SelfGNNPlus", "HyperRecPlus", "SHTPlus")
+        beside(NYC, "Auto", "SelfGNNPlus", "HyperRecPlus", "SHTPlus")
         | {"HGCLPlus": Row("hgcl_gowalla_nyc_plus")}
         | beside(NYC, "SASRec", changes="model.popularity_prior=0.3")
         | beside(NYC, "LightGCN", "XSimGCL", "EASE", "ItemKNN"),
@@ -98,13 +98,15 @@ TABLES = {
     ),
     "diginetica": Table(
         SESSION,
-        {"DHCNPlus": Row("dhcn_diginetica_plus")}
+        beside("dhcn_diginetica_plus", "Auto")
+        | {"DHCNPlus": Row("dhcn_diginetica_plus")}
         | beside("dhcn_diginetica_plus", "ItemKNN", changes="model.shrink=5"),
         {"S²-DHCN": (0.5366, 0.1851), "SR-PredictAO": (0.5786, 0.2049)},
     ),
     "gowalla": Table(
         TOP_N,
-        {"GraphFilter": Row("graphfilter_gowalla")}
+        beside("graphfilter_gowalla", "Auto")
+        | {"GraphFilter": Row("graphfilter_gowalla")}
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
         {"LightGCN": (0.1830, 0.1554), "ChebyCF": (0.1941, 0.1616)},
     ),

@@ -49,18 +49,18 @@ def _with_interval(form: str, by_seed: np.ndarray) -> str:
 def _scores(table: str) -> list[list[str]]:
     metrics, labels, published = TABLES[table]
     rows = {label: runs for label in labels if (runs := saved(f"{table}/{label}"))}
-    lines = [["Model", *metrics, "Time"]]
+    lines = [["Model", *metrics, "Seconds", "Cores"]]
     for label, runs in rows.items():
         by_seed = np.array([[run["metrics"][metric] for metric in metrics] for run in runs])
         cores = re.search(r"(\d+) cores", runs[0]["on"])[1]
-        time = f"{runs[0]['seconds']:.0f} s on {cores}"
-        lines.append([label, *(_with_interval("{:.4f}", scores) for scores in by_seed.T), time])
+        cost = f"{runs[0]['seconds']:.0f}", cores
+        lines.append([label, *(_with_interval("{:.4f}", scores) for scores in by_seed.T), *cost])
     for runs in list(rows.values())[-1:]:
         rules = {name: scores for name, scores in runs[0]["baselines"].items() if name != "item-kNN"}
         best = max(rules, key=lambda name: rules[name][metrics[-1]])
-        lines.append([f"Best trivial rule: {best}", *(f"{rules[best][x]:.4f}" for x in metrics), ""])
+        lines.append([f"Best trivial rule: {best}", *(f"{rules[best][x]:.4f}" for x in metrics), "", ""])
     for label, scores in published.items():
-        lines.append([f"Published: {label}", *(f"{score:.4f}" for score in scores), ""])
+        lines.append([f"Published: {label}", *(f"{score:.4f}" for score in scores), "", ""])
     return lines
 
 

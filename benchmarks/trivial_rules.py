@@ -15,7 +15,8 @@ class CategoryCounts(Model):
     and `p_c` is the share of them in `i`'s category. An item with several categories counts under its first.
     """
 
-    history: int = 1
+    def history_length(self):
+        return 1
 
     def graphs(self, train):
         pairs = train.matrix().astype(np.float32)

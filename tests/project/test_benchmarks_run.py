@@ -213,9 +213,10 @@ def test_beside_recbole(bench, ring_config):
     assert "| SASRec | epoch | 2.0 s |" in (bench.root / "docs/performance.md").read_text("utf-8")
 
 
-def test_results(bench):
-    file = bench.forget("nyc/ItemKNN")
-    bench.run("results", "nyc/ItemKNN")
+@pytest.mark.parametrize("row", ["nyc/ItemKNN", "s3rec_toys/ItemKNN", "ciao/Popularity × category"])
+def test_results(bench, row):
+    file = bench.forget(row)
+    bench.run("results", row)
     assert read(file)["protocol"]["items"] == 50
 
 
