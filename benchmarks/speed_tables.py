@@ -100,15 +100,6 @@ def _targets(folder: Path) -> Rows:
     return rows
 
 
-def _authors(folder: Path) -> Rows:
-    rows, file = [["Model", "Their step", "Times ours", "Where the work differs"]], folder / "authors.json"
-    for name, run in saved(folder, "steps").items() if file.exists() else ():
-        theirs = json.loads(file.read_text())["models"][name]
-        ratio = theirs["step"] / run["step"]
-        rows.append([name, _time(theirs["step"]), f"{ratio:.1f}", theirs["difference"]])
-    return rows
-
-
 def _recbole(folder: Path) -> Rows:
     rows = [["Model", "Part", "RecBole", "Ours", "Ratio"]]
     for name, run in saved(folder, "recbole", ["LightGCN", "SASRec"]).items():
@@ -207,7 +198,6 @@ TABLES = {
     "targets": _targets,
     "host": _host,
     "first": _first,
-    "authors": _authors,
     "recbole": _recbole,
     "lists": _lists,
     "one_list": _one_list,
