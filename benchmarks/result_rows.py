@@ -105,8 +105,7 @@ TABLES = {
     ),
     "gowalla": Table(
         TOP_N,
-        beside("graphfilter_gowalla", "Auto")
-        | {"GraphFilter": Row("graphfilter_gowalla")}
+        {"GraphFilter": Row("graphfilter_gowalla")}
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
         {"LightGCN": (0.1830, 0.1554), "ChebyCF": (0.1941, 0.1616)},
     ),
