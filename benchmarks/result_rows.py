@@ -105,7 +105,8 @@ TABLES = {
     ),
     "gowalla": Table(
         TOP_N,
-        {"GraphFilter": Row("graphfilter_gowalla")}
+        beside("graphfilter_gowalla", "Auto")
+        | {"GraphFilter": Row("graphfilter_gowalla")}
         | beside("lightgcn_gowalla_tuned", "ItemKNN", changes=f"{NO_TIMES} {KNN_ON_GOWALLA}"),
         {"LightGCN": (0.1830, 0.1554), "ChebyCF": (0.1941, 0.1616)},
     ),
