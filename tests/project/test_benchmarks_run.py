@@ -217,7 +217,7 @@ def test_beside_recbole(bench, ring_config):
 def test_results(bench, row):
     file = bench.forget(row)
     bench.run("results", row)
-    assert read(file)["protocol"]["items"] == 50
+    assert read(file)["protocol"]["items"] == (30 if row.startswith("ciao") else 50)  # HGCL's split prunes
 
 
 def test_the_movielens_copy_keeps_its_order_and_its_parts(bench):
