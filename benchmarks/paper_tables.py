@@ -51,8 +51,9 @@ def trivial_rules() -> list[list[str]]:
             " / ".join(f"{run['by_epoch'][metric][0]:.3f}" for metric in metrics)
             for run in saved(f"papers/{name}_latest_counts")
         ]
-        for run in saved(f"papers/{name}")[:1]:
-            scores = " / ".join(f"{run['baselines']['popularity'][metric]:.3f}" for metric in metrics)
+        if runs := saved(f"papers/{name}"):
+            popularity = runs[0]["baselines"]["popularity"]
+            scores = " / ".join(f"{popularity[metric]:.3f}" for metric in metrics)
             lines.append([f"`{name}`", scores, "".join(latest)])
     return lines
 

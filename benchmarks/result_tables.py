@@ -13,6 +13,7 @@ from result_rows import TABLES
 from saved_runs import FOLDER, saved
 from speed_tables import TRAINED
 
+from hgrec_jax.evaluation.overview import RULES
 from hgrec_jax.evaluation.significance import half_interval
 
 PAGE = ROOT / "docs/results.md"
@@ -55,8 +56,9 @@ def _scores(table: str) -> list[list[str]]:
         cores = re.search(r"(\d+) cores", runs[0]["on"])[1]
         cost = f"{runs[0]['seconds']:.0f}", cores
         lines.append([label, *(_with_interval("{:.4f}", scores) for scores in by_seed.T), *cost])
-    for runs in list(rows.values())[-1:]:
-        rules = {name: scores for name, scores in runs[0]["baselines"].items() if name != "item-kNN"}
+    if rows:
+        baselines = list(rows.values())[-1][0]["baselines"]
+        rules = {name: scores for name, scores in baselines.items() if name in RULES}
         best = max(rules, key=lambda name: rules[name][metrics[-1]])
         lines.append([f"Best trivial rule: {best}", *(f"{rules[best][x]:.4f}" for x in metrics), "", ""])
     for label, scores in published.items():
